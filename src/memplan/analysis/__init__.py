@@ -1,0 +1,1 @@
+"""What a layout means: figures and diagnostics, computed before anything is drawn."""

@@ -1,0 +1,1 @@
+"""Element types, lifespans, byte units, limits and errors. Imports no other layer."""

@@ -1,0 +1,1 @@
+"""Reports. They format results and compute nothing."""

@@ -1,0 +1,1 @@
+"""Planning on integers alone: problems, planners, bounds and the verifier."""

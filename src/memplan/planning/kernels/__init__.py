@@ -1,0 +1,30 @@
+"""Hot loops: typed Python that Cython compiles using the `.pxd` file beside each module.
+
+A kernel takes int64 buffers and plain integers, is crossed once per substantial piece of work,
+and gives the same result compiled or not. Callers check ranges; kernels do not.
+"""
+
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def uncompiled() -> list[str]:
+    """The kernels that run as plain Python because no extension was built for them."""
+    return [
+        source.stem
+        for source in sorted(Path(__file__).parent.glob("*.pxd"))
+        if not any(source.with_name(source.stem + end).exists() for end in EXTENSION_SUFFIXES)
+    ]
+
+
+def cells(values: ArrayLike) -> memoryview:
+    """A fresh int64 buffer that indexes as C when compiled, and yields Python ints when not."""
+    return np.array(values, dtype=np.longlong, order="C").data
+
+
+def filled(count: int, value: int = 0) -> memoryview:
+    """Like `cells`, holding `value` `count` times."""
+    return np.full(count, value, dtype=np.longlong).data

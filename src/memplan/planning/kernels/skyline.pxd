@@ -1,0 +1,50 @@
+cimport cython
+
+ctypedef long long i64
+
+cdef i64 NONE
+
+@cython.final
+cdef class Skyline:
+    cdef i64 sections, count, leaves, pin_leaves, section_leaves, found
+    cdef i64[::1] size, alignment, min_lo, max_lo, min_hi, max_hi, best
+    cdef i64[::1] pin_lo, pin_hi, pin_bottom, pin_top, height, end, before
+
+    @cython.locals(
+        rank=i64[::1], position=i64, sleeping=list, alarm=i64, waiting=i64, start=i64,
+        level=i64, buffer=i64, resting=i64, clear=i64)
+    cpdef void run(self, i64[::1] by_rank, i64[::1] offsets)
+
+    @cython.locals(node=i64)
+    cdef i64 _lowest(self) noexcept
+
+    @cython.locals(child=i64)
+    cdef void _search(self, i64 node, i64 start, i64 end) noexcept
+
+    @cython.locals(leaf=i64)
+    cdef i64 _clear_of_pins(self, i64 node, i64 buffer, i64 offset) noexcept
+
+    @cython.locals(lo=i64, hi=i64, end=i64, level=i64, left=i64)
+    cdef void _cover(self, i64 start, i64 buffer, i64 top) noexcept
+
+    @cython.locals(level=i64)
+    cdef void _lift(self, i64 start, i64 ceiling) noexcept
+
+    cdef void _merge(self, i64 start) noexcept
+
+    @cython.locals(following=i64)
+    cdef void _absorb_next(self, i64 start) noexcept
+
+    cdef void _open(self, i64 start, i64 end, i64 left, i64 level) noexcept
+
+    cdef i64 _level(self, i64 start) noexcept
+
+cdef i64 _align(i64 offset, i64 alignment) noexcept
+
+@cython.locals(leaves=i64)
+cdef i64 _leaves_for(i64 count) noexcept
+
+@cython.locals(tree=i64[::1], i=i64)
+cdef i64[::1] _tree(i64[::1] values, i64 leaves, i64 sign)
+
+cdef void _set(i64[::1] tree, i64 node, i64 value) noexcept

@@ -1,0 +1,198 @@
+"""One pass of the skyline planner.
+
+The outline of what is placed is a row of segments, each a run of sections at one height:
+
+    height
+      |          +-----+
+      |  +-------+     |           Take the lowest segment. Place on it the best-ranked
+      |  |       |     +--------+  buffer that lies wholly inside it. If there is none,
+      +--+-------+-----+--------+  raise it to its lower neighbour and merge the two.
+                     sections
+
+Pins are not part of the outline. A buffer that would hit one sleeps until the outline has risen
+to where it clears them, which leaves the room below the pin to smaller buffers.
+
+Three implicit binary trees answer the questions (node 1 is the root, node k has children 2k and
+2k + 1): the lowest segment, the best buffer inside a range, and the pins in a buffer's way.
+"""
+
+from heapq import heappop, heappush
+
+from memplan.planning.kernels import filled
+
+NONE = 1 << 62
+
+
+class Skyline:
+    """Give buffers with near (lo, hi) near each other, and pins by rising offset."""
+
+    def __init__(
+        self,
+        sections: int,
+        lo: memoryview,
+        hi: memoryview,
+        size: memoryview,
+        alignment: memoryview,
+        pin_lo: memoryview,
+        pin_hi: memoryview,
+        pin_bottom: memoryview,
+        pin_top: memoryview,
+    ) -> None:
+        self.sections, self.count = sections, len(lo)
+        self.size, self.alignment = size, alignment
+
+        # Buffers: each node knows its box of (lo, hi) and the best rank still waiting in it.
+        self.leaves = _leaves_for(self.count)
+        self.min_lo, self.max_lo = _tree(lo, self.leaves, 1), _tree(lo, self.leaves, -1)
+        self.min_hi, self.max_hi = _tree(hi, self.leaves, 1), _tree(hi, self.leaves, -1)
+        self.best = filled(0)
+        self.found = NONE
+
+        self.pin_leaves = _leaves_for(len(pin_lo))
+        self.pin_lo = _tree(pin_lo, self.pin_leaves, 1)
+        self.pin_hi = _tree(pin_hi, self.pin_leaves, -1)
+        self.pin_bottom = _tree(pin_bottom, self.pin_leaves, 1)
+        self.pin_top = _tree(pin_top, self.pin_leaves, -1)
+
+        # A segment goes by its first section; other sections have height NONE.
+        self.section_leaves = _leaves_for(sections)
+        self.height = filled(0)
+        self.end = filled(sections + 1)
+        self.before = filled(sections + 1)
+
+    def run(self, by_rank: memoryview, offsets: memoryview) -> None:
+        """Fill `offsets`, preferring buffers that come early in `by_rank`."""
+        rank = filled(self.count)
+        for position in range(self.count):
+            rank[by_rank[position]] = position
+        self.best = _tree(rank, self.leaves, 1)
+        self.height = filled(2 * self.section_leaves, NONE)
+        self._open(0, self.sections - 1, -1, 0)
+        sleeping: list[tuple[int, int]] = []
+        alarm = NONE
+        waiting = self.count
+        while waiting:
+            start = self._lowest()
+            level = self.height[1]
+            while alarm <= level:
+                position = heappop(sleeping)[1]
+                _set(self.best, self.leaves + by_rank[position], position)
+                alarm = sleeping[0][0] if sleeping else NONE
+            self.found = NONE
+            self._search(1, start, self.end[start])
+            if self.found == NONE:
+                self._lift(start, alarm)
+                continue
+            buffer = by_rank[self.found]
+            _set(self.best, self.leaves + buffer, NONE)
+            resting = _align(level, self.alignment[buffer])
+            clear = self._clear_of_pins(1, buffer, resting)
+            if clear > resting:
+                heappush(sleeping, (clear, self.found))
+                alarm = min(alarm, clear)
+            else:
+                offsets[buffer] = resting
+                self._cover(start, buffer, resting + self.size[buffer])
+                waiting -= 1
+
+    def _lowest(self) -> int:
+        node = 1
+        while node < self.section_leaves:
+            node *= 2
+            if self.height[node] != self.height[1]:
+                node += 1
+        return node - self.section_leaves
+
+    def _search(self, node: int, start: int, end: int) -> None:
+        """Lower `found` to the best rank under `node` that lies within [start, end]."""
+        if self.best[node] >= self.found or self.max_lo[node] < start or self.min_hi[node] > end:
+            return
+        if self.min_lo[node] >= start and self.max_hi[node] <= end:
+            self.found = self.best[node]
+            return
+        child = 2 * node + (self.best[2 * node + 1] < self.best[2 * node])
+        self._search(child, start, end)
+        self._search(child ^ 1, start, end)
+
+    def _clear_of_pins(self, node: int, buffer: int, offset: int) -> int:
+        """The first aligned offset from `offset` on where `buffer` hits no pin under `node`."""
+        leaf = self.leaves + buffer
+        if (
+            self.pin_top[node] <= offset
+            or self.pin_bottom[node] >= offset + self.size[buffer]
+            or self.pin_hi[node] < self.min_lo[leaf]
+            or self.pin_lo[node] > self.min_hi[leaf]
+        ):
+            return offset
+        if node >= self.pin_leaves:
+            return _align(self.pin_top[node], self.alignment[buffer])
+        offset = self._clear_of_pins(2 * node, buffer, offset)
+        return self._clear_of_pins(2 * node + 1, buffer, offset)
+
+    def _cover(self, start: int, buffer: int, top: int) -> None:
+        """Split the segment at `start` around a buffer just placed on it."""
+        lo, hi = self.min_lo[self.leaves + buffer], self.min_hi[self.leaves + buffer]
+        end, level, left = self.end[start], self._level(start), self.before[start]
+        if lo > start:
+            self.end[start] = lo - 1
+            left = start
+        self._open(lo, hi, left, top)
+        if hi < end:
+            self._open(hi + 1, end, lo, level)
+        self._merge(lo)
+
+    def _lift(self, start: int, ceiling: int) -> None:
+        level = min(ceiling, self._level(self.before[start]), self._level(self.end[start] + 1))
+        _set(self.height, self.section_leaves + start, level)
+        self._merge(start)
+
+    def _merge(self, start: int) -> None:
+        if self._level(self.end[start] + 1) == self._level(start):
+            self._absorb_next(start)
+        if self._level(self.before[start]) == self._level(start):
+            self._absorb_next(self.before[start])
+
+    def _absorb_next(self, start: int) -> None:
+        following = self.end[start] + 1
+        _set(self.height, self.section_leaves + following, NONE)
+        self.end[start] = self.end[following]
+        self.before[self.end[start] + 1] = start
+
+    def _open(self, start: int, end: int, left: int, level: int) -> None:
+        self.end[start], self.before[start], self.before[end + 1] = end, left, start
+        _set(self.height, self.section_leaves + start, level)
+
+    def _level(self, start: int) -> int:
+        return self.height[self.section_leaves + start] if 0 <= start < self.sections else NONE
+
+
+def _align(offset: int, alignment: int) -> int:
+    return offset if alignment == 1 else (offset + alignment - 1) // alignment * alignment
+
+
+def _leaves_for(count: int) -> int:
+    leaves = 1
+    while leaves < count:
+        leaves *= 2
+    return leaves
+
+
+def _tree(values: memoryview, leaves: int, sign: int) -> memoryview:
+    """A tree of the least (`sign` 1) or greatest (-1) of `values`."""
+    tree = filled(2 * leaves, sign * NONE)
+    for i in range(len(values)):
+        tree[leaves + i] = values[i]
+    for i in range(leaves - 1, 0, -1):
+        tree[i] = sign * min(sign * tree[2 * i], sign * tree[2 * i + 1])
+    return tree
+
+
+def _set(tree: memoryview, node: int, value: int) -> None:
+    """Change a leaf in a tree of least values."""
+    tree[node] = value
+    while node > 1:
+        value = min(value, tree[node ^ 1])
+        node >>= 1
+        if tree[node] == value:
+            return
+        tree[node] = value

@@ -1,0 +1,66 @@
+"""The one contract that every planner keeps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from memplan.core.errors import InputError
+from memplan.planning.problem import Problem
+from memplan.planning.sections import Ints
+
+Stop = Literal["finished", "optimal", "effort", "time-limit", "interrupted"]
+"""Why a planner stopped. `finished` is a heuristic that ran its course."""
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How hard to try. Planners that do not search ignore it."""
+
+    effort: float = 1.0
+    """A multiple of the default counted work; 0 turns search off."""
+    time_limit: float | None = None
+    """Seconds to search instead of counting work, at the price of repeatable results."""
+    budget: int | None = None
+    """A peak in bytes that the caller most wants reached, or proved out of reach."""
+    progress: Callable[[int, int], None] | None = None
+    """Told the best peak and the best bound so far, now and then."""
+
+    def __post_init__(self) -> None:
+        for name, value in (("effort", self.effort), ("time limit", self.time_limit)):
+            if value is not None and not 0 <= value < float("inf"):
+                raise InputError(f"the {name} is {value}", "Give a finite number, 0 or more.")
+
+
+class Placement(NamedTuple):
+    """A planner's answer, before anyone has checked it."""
+
+    offsets: Ints
+    bound: int = 0
+    """A peak that the planner proved no safe layout can go below."""
+    stop: Stop = "finished"
+
+
+class Policy(NamedTuple):
+    """A framework's own rules for sizes and lifetimes, which the pool applies for its planner."""
+
+    pad_to: int = 1
+    """Sizes are rounded up to a multiple of this."""
+    alignment: int = 1
+    """Offsets are a multiple of this too."""
+    holds_inputs: bool = False
+    """The graph's inputs are never freed."""
+    holds_unread: bool = False
+    """A tensor that an operator writes and none reads is never freed."""
+    obeys_stored_plan: bool = False
+    """Offsets of an offline plan inside a model file act as pins."""
+
+
+@dataclass(frozen=True)
+class Planner:
+    """A named way to place buffers."""
+
+    name: str
+    place: Callable[[Problem, SearchOptions], Placement]
+    summary: str = ""
+    policy: Policy = Policy()  # noqa: RUF009 (immutable)
+    honours_pins: bool = True

@@ -1,0 +1,83 @@
+"""A fast heuristic for any size: a few skyline passes (see the kernel), keeping the best.
+
+Buffers are ranked by length x size^a. Passes differ in a, in whether length counts sections or
+steps, and in the direction of time, and stop at the lower bound. Ties go by shape, so the order
+of rows does not matter.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memplan.planning.bounds import lower_bound
+from memplan.planning.kernels import cells, filled
+from memplan.planning.kernels.skyline import Skyline
+from memplan.planning.planner import Placement, Planner, SearchOptions
+from memplan.planning.problem import UNPINNED, Problem
+from memplan.planning.sections import Ints
+
+
+class SkylinePasses:
+    """A problem made ready for any number of passes in one direction of time."""
+
+    def __init__(self, problem: Problem, mirrored: bool = False) -> None:
+        step, _, lo, hi = problem.sections
+        if mirrored:
+            lo, hi = len(step) - 1 - hi, len(step) - 1 - lo
+        size, pin = problem.size, problem.pin
+        free = np.flatnonzero((size > 0) & (pin == UNPINNED))
+        pins = np.flatnonzero((size > 0) & (pin != UNPINNED))
+        pins = pins[np.lexsort((lo[pins], pin[pins]))]
+        nearness = _spread(lo[free]) << 1 | _spread(hi[free])
+        self._free = free[np.lexsort((-problem.alignment[free], -size[free], nearness))]
+        self._fixed = np.maximum(pin, 0)
+        self._kernel = Skyline(
+            len(step),
+            *(cells(column[self._free]) for column in (lo, hi, size, problem.alignment)),
+            *(cells(column[pins]) for column in (lo, hi, pin, pin + size)),
+        )
+
+    def run(self, priority: NDArray[np.float64]) -> Ints:
+        """Offsets from one pass that prefers buffers of high priority."""
+        offsets, placed = self._fixed.copy(), filled(len(self._free))
+        if len(self._free):
+            self._kernel.run(cells(np.argsort(-priority[self._free], kind="stable")), placed)
+            offsets[self._free] = placed
+        return offsets
+
+
+def _spread(values: Ints) -> Ints:
+    """Move bit k to bit 2k. Interleaving two such numbers orders points along a Z curve."""
+    for shift, mask in (
+        (16, 0x0000FFFF0000FFFF),
+        (8, 0x00FF00FF00FF00FF),
+        (4, 0x0F0F0F0F0F0F0F0F),
+        (2, 0x3333333333333333),
+        (1, 0x5555555555555555),
+    ):
+        values = (values | values << shift) & mask
+    return values
+
+
+def _plans(problem: Problem) -> Iterator[Ints]:
+    sections = problem.sections.hi - problem.sections.lo + 1
+    steps = problem.last - problem.first + 1
+    size = problem.size.astype(np.float64)
+    eighth_root = np.sqrt(np.sqrt(np.sqrt(size)))  # unlike pow, sqrt rounds alike everywhere
+    for mirrored, priorities in (
+        (False, (sections * eighth_root, steps * size)),
+        (True, (sections * size, steps * eighth_root)),
+    ):
+        yield from map(SkylinePasses(problem, mirrored).run, priorities)
+
+
+def place(problem: Problem, options: SearchOptions) -> Placement:
+    bound, plans = lower_bound(problem), _plans(problem)
+    best = next(plans)
+    while problem.peak_of(best) > bound and (offsets := next(plans, None)) is not None:
+        best = min(best, offsets, key=problem.peak_of)
+    return Placement(best)
+
+
+SKYLINE = Planner("skyline", place, "Fast heuristic that fills the lowest gap first; any size")

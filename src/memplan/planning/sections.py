@@ -1,0 +1,42 @@
+"""Sections: the maximal sets of buffers that are live together.
+
+Two buffers are live at a common step exactly when they cover a common section, and there are
+no more sections than buffers. So cost follows the number of buffers, never the step numbers.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+
+class Sections(NamedTuple):
+    step: Ints
+    """Per section, the first step at which all its buffers are live."""
+    load: Ints
+    """Per section, the bytes live."""
+    lo: Ints
+    """Per buffer, the first section it covers."""
+    hi: Ints
+    """Per buffer, the last section it covers."""
+
+
+def find_sections(first: Ints, last: Ints, size: Ints) -> Sections:
+    # A live set is maximal at the latest start before some buffer ends.
+    starts = np.sort(first)
+    closes = np.zeros(len(starts), dtype=bool)
+    closes[np.searchsorted(starts, last, side="right") - 1] = True
+    step = starts[closes]
+    lo = np.searchsorted(step, first).astype(np.int64)
+    hi = np.searchsorted(step, last, side="right").astype(np.int64) - 1
+    return Sections(step, covering_sum(lo, hi, size, len(step)), lo, hi)
+
+
+def covering_sum(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
+    """For each of `count` positions, the sum of the values whose range [lo, hi] holds it."""
+    change = np.zeros(count + 1, dtype=np.int64)
+    np.add.at(change, lo, values)
+    np.subtract.at(change, hi + 1, values)
+    return np.cumsum(change[:-1])

@@ -1,0 +1,1 @@
+"""The tensor pool: the one place where orders and lifespans become lifetimes."""

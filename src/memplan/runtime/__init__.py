@@ -1,0 +1,1 @@
+"""Tensors in real memory: host tensors, views and memory back ends."""

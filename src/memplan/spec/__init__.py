@@ -1,0 +1,1 @@
+"""The `Spec` that every input becomes, and one reader per format."""
