@@ -5,9 +5,10 @@ from memplan.core.text import quoted
 from memplan.planning.planner import Planner
 from memplan.planning.planners.basic import BASIC
 from memplan.planning.planners.best import BEST
+from memplan.planning.planners.search import SEARCH
 from memplan.planning.planners.skyline import SKYLINE
 
-BUILT_IN = {planner.name: planner for planner in (BEST, SKYLINE, BASIC)}
+BUILT_IN = {planner.name: planner for planner in (BEST, SEARCH, SKYLINE, BASIC)}
 
 PlannerLike = Planner | str
 
