@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
+
+from memplan.cli.main import cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,3 +19,34 @@ def public_data():
     if not folder:
         pytest.skip("set MEMPLAN_TEST_DATA to a folder holding allocation/ and models/")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command line in an empty folder; the result has exit_code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, stdin=None):
+        return CliRunner().invoke(
+            cli, list(map(str, arguments)), stdin, catch_exceptions=False, prog_name="memplan"
+        )
+
+    return invoke
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Saves text or bytes in the folder that `run` works in, and returns the path."""
+
+    def save(content, name="spec.yaml"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(dedent(content).encode() if isinstance(content, str) else content)
+        return path
+
+    return save

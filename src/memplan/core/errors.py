@@ -75,19 +75,21 @@ class MissingExtraError(MemplanError, ImportError):
     """An optional dependency is not installed."""
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The choice that `word` is most likely a slip for, if any."""
     from difflib import get_close_matches
 
     by_lower = {choice.lower(): choice for choice in islice(choices, 20_000)}
-    found = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.6)
+    found = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
     return by_lower[found[0]] if found else None
 
 
-def suggest(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
+def suggest(
+    word: str, choices: Iterable[str], otherwise: str | None = None, cutoff: float = 0.6
+) -> str:
     """A remedy for an unknown word: the closest choice, else `otherwise`, else the choices."""
     known = list(islice(choices, 20_000))
-    if match := closest(word, known):
+    if match := closest(word, known, cutoff):
         return f"Did you mean {quoted(match)}?"
     if otherwise:
         return otherwise

@@ -7,7 +7,7 @@ from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
-_INTEGER = re.compile(r"[+-]?(?:0x[0-9a-f]+(?:_[0-9a-f]+)*|[0-9]+(?:_[0-9]+)*)", re.I)
+_INTEGER = re.compile(r"([+-]?(?:0x[0-9a-f]+(?:_[0-9a-f]+)*|[0-9]+(?:_[0-9]+)*))(?:\.00?)?", re.I)
 _SIZE = re.compile(r"\+?([0-9]+(?:_[0-9]+)*)(?:\.([0-9]+))?\s*(?:([kmgtpe])i?)?(?:b|bytes?)?", re.I)
 _GROUPED = re.compile(r"[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+(?![0-9])|[0-9]+,[0-9]")
 _LONGEST_NUMBER = 64
@@ -25,11 +25,11 @@ def within_limit(value: int, written: str) -> int:
 
 def as_integer(text: str) -> int | None:
     """The value of `1024`, `1_024`, `010` (ten) or `0x400`; None if `text` is no such thing."""
-    if not _INTEGER.fullmatch(text):
+    if not (match := _INTEGER.fullmatch(text)):
         return None
     if len(text) > _LONGEST_NUMBER:
         raise _too_large(text)
-    return within_limit(int(text, 16 if "x" in text.lower() else 10), text)
+    return within_limit(int(match[1], 16 if "x" in text.lower() else 10), text)
 
 
 def parse_integer(text: str) -> int:

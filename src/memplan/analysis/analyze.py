@@ -1,0 +1,71 @@
+"""From a spec to an `Analysis`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from memplan.analysis.diagnostics import diagnose
+from memplan.analysis.result import Analysis, PoolSummary
+from memplan.core.errors import InputError, suggest
+from memplan.core.text import quoted
+from memplan.core.units import parse_bytes
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import PlannerLike
+from memplan.pool.layout import TensorLayout
+from memplan.spec.model import Spec
+from memplan.spec.schedule import build_pool
+
+Budget = int | str | Mapping[str, int | str]
+"""A size, or a size per pool name."""
+
+
+def analyze(
+    spec: Spec,
+    planner: PlannerLike = "best",
+    *,
+    budget: Budget | None = None,
+    effort: float = 1.0,
+    time_limit: float | None = None,
+) -> Analysis:
+    """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
+    if not isinstance(spec, Spec):
+        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
+    spec = with_budget(spec, budget)
+    return explain(spec, plan_spec(spec, planner, SearchOptions(effort, time_limit)))
+
+
+def with_budget(spec: Spec, budget: Budget | None) -> Spec:
+    """The spec with the budget in place of its pools' capacities."""
+    if budget is None:
+        return spec
+    names = [pool.name for pool in spec.pools]
+    if not isinstance(budget, Mapping):
+        if len(names) > 1:
+            raise InputError(
+                f"{quoted(spec.name)} has {len(names)} pools, so a budget must name its pool",
+                f"Write, for example, --budget {names[0]}={budget}.",
+            )
+        budget = {names[0]: budget}
+    for name in budget:
+        if name not in names:
+            raise InputError(
+                f"the budget names an unknown pool, {quoted(name)}", suggest(name, names)
+            )
+    pools = [
+        pool._replace(capacity=parse_bytes(budget[pool.name])) if pool.name in budget else pool
+        for pool in spec.pools
+    ]
+    return replace(spec, pools=pools)
+
+
+def plan_spec(
+    spec: Spec, planner: PlannerLike = "best", options: SearchOptions | None = None
+) -> TensorLayout:
+    """The verified layout alone, safe or not, without the cost of explaining it."""
+    start, end = spec.window or (0, None)
+    return build_pool(spec).finalize(planner, start, end, options=options, allow_unsafe=True)
+
+
+def explain(spec: Spec, layout: TensorLayout) -> Analysis:
+    """The figures and diagnostics of a layout, whether planned here or adopted."""
+    figures = Analysis(spec, layout, [PoolSummary(pool) for pool in layout.pools])
+    return replace(figures, diagnostics=diagnose(figures))

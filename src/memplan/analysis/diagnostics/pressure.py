@@ -1,0 +1,143 @@
+"""What makes the tightest step tight, and what would ease it. Every saving is exact."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from heapq import nlargest
+from itertools import combinations, islice
+
+from memplan.analysis.diagnostics.wording import in_pool
+from memplan.analysis.reasons import step_label
+from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.core.text import counted, listed, quoted, step_range
+from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.pool.buffers import Buffer
+from memplan.pool.lifetimes import uses, why_held
+from memplan.pool.request import TensorRequest
+
+_ADVISED = 3
+"""Pieces of advice per code and pool."""
+_CONSIDERED = 2000
+"""Advice is sought among this many of the largest tensors at the peak."""
+_PAIRED = 40
+_DISTANT = 3
+"""Uses this many steps apart leave two steps free, time enough to move a tensor out and back."""
+
+
+def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
+    for pool, step in _tightest_steps(analysis):
+        names = tuple(analysis.tensors[root].name for root, _ in pool.at_peak)
+        shares = [
+            f"{quoted(name)} ({format_percent(size, pool.live_bytes)})"
+            for name, (_, size) in zip(names[:3], pool.at_peak, strict=False)
+        ]
+        message = (
+            f"At {step_label(analysis, step)}, {format_bytes(pool.live_bytes)} is live"
+            f"{in_pool(analysis, pool)}: {listed(shares, total=len(names))}."
+        )
+        yield Diagnostic(
+            "peak",
+            "info",
+            message + _costliest(analysis, pool),
+            names,
+            (step, step),
+            pool=pool.name,
+        )
+
+
+def _costliest(analysis: Analysis, pool: PoolSummary) -> str:
+    """The pair at the peak whose overlap adds most to the live bytes."""
+    best, words = 0, ""
+    for (a, _), (b, smaller) in combinations(pool.at_peak[:_PAIRED], 2):
+        if smaller <= best:
+            continue
+        one, other = _buffer_of(pool, a), _buffer_of(pool, b)
+        first, last = max(one.first, other.first), min(one.last, other.last)
+        if (cost := pool.curve.saving(smaller, first, last)) > best:
+            pair = f"{quoted(analysis.tensors[a].name)} with {quoted(analysis.tensors[b].name)}"
+            best = cost
+            words = (
+                f" The costliest overlap is {pair} at {step_range(first, last)}, "
+                f"which adds {format_bytes(cost)}."
+            )
+    if not words and (others := pool.curve.steps_at_peak - 1) and len(pool.at_peak) > 1:
+        return f" As much is live at {counted(others, 'other step')}, so no one overlap sets it."
+    return words
+
+
+def _buffer_of(pool: PoolSummary, root: int) -> Buffer:
+    buffers = pool.plan.demand.buffers
+    return buffers[bisect_left(buffers, root, key=lambda buffer: buffer.root)]
+
+
+def near_misses(analysis: Analysis) -> Iterator[Diagnostic]:
+    for pool, step in _tightest_steps(analysis):
+        starting = (r for r, size in pool.at_peak if size and _buffer_of(pool, r).first == step)
+        if pool.curve.steps_at_peak > 1 or (newcomer := next(starting, None)) is None:
+            continue
+        ending = (
+            (root, size)
+            for root, size, steps in _movable(analysis, pool)
+            if _buffer_of(pool, root).first < step == steps[-1]
+            and not _is_operand(analysis.layout.members(root), step)
+        )
+        for root, size in islice(ending, _ADVISED):
+            saving = pool.curve.saving(size, step, step)
+            names = analysis.tensors[root].name, analysis.tensors[newcomer].name
+            message = (
+                f"{quoted(names[0])} ends at {step_label(analysis, step)}, just as "
+                f"{quoted(names[1])} begins. Ending it a step sooner would lower the live bytes "
+                f"by {format_exact(saving)}."
+            )
+            yield Diagnostic(
+                "near-miss", "info", message, names, (step, step), None, pool.name, saving
+            )
+
+
+def _is_operand(members: list[TensorRequest], step: int) -> bool:
+    return any(step in member.reads or step in member.writes for member in members)
+
+
+def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
+    for pool, step in _tightest_steps(analysis):
+        found = []
+        for root, size, steps in _movable(analysis, pool):
+            later = bisect_left(steps, step)
+            if not 0 < later < len(steps) or steps[later] == step:
+                continue
+            before, after = steps[later - 1], steps[later]
+            if after - before >= _DISTANT and _rests(analysis.layout.members(root), after):
+                found.append((pool.curve.saving(size, before + 1, after - 1), -root, before, after))
+        for saving, root, before, after in nlargest(_ADVISED, (case for case in found if case[0])):
+            name = analysis.tensors[-root].name
+            message = (
+                f"{quoted(name)} is held across the peak, unused between "
+                f"{step_label(analysis, before)} and {step_label(analysis, after)}. Offloading it "
+                f"between them would lower the live bytes by {format_exact(saving)}."
+            )
+            yield Diagnostic(
+                "idle", "info", message, (name,), (before, after), None, pool.name, saving
+            )
+
+
+def _rests(members: list[TensorRequest], next_use: int) -> bool:
+    """Whether nothing works on the buffer before `next_use`, as a transfer or a loop would."""
+    if any(member.continuous for member in members):
+        return False
+    return _is_operand(members, next_use) or not any(m.reads or m.writes for m in members)
+
+
+def _movable(analysis: Analysis, pool: PoolSummary) -> Iterator[tuple[int, int, list[int]]]:
+    """The buffers at the peak that live by their uses alone: root, bytes, uses in the window."""
+    start, end = window = analysis.window
+    for root, size in pool.at_peak[:_CONSIDERED]:
+        members = analysis.layout.members(root)
+        if size and not any(member.lifespan.is_long or why_held(member) for member in members):
+            steps = sorted(
+                {s for member in members for s in uses(member, window) if start <= s <= end}
+            )
+            if steps:
+                yield root, size, steps
+
+
+def _tightest_steps(analysis: Analysis) -> Iterator[tuple[PoolSummary, int]]:
+    return ((pool, pool.peak_step) for pool in analysis.pools if pool.peak_step is not None)

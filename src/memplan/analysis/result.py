@@ -1,0 +1,168 @@
+"""The `Analysis`: everything that a report shows about one input."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from memplan.analysis.curve import LiveCurve
+from memplan.core.errors import Place
+from memplan.core.lifespans import Lifespan
+from memplan.planning.planner import Stop
+from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
+from memplan.pool.request import Window
+from memplan.spec.model import Severity, Spec
+from memplan.spec.schedule import step_names
+
+BudgetVerdict = Literal["fits", "cannot fit", "not found"]
+"""`cannot fit` is proved; `not found` means only that this layout does not fit."""
+
+
+class Diagnostic(NamedTuple):
+    code: str
+    severity: Severity
+    message: str
+    tensors: tuple[str, ...] = ()
+    steps: tuple[int, int] | None = None
+    """First and last, both included."""
+    bytes: tuple[int, int] | None = None
+    """[start, end)"""
+    pool: str | None = None
+    saving_bytes: int | None = None
+    """Exactly how far `live_bytes` falls if the advice is followed."""
+    place: Place | None = None
+
+
+class LifespanShare(NamedTuple):
+    lifespan: Lifespan
+    tensors: int
+    total_bytes: int
+    peak_bytes: int
+    """The part of `live_bytes` that has this lifespan."""
+
+
+class PoolSummary:
+    """The figures of one address space."""
+
+    def __init__(self, plan: PoolLayout) -> None:
+        self.plan = plan
+        self.name, self.capacity_bytes = plan.spec.name, plan.spec.capacity
+        self.peak_bytes, self.lower_bound_bytes = plan.layout.peak_bytes, plan.lower_bound_bytes
+        self.excess_bytes = plan.excess_bytes
+        problem = plan.demand.problem
+        self.live_bytes, self.total_bytes = problem.live_bytes, int(problem.size.sum())
+        self.curve = LiveCurve(problem)
+        self.peak_step = self.curve.peak_step
+
+    def live_at(self, step: int) -> list[tuple[int, int]]:
+        """The tensors live at a step, as (position in `Analysis.tensors`, bytes), largest first."""
+        buffers, problem = self.plan.demand
+        live = np.flatnonzero((problem.first <= step) & (step <= problem.last))
+        live = live[np.argsort(-problem.size[live], kind="stable")]
+        roots = [buffers[i].root for i in live.tolist()]
+        return list(zip(roots, problem.size[live].tolist(), strict=True))
+
+    @cached_property
+    def at_peak(self) -> list[tuple[int, int]]:
+        return [] if self.peak_step is None else self.live_at(self.peak_step)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """A verified layout with its figures and diagnostics, named as in the JSON report."""
+
+    spec: Spec
+    layout: TensorLayout
+    pools: Sequence[PoolSummary]
+    diagnostics: Sequence[Diagnostic] = ()
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def planner(self) -> str:
+        return self.layout.planner
+
+    @property
+    def window(self) -> Window:
+        return self.layout.window
+
+    @property
+    def tensors(self) -> Sequence[PlacedTensor]:
+        return self.layout.tensors
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.layout.peak_bytes
+
+    @property
+    def live_bytes(self) -> int:
+        return self.layout.live_bytes
+
+    @property
+    def lower_bound_bytes(self) -> int:
+        return self.layout.lower_bound_bytes
+
+    @property
+    def optimal(self) -> bool:
+        return self.layout.optimal
+
+    @property
+    def valid(self) -> bool:
+        """Whether the layout is safe to use."""
+        return self.layout.valid
+
+    @property
+    def passed(self) -> bool:
+        """Whether there is no finding: the layout is safe and within every capacity."""
+        return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+
+    @property
+    def total_bytes(self) -> int:
+        """What the tensors would take with no reuse."""
+        return sum(pool.total_bytes for pool in self.pools)
+
+    @cached_property
+    def unmanaged_bytes(self) -> int:
+        return sum(r.nbytes for r in self.layout.requests if not r.lifespan and r.parent is None)
+
+    @property
+    def stop(self) -> Stop:
+        """Why the planner stopped; of several pools' reasons, the least conclusive."""
+        order = ("optimal", "finished", "effort", "time-limit", "interrupted")
+        return max((pool.layout.stop for pool in self.layout.pools), key=order.index)
+
+    @property
+    def verdict(self) -> BudgetVerdict | None:
+        """None if there is no budget or capacity."""
+        if all(pool.capacity_bytes is None for pool in self.pools):
+            return None
+        if not any(pool.excess_bytes for pool in self.pools):
+            return "fits"
+        return "cannot fit" if self.layout.cannot_fit else "not found"
+
+    @cached_property
+    def step_names(self) -> Mapping[int, str]:
+        return step_names(self.spec)
+
+    @cached_property
+    def by_lifespan(self) -> list[LifespanShare]:
+        """The pools' bytes split by lifespan, the largest share of the peak first."""
+        sums: dict[Lifespan, list[int]] = {}
+        tensors = self.tensors
+        for pool in self.pools:
+            buffers, problem = pool.plan.demand
+            for buffer, size in zip(buffers, problem.size.tolist(), strict=True):
+                figures = sums.setdefault(tensors[buffer.root].lifespan, [0, 0, 0])
+                figures[0] += len(self.layout.groups.members.get(buffer.root, (buffer.root,)))
+                figures[1] += size
+            for root, size in pool.at_peak:
+                sums[tensors[root].lifespan][2] += size
+        shares = (LifespanShare(lifespan, *figures) for lifespan, figures in sums.items())
+        return sorted(shares, key=lambda share: (-share.peak_bytes, -share.total_bytes))
+
+    def __repr__(self) -> str:
+        return f"<Analysis {self.name!r}: peak_bytes={self.peak_bytes}, optimal={self.optimal}>"

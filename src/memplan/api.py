@@ -1,0 +1,42 @@
+"""The public API: everything that `import memplan` offers, and all that is promised to last."""
+
+from memplan.analysis.analyze import analyze
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.core.errors import (
+    InputError,
+    MemplanError,
+    MissingExtraError,
+    PlannerError,
+    StateError,
+    UnsafeLayoutError,
+)
+from memplan.core.lifespans import Lifespan
+from memplan.planning.planner import SearchOptions
+from memplan.planning.problem import Problem
+from memplan.pool.memory_pool import MemoryPool
+from memplan.pool.request import PoolSpec
+from memplan.pool.tensor import Tensor
+from memplan.pool.tensor_pool import TensorPool
+from memplan.spec.load import load
+from memplan.spec.model import Spec
+
+__all__ = [
+    "Analysis",
+    "Diagnostic",
+    "InputError",
+    "Lifespan",
+    "MemoryPool",
+    "MemplanError",
+    "MissingExtraError",
+    "PlannerError",
+    "PoolSpec",
+    "Problem",
+    "SearchOptions",
+    "Spec",
+    "StateError",
+    "Tensor",
+    "TensorPool",
+    "UnsafeLayoutError",
+    "analyze",
+    "load",
+]

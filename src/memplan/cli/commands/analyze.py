@@ -1,0 +1,72 @@
+"""memplan analyze"""
+
+import click
+
+from memplan.analysis.analyze import Budget, explain, plan_spec, with_budget
+from memplan.analysis.neighbours import explain_step, explain_tensor, find_step
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.progress import Progress
+from memplan.core.files import Source
+from memplan.output.analysis import FORMATS, render_analysis
+from memplan.output.analysis.selection import SORT_KEYS, Selection
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.spec.load import read
+from memplan.spec.model import ReadOptions
+
+
+@click.command("analyze", short_help="How much memory, where each tensor is, and why.")
+@click.argument("file", type=options.FILE)
+@options.planner_option
+@options.read_options
+@options.budget_option
+@options.search_options
+@click.option("--tensor", metavar="NAME", help="Explain one tensor.")
+@click.option("--step", metavar="N", help="Explain one step, given by number or name.")
+@click.option("--overlaps", is_flag=True, help="List every pair of tensors live together.")
+@click.option("--sort", type=click.Choice(list(SORT_KEYS)), help="Order of the offset table.")
+@click.option("--top", type=options.COUNT, help="Show this many rows.")
+@click.option("--all", "show_all", is_flag=True, help="Show every row.")
+@destination_options(FORMATS)
+def command(
+    file: str,
+    planner: str,
+    reading: ReadOptions,
+    budget: Budget | None,
+    search: SearchOptions,
+    tensor: str | None,
+    step: str | None,
+    overlaps: bool,
+    sort: str | None,
+    top: int | None,
+    show_all: bool,
+    destination: Destination,
+) -> None:
+    """Plan FILE, and report its peak memory, offsets and diagnostics.
+
+    FILE is a YAML or JSON spec, a CSV trace, or - for standard input.
+
+    \b
+    Examples:
+      memplan analyze spec.yaml --batch 8 --budget 2MiB
+      memplan analyze spec.yaml --tensor fc1/out
+    """
+    destination.protect(file)
+    chosen = get_planner(planner)
+    with Progress(f"Reading {file}") as progress:
+        spec = with_budget(read(Source.open(file), reading), budget)
+        progress.show("Planning")
+        analysis = explain(spec, plan_spec(spec, chosen, progress.watching(search)))
+        selection = Selection(
+            sort,
+            top,
+            show_all,
+            None if tensor is None else explain_tensor(analysis, tensor),
+            None if step is None else explain_step(analysis, find_step(analysis, step)),
+            overlaps,
+        )
+    destination.write(
+        render_analysis(analysis, destination.format, selection, destination.terminal)
+    )
+    raise SystemExit(0 if analysis.passed else 1)

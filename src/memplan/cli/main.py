@@ -1,0 +1,82 @@
+"""The `memplan` command: finds the subcommand, and turns errors into messages and exit codes."""
+
+import gc
+import sys
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any, NoReturn
+
+import click
+
+from memplan import __version__
+from memplan.cli import commands
+from memplan.core.errors import MAX_FAULTS, MemplanError, suggest
+from memplan.core.text import printable, quoted
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+class _Memplan(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        names = self.list_commands(ctx)
+        if cmd_name in names:
+            command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+            return command
+        if not ctx.resilient_parsing:
+            remedy = suggest(cmd_name, names)
+            if "." in cmd_name:
+                remedy = f"To analyze a file, run: memplan analyze {printable(cmd_name)}"
+            ctx.fail(f"No such command {quoted(cmd_name)}. {remedy}")
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MemplanError as error:
+            _fail(error)
+        except MemoryError:
+            _fail(MemplanError("memplan ran out of memory", "Plan the input in smaller parts."))
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            raise SystemExit(INTERRUPTED) from None
+
+
+def _fail(error: MemplanError) -> NoReturn:
+    for cause, remedy, place in error.faults:
+        where = f"{printable(str(place))}: " if place else ""
+        click.echo(f"{where}error: {printable(cause)}\n  {printable(remedy)}", err=True)
+    if len(error.faults) >= MAX_FAULTS:
+        click.echo(f"Stopped after {MAX_FAULTS} errors; there may be more.", err=True)
+    raise SystemExit(BAD_INPUT)
+
+
+@click.group(cls=_Memplan, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "--version", message="memplan %(version)s")
+def cli() -> None:
+    """Plan a network's tensors into as little memory as possible, and explain the result.
+
+    \b
+    Example:
+      memplan analyze spec.yaml --budget 256KiB
+
+    Exit status: 0 is fine, 1 is a finding (unsafe, over budget, grown), 2 is bad input.
+    """
+    from memplan.planning.kernels import uncompiled
+
+    if uncompiled():
+        click.echo(
+            "note: memplan was installed without a C compiler; it plans the same, but slowly",
+            err=True,
+        )
+
+
+def main() -> None:
+    gc.set_threshold(200_000, 30, 100)  # inputs become millions of objects that hold no cycles
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    cli(prog_name="memplan")

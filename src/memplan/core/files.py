@@ -1,0 +1,135 @@
+"""Reading the user's files, and writing ours without ever leaving half of one."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from json import detect_encoding
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+from memplan.core.errors import InputError, LimitError, Place, suggest
+from memplan.core.limits import MAX_TEXT_BYTES
+from memplan.core.units import format_bytes
+
+STDIN = "<stdin>"
+_BINARY_SUFFIXES = (".onnx", ".tflite")
+
+
+class Source(NamedTuple):
+    """An input's bytes, kept so that it can be read again with other options."""
+
+    name: str
+    data: bytes
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file, or standard input for `-`."""
+        name = os.fspath(path)
+        limit = -1 if name.lower().endswith(_BINARY_SUFFIXES) else MAX_TEXT_BYTES + 1
+        try:
+            if name == "-":
+                name, data = STDIN, sys.stdin.buffer.read(limit)
+            else:
+                with Path(name).open("rb") as file:
+                    data = file.read(limit)
+        except (OSError, ValueError) as error:
+            raise _unreadable(name, error) from error
+        if len(data) == limit:
+            raise LimitError(
+                f"the file is larger than {format_bytes(MAX_TEXT_BYTES)}",
+                "Shorten it with 'repeat', or plan its parts separately.",
+                Place(name),
+            )
+        if not data or data.isspace():
+            raise InputError(
+                "the file is empty", "Check how it was written or copied.", Place(name)
+            )
+        if data.startswith(b"version https://git-lfs"):
+            raise InputError(
+                "this is a Git LFS pointer, not the file itself", "Run: git lfs pull", Place(name)
+            )
+        return cls(name, data)
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix.lower()
+
+    @property
+    def stem(self) -> str:
+        return "stdin" if self.name == STDIN else Path(self.name).stem
+
+    def text(self) -> str:
+        """UTF-8, UTF-16 or UTF-32, else Windows-1252; every line ends in a line feed."""
+        try:
+            text = self.data.decode(detect_encoding(self.data))
+        except UnicodeDecodeError:
+            text = self.data.decode("cp1252", errors="backslashreplace")
+        if "\0" in text:
+            raise InputError(
+                "this is not a text file",
+                "Give YAML, JSON or CSV text, or a model named *.tflite or *.onnx.",
+                Place(self.name),
+            )
+        return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unreadable(name: str, error: Exception) -> InputError:
+    remedy = "Check the path and its permissions."
+    if isinstance(error, FileNotFoundError):
+        folder = Path(name).parent
+        nearby = map(str, folder.iterdir()) if os.access(f"{folder}/.", os.R_OK) else ()
+        remedy = suggest(name, sorted(nearby), "Check the path.", cutoff=0.8)
+    elif isinstance(error, IsADirectoryError):
+        remedy = "Name a file inside it."
+    return InputError(f"cannot read the file: {_reason(error)}", remedy, Place(name))
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).lower()
+
+
+def refuse_overwriting(output: str | os.PathLike[str], inputs: Iterable[str]) -> None:
+    target = Path(output)
+    for name in inputs:
+        if os.access(target, os.F_OK) and Path(name).is_file() and target.samefile(name):
+            raise InputError(
+                "the output would overwrite an input", "Choose another path.", Place(str(output))
+            )
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` if the block completes, and otherwise leaves no trace.
+
+    Links are followed and permissions kept. A device or a pipe is written directly.
+    """
+    target = Path(path)
+    try:
+        if target.exists() and not target.is_file():
+            with target.open("wb") as file:
+                yield file
+            return
+        target = Path(os.path.realpath(target))
+        scratch = target.with_name(f".memplan-{os.urandom(6).hex()}.tmp")
+        try:
+            with scratch.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                if not os.access(target, os.W_OK):
+                    raise PermissionError(13, "the file is read-only")
+                scratch.chmod(stat.S_IMODE(target.stat().st_mode))
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"cannot write the file: {_reason(error)}",
+            "Check that its folder exists, is writable and has room.",
+            Place(os.fspath(path)),
+        ) from error

@@ -1,0 +1,119 @@
+"""The answer: peak, bound, saving and verdict, and how the bytes split."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Analysis, PoolSummary
+from memplan.core.text import counted, step_range
+from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.output.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Tone, Toned
+
+_STOPS = {
+    "effort": "stopped at its effort limit",
+    "time-limit": "stopped at its time limit",
+    "interrupted": "interrupted; this is the best plan so far",
+}
+
+
+def answer(analysis: Analysis) -> Iterator[Block]:
+    standing, tone = _standing(analysis)
+    yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}, {standing}", tone, 1)
+    yield Facts(list(_facts(analysis)))
+
+
+def _standing(analysis: Analysis) -> Toned:
+    gap = analysis.peak_bytes - analysis.lower_bound_bytes
+    if not analysis.valid:
+        return Toned("UNSAFE", "bad")
+    if analysis.optimal:
+        words = "optimal"
+    elif gap and analysis.lower_bound_bytes and analysis.layout.optimal_assignment:
+        words = f"{format_percent(gap, analysis.lower_bound_bytes)} above the bound"
+    else:
+        words = "not proved optimal"
+    if analysis.stop == "interrupted":
+        words += ", interrupted"
+    if analysis.verdict not in (None, "fits"):
+        return Toned(f"{words}, OVER BUDGET", "bad")
+    return Toned(words, "good" if analysis.optimal else "strong")
+
+
+def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
+    peak, bound, total = analysis.peak_bytes, analysis.lower_bound_bytes, analysis.total_bytes
+    if not analysis.valid:
+        yield "Unsafe", Toned(analysis.layout.first_hazard(), "bad")
+    if analysis.verdict:
+        yield "Budget", _verdict(analysis)
+    gap = f"; the gap is {format_bytes(peak - bound)}" if peak > bound and analysis.valid else ""
+    yield "Lower bound", format_exact(bound) + gap
+    if analysis.live_bytes != bound:
+        yield "Live bytes", f"{format_exact(analysis.live_bytes)} at the tightest step"
+    saving = "this layout saves nothing"
+    if peak < total:
+        saving = f"reuse saves {format_bytes(total - peak)} ({format_percent(total - peak, total)})"
+    yield "No reuse", format_bytes(total) + (f"; {saving}" if analysis.valid else "")
+    if analysis.unmanaged_bytes:
+        yield "Unmanaged", f"{format_bytes(analysis.unmanaged_bytes)} more, outside the peak"
+    symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())
+    yield (
+        "Input",
+        f"{counted(len(analysis.tensors), 'tensor')}, {step_range(*analysis.window)}{symbols}",
+    )
+    yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
+
+
+def _verdict(analysis: Analysis) -> Toned:
+    tone: Tone = "good" if analysis.verdict == "fits" else "bad"
+    proof = {"cannot fit": " (proved)", "not found": " (a plan that fits may exist)"}
+    words = f"{analysis.verdict}{proof.get(analysis.verdict or '', '')}"
+    if analysis.verdict == "fits" and not analysis.valid:
+        words, tone = "within it, but unsafe", "bad"
+    if len(analysis.pools) > 1:
+        return Toned(words, tone)
+    pool = analysis.pools[0]
+    return Toned(
+        f"{words}: limit {format_bytes(pool.capacity_bytes or 0)}, {_room(pool).text}", tone
+    )
+
+
+def _room(pool: PoolSummary) -> Toned:
+    if pool.capacity_bytes is None:
+        return Toned("", "plain")
+    if pool.excess_bytes:
+        return Toned(f"{format_bytes(pool.excess_bytes)} over", "bad")
+    return Toned(f"{format_bytes(pool.capacity_bytes - pool.peak_bytes)} to spare", "good")
+
+
+def splits(analysis: Analysis) -> Iterator[Block]:
+    if len(analysis.pools) > 1:
+        numbers = (Column(title, "number") for title in ("Peak", "Bound", "Capacity"))
+        yield Table(
+            [Column("Pool", "name"), *numbers, Column("Room"), Column("Use", "bar")],
+            [_pool_row(pool) for pool in analysis.pools],
+        )
+    if analysis.by_lifespan:
+        numbers = (Column(title, "number") for title in ("Tensors", "Total", "At peak"))
+        yield Table(
+            [Column("Lifespan", "name"), *numbers, Column("", "bar")],
+            [
+                [
+                    share.lifespan.label,
+                    f"{share.tensors:,}",
+                    format_bytes(share.total_bytes),
+                    format_bytes(share.peak_bytes),
+                    Bar(0, share.peak_bytes, analysis.live_bytes),
+                ]
+                for share in analysis.by_lifespan
+            ],
+        )
+
+
+def _pool_row(pool: PoolSummary) -> list[Cell]:
+    capacity = pool.capacity_bytes
+    return [
+        pool.name,
+        f"{pool.peak_bytes:,}",
+        f"{pool.lower_bound_bytes:,}",
+        "" if capacity is None else f"{capacity:,}",
+        _room(pool),
+        "" if capacity is None else Bar(0, pool.peak_bytes, capacity, _room(pool).tone),
+    ]

@@ -1,0 +1,141 @@
+"""Blocks as terminal text. Tables are laid out here, so that 60,000 rows print at once."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from rich.cells import cell_len, set_cell_size
+
+from memplan.core.text import printable
+from memplan.output.blocks import (
+    Bar,
+    Block,
+    Bullets,
+    Cell,
+    Column,
+    Facts,
+    Heading,
+    Paragraph,
+    Table,
+    Toned,
+    draw_bar,
+)
+from memplan.output.terminal import Terminal
+
+_GAP = "  "
+_BAR_WIDTHS = 10, 40
+_NARROWEST_NAME = 12
+_WIDEST_PADDING = 60
+_STREAM_SAMPLE = 1000
+_UNIT_SPACE = re.compile(r"(?<=[0-9]) (?=(?:[KMGTPE]i)?B\b)")  # never break a line there
+
+
+def render_text(blocks: Iterable[Block], terminal: Terminal) -> Iterator[str]:
+    previous: Block | None = None
+    for block in blocks:
+        if previous is not None and (
+            isinstance(block, Heading) or not isinstance(previous, Heading)
+        ):
+            yield "\n"
+        for line in _lines(block, terminal):
+            yield line + "\n"
+        previous = block
+
+
+def _lines(block: Block, terminal: Terminal) -> Iterator[str]:
+    match block:
+        case Heading(text, tone) | Paragraph(text, tone):
+            yield from (terminal.paint(line, tone) for line in _wrap(text, terminal.width))
+        case Facts(rows):
+            width = max((cell_len(printable(label)) for label, _ in rows), default=0)
+            for label, value in rows:
+                text, tone = Toned(value, "plain") if isinstance(value, str) else value
+                lead = _GAP + set_cell_size(printable(label), width) + _GAP
+                for line in _wrap(text, terminal.width - cell_len(lead)):
+                    yield lead + terminal.paint(line, tone)
+                    lead = " " * cell_len(lead)
+        case Bullets(items):
+            for tag, text in items:
+                label = printable(tag.text)
+                first, *rest = _wrap(f"{label} {text}", terminal.width - len(_GAP), _GAP)
+                yield _GAP + first.replace(label, terminal.paint(label, tag.tone), 1)
+                yield from (_GAP + line for line in rest)
+        case Table():
+            yield from _table(block, terminal)
+
+
+def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+    lines = textwrap.wrap(
+        _UNIT_SPACE.sub("\0", printable(text)),
+        max(width, 20),
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\0", " ") for line in lines or [""]]
+
+
+def _table(table: Table, terminal: Terminal) -> Iterator[str]:
+    rows = iter(table.rows)
+    sample = table.rows if isinstance(table.rows, list) else list(islice(rows, _STREAM_SAMPLE))
+    titles = [Toned(column.title, "quiet") for column in table.columns]
+    widths = _widths(table.columns, [titles, *sample], terminal)
+    shape = list(zip(table.columns, widths, strict=True))
+    for row in chain([titles], sample, () if sample is table.rows else rows):
+        cells = [_cell(cell, *where, terminal) for cell, where in zip(row, shape, strict=True)]
+        yield (_GAP + _GAP.join(cells)).rstrip()
+    for line in _wrap(table.note, terminal.width - len(_GAP)) if table.note else ():
+        yield _GAP + terminal.paint(line, "quiet")
+
+
+def _widths(columns: Sequence[Column], rows: list[Sequence[Cell]], terminal: Terminal) -> list[int]:
+    widths = [
+        _BAR_WIDTHS[0] if column.kind == "bar" else max(_length(row[i]) for row in rows)
+        for i, column in enumerate(columns)
+    ]
+    names = [i for i, column in enumerate(columns) if column.kind == "name"]
+    for i in names:
+        widths[i] = min(widths[i], terminal.width if terminal.cuts_names else _WIDEST_PADDING)
+    spare = terminal.width - sum(widths) - len(_GAP) * len(columns)
+    while terminal.cuts_names and spare < 0 and names:
+        widest = max(reversed(names), key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_NAME:
+            break
+        widths[widest] -= 1
+        spare += 1
+    bars = [i for i, column in enumerate(columns) if column.kind == "bar"]
+    for i in bars:
+        widths[i] = min(widths[i] + max(spare, 0) // len(bars), _BAR_WIDTHS[1])
+    return widths
+
+
+def _length(cell: Cell) -> int:
+    if isinstance(cell, Bar):
+        return 0
+    text = printable(cell if isinstance(cell, str) else cell.text)
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _cell(cell: Cell, column: Column, width: int, terminal: Terminal) -> str:
+    if isinstance(cell, Bar):
+        before, bar, after = draw_bar(cell, width, *("\u25a0\u00b7" if terminal.unicode else "#."))
+        if not terminal.color:
+            return before + bar + after
+        bar = (
+            terminal.style(bar, "cyan") if cell.tone == "plain" else terminal.paint(bar, cell.tone)
+        )
+        return terminal.paint(before, "quiet") + bar + terminal.paint(after, "quiet")
+    text, length = printable(cell if isinstance(cell, str) else cell.text), _length(cell)
+    if length > width and terminal.cuts_names and column.kind == "name":
+        text, length = _shortened(text, width, "\u2026" if terminal.unicode else "~"), width
+    if not isinstance(cell, str):
+        text = terminal.paint(text, cell.tone)
+    padding = " " * (width - length)
+    return padding + text if column.kind == "number" else text + padding
+
+
+def _shortened(text: str, width: int, mark: str) -> str:
+    """Cut in the middle: names tend to differ at their ends."""
+    head = (width - 1) // 3
+    return set_cell_size(text, head) + mark + set_cell_size(text[::-1], width - 1 - head)[::-1]

@@ -1,0 +1,62 @@
+"""Checks on what a program passes to the pool."""
+
+from collections.abc import Iterable, Sequence
+from operator import index
+from typing import SupportsIndex
+
+from memplan.core.errors import InputError
+from memplan.core.limits import INT_LIMIT, MAX_RANK
+from memplan.pool.request import END, PoolSpec, Steps, Window, as_steps
+
+Orders = int | Iterable[int | str]
+"""One step or several; among several, "end" is the window's last."""
+
+
+def whole(name: str, value: object, least: int = 0) -> int:
+    if isinstance(value, SupportsIndex) and not isinstance(value, bool | Iterable):
+        number = index(value)
+        if least <= number < INT_LIMIT:
+            return number
+    raise InputError(f"{name} is {value!r}", f"Give a whole number from {least} to below 2^62.")
+
+
+def optional_whole(name: str, value: object, least: int = 0) -> int | None:
+    return None if value is None else whole(name, value, least)
+
+
+def dimensions(name: str, values: int | Iterable[int]) -> tuple[int, ...]:
+    items = values if isinstance(values, Iterable) else [values]
+    dims = tuple(whole(f"an entry of {name}", value) for value in items)
+    if len(dims) > MAX_RANK:
+        raise InputError(f"{name} has rank {len(dims)}", f"Use at most {MAX_RANK} dimensions.")
+    return dims
+
+
+def steps(orders: Orders) -> Steps:
+    items = orders if isinstance(orders, Iterable) and not isinstance(orders, str) else [orders]
+    return as_steps(END if order == "end" else whole("an exec_order", order) for order in items)
+
+
+def window(start: object, end: object) -> Window:
+    first, last = whole("the window's start", start), whole("the window's end", end)
+    if last < first:
+        raise InputError(
+            f"the window ends at step {last}, before its start at step {first}",
+            "Give the first step, then the last; both are included.",
+        )
+    return first, last
+
+
+def pool_specs(pools: Sequence[PoolSpec], alignment: int | None) -> list[PoolSpec]:
+    """The pools, at least one, with `alignment` for those that name none."""
+    if len({pool.name for pool in pools}) < len(pools):
+        raise InputError("two pools have the same name", "Give each pool its own.")
+    return [
+        PoolSpec(
+            pool.name,
+            optional_whole("capacity", pool.capacity),
+            optional_whole("alignment", alignment if pool.alignment is None else pool.alignment, 1),
+            whole("pad_to", pool.pad_to, 1),
+        )
+        for pool in pools or [PoolSpec()]
+    ]

@@ -1,0 +1,209 @@
+"""Groups: a root tensor with its views and in-place successors, which share one buffer."""
+
+from collections.abc import Container, Sequence
+from math import prod
+from typing import NamedTuple
+
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
+from memplan.core.text import listed, quoted
+from memplan.pool.request import TensorRequest
+
+
+class Link(NamedTuple):
+    """Where a tensor lies in its group. Tensors go by their index among the requests."""
+
+    root: int
+    parent: int
+    value: int
+    """The root or in-place tensor whose value this is: itself, unless it is a view."""
+    depth: int
+    delta: int
+    """Bytes from the root's first byte to this tensor's."""
+    span: int
+    """Bytes from this tensor's first byte to just past its last."""
+    strides: tuple[int, ...] | None = None
+    """Bytes per step along each dimension, for a view that is not contiguous."""
+
+
+class Groups:
+    """The groups of more than one tensor. What is wrong with them is gathered in `faults`.
+
+    A reference to a name in `excused` is dropped silently: its fault was reported elsewhere.
+    """
+
+    def __init__(self, requests: Sequence[TensorRequest], excused: Container[str] = ()) -> None:
+        self.requests = list(requests)
+        """The requests, with each view's dtype settled."""
+        self.links: dict[int, Link] = {}
+        """Every member of a group, roots too; parents come before their children."""
+        self.members: dict[int, list[int]] = {}
+        """Per root, all the group's tensors, itself first."""
+        self.faults: list[Fault] = []
+        self._excused = excused
+        self._broken: set[int] = set()
+        children = [i for i, r in enumerate(requests) if r.view_of or r.in_place]
+        self._index = {r.name: i for i, r in enumerate(requests)} if children else {}
+        for child in children:
+            if len(self.faults) < MAX_FAULTS:
+                self._link_with_ancestors(child)
+
+    def root_of(self, tensor: int) -> int:
+        return self.links[tensor].root if tensor in self.links else tensor
+
+    def value_of(self, tensor: int) -> int:
+        return self.links[tensor].value if tensor in self.links else tensor
+
+    def _link_with_ancestors(self, tensor: int) -> None:
+        chain: dict[int, int] = {}  # child -> parent, from `tensor` upwards
+        try:
+            while tensor not in self.links:
+                parent = self._parent(tensor, chain)
+                if parent is None:
+                    self._broken.update(chain, [tensor])
+                    return
+                if parent == tensor:
+                    self.links[tensor] = Link(
+                        tensor, tensor, tensor, 0, 0, self.requests[tensor].nbytes
+                    )
+                    self.members[tensor] = [tensor]
+                else:
+                    chain[tensor], tensor = parent, parent
+            for tensor, parent in reversed(chain.items()):
+                self.links[tensor] = link = self._link(tensor, parent)
+                self.members[link.root].append(tensor)
+        except InputError as error:
+            self.faults.append(self.requests[tensor].fault(*error.faults[0][:2]))
+            self._broken.update(chain, [tensor])
+
+    def _parent(self, tensor: int, chain: dict[int, int]) -> int | None:
+        """The tensor's parent; itself if it is a root; None if it is past saving."""
+        request = self.requests[tensor]
+        name = request.parent
+        if name is None:
+            return tensor
+        if tensor in self._broken or (name in self._excused and name not in self._index):
+            return None
+        if name not in self._index:
+            raise InputError(
+                f"{quoted(request.name)} lies in {quoted(name)}, but no tensor has that name",
+                suggest(name, self._index, "Declare it, or name a tensor that exists."),
+            )
+        parent = self._index[name]
+        if parent == tensor or parent in chain:
+            path = [*chain, tensor]
+            circle = [quoted(self.requests[i].name) for i in path[path.index(parent) :]]
+            raise InputError(
+                f"views and in-place writes go in a circle through {listed(circle)}",
+                "One of these must own the bytes: remove its 'view' or 'in_place'.",
+            )
+        return parent
+
+    def _link(self, tensor: int, parent: int) -> Link:
+        request, base, above = self.requests[tensor], self.requests[parent], self.links[parent]
+        root = self.requests[above.root]
+        if root.lifespan and not request.lifespan:
+            raise InputError(
+                f"{quoted(request.name)} is unmanaged, unlike its base {quoted(base.name)}",
+                "Give it a lifespan, or make both unmanaged.",
+            )
+        if request.view_of is None:
+            _check_in_place(request, base)
+            return Link(above.root, parent, tensor, above.depth + 1, 0, request.nbytes)
+        if request.dtype is None and request.dims is not None and (base.dtype or base.dims):
+            request = self.requests[tensor] = request._replace(dtype=base.element)
+        if isinstance(request.start, tuple):
+            delta, span, strides = _box(request, request.start, base, above.strides)
+        else:
+            delta, span, strides = _run(request, request.start, base, above), request.nbytes, None
+        delta += above.delta
+        _check_view(request, delta, span, self.requests[above.value])
+        return Link(above.root, parent, above.value, above.depth + 1, delta, span, strides)
+
+
+def _check_in_place(request: TensorRequest, target: TensorRequest) -> None:
+    what = f"{quoted(request.name)} is written in place over {quoted(target.name)}"
+    if target.view_of is not None:
+        raise InputError(
+            f"{what}, which is a view",
+            f"Declare both as views of {quoted(target.view_of)} with the same 'start'.",
+        )
+    if not target.lifespan:
+        raise InputError(
+            f"{what}, which is unmanaged",
+            "Remove 'in_place', or declare it as a view if those bytes may be overwritten.",
+        )
+
+
+def _check_view(view: TensorRequest, delta: int, span: int, owner: TensorRequest) -> None:
+    if delta + span > owner.nbytes:
+        raise InputError(
+            f"view {quoted(view.name)} is out of bounds: it covers bytes {delta} to "
+            f"{delta + span} of {quoted(owner.name)}, which has {owner.nbytes}",
+            "Lower its 'start' (counted in the base's elements) or its dims, or enlarge the base.",
+        )
+    if delta % (alignment := view.alignment or view.natural_alignment):
+        raise InputError(
+            f"view {quoted(view.name)} starts at byte {delta} of {quoted(owner.name)}, "
+            f"which breaks its alignment of {alignment}",
+            "Move its 'start', or give the view a smaller 'alignment'.",
+        )
+
+
+def _run(view: TensorRequest, start: int, base: TensorRequest, above: Link) -> int:
+    """The first byte, within its base, of a view of consecutive elements."""
+    if above.strides:
+        raise InputError(
+            f"view {quoted(view.name)} takes a run of {quoted(base.name)}, which is not contiguous",
+            "Give 'start' as a list with one origin per dimension.",
+        )
+    return _whole_bytes(view, start * base.element.bits)
+
+
+def _box(
+    view: TensorRequest,
+    origin: tuple[int, ...],
+    base: TensorRequest,
+    base_strides: tuple[int, ...] | None,
+) -> tuple[int, int, tuple[int, ...] | None]:
+    """The first byte within its base, the span and the strides of an N-d sub-tensor."""
+    what = f"view {quoted(view.name)} of {quoted(base.name)}"
+    dims, outer, bits = view.dims, base.dims, base.element.bits
+    if dims is None or outer is None or not len(origin) == len(dims) == len(outer):
+        raise InputError(
+            f"{what} has a 'start' of rank {len(origin)}, and both need 'dims' of that rank",
+            "Give one origin per dimension, or one number that counts the base's elements.",
+        )
+    if view.element.bits != bits:
+        raise InputError(
+            f"{what} is a sub-tensor of {base.element}, but has dtype {view.element}",
+            "Remove its 'dtype', or give 'start' as one number.",
+        )
+    for axis, (at, length, limit) in enumerate(zip(origin, dims, outer, strict=True)):
+        if at + length > limit:
+            raise InputError(
+                f"{what} is out of bounds: on axis {axis} it covers {at} to {at + length} "
+                f"of {limit}",
+                "Lower its 'start' or its dims, or enlarge the base.",
+            )
+    if 0 in dims:
+        return 0, 0, None
+    steps = [8 * s for s in base_strides] if base_strides else _dense_strides(outer, bits)
+    delta = _whole_bytes(view, sum(at * step for at, step in zip(origin, steps, strict=True)))
+    dense = _dense_strides(dims, bits)
+    if all(n == 1 or a == b for n, a, b in zip(dims, steps, dense, strict=True)):
+        return delta, view.nbytes, None
+    strides = tuple(_whole_bytes(view, step) for step in steps)
+    return delta, bits // 8 + sum((n - 1) * s for n, s in zip(dims, strides, strict=True)), strides
+
+
+def _dense_strides(dims: Sequence[int], bits: int) -> list[int]:
+    return [bits * prod(dims[axis + 1 :]) for axis in range(len(dims))]
+
+
+def _whole_bytes(view: TensorRequest, bits: int) -> int:
+    if bits % 8:
+        raise InputError(
+            f"view {quoted(view.name)} would split a byte of packed elements",
+            "A view of a 4-bit tensor is contiguous and starts at an even element.",
+        )
+    return bits // 8

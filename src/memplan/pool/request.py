@@ -1,0 +1,106 @@
+"""What is asked of a pool: tensors as declared, and the memories they may go to."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from memplan.core.dtypes import BYTE, FLOAT32, DType
+from memplan.core.errors import Fault, InputError, Place
+from memplan.core.lifespans import Lifespan
+from memplan.core.limits import INT_LIMIT
+from memplan.core.text import quoted
+
+END = 1 << 100
+"""The order that stands for the window's last step; `END - n` is n steps before it."""
+
+Steps = tuple[int, ...]
+Window = tuple[int, int]
+"""The first and last step to plan, both included."""
+
+
+class PoolSpec(NamedTuple):
+    """One address space, such as a bank of SRAM."""
+
+    name: str = "default"
+    capacity: int | None = None
+    alignment: int | None = None
+    pad_to: int = 1
+
+
+class TensorRequest(NamedTuple):
+    """One tensor as declared. It has either `dims` or a `size` in bytes."""
+
+    name: str
+    dims: tuple[int, ...] | None = None
+    size: int = 0
+    dtype: DType | None = None
+    """None leaves it to the default: a view's is its base's."""
+    orders: Steps | None = None
+    """Every step that needs the tensor, ascending. None if omitted, empty if never used."""
+    lifespan: Lifespan = Lifespan.ITERATION
+    place: Place | None = None
+    alignment: int | None = None
+    pad_to: int = 1
+    offset: int | None = None
+    """A pin, which every planner must honour."""
+    stored_offset: int | None = None
+    """Where a plan stored in a model file puts the tensor; most planners start afresh."""
+    pools: tuple[str, ...] = ()
+    """The pools it may go to, earlier preferred; empty means the first."""
+    view_of: str | None = None
+    start: int | tuple[int, ...] = 0
+    in_place: str | None = None
+    weight_gradient: bool = False
+    reads: Steps = ()
+    """Those of `orders` at which an operator reads it."""
+    writes: Steps = ()
+    """Those of `orders` at which it is written. If empty, the first order is the write."""
+    is_input: bool = False
+    held: str = ""
+    """Why it lives from its first use to the window's end, such as "an output"; or empty."""
+    continuous: bool = False
+    """Whether every step from the first order to the last counts as a use, as in a trace."""
+
+    @property
+    def element(self) -> DType:
+        return self.dtype or (BYTE if self.dims is None else FLOAT32)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size if self.dims is None else (self.dtype or FLOAT32).bytes_for(self.dims)
+
+    @property
+    def natural_alignment(self) -> int:
+        """The alignment that applies when neither it, its pool nor the spec names one."""
+        return 1 if self.dims is None else (self.dtype or FLOAT32).alignment
+
+    @property
+    def parent(self) -> str | None:
+        """The tensor whose bytes it lies in."""
+        return self.in_place if self.view_of is None else self.view_of
+
+    def extended(self, orders: Iterable[int] = (), lifespan: Lifespan | None = None) -> Self:
+        """This request with more orders and a wider lifespan. Unmanaged stays unmanaged."""
+        if lifespan == Lifespan.UNMANAGED and self.lifespan:
+            raise InputError(
+                f"{quoted(self.name)} takes pool memory, so it cannot be extended as 'unmanaged'",
+                "Give 'unmanaged' where the tensor is declared, or extend with another lifespan.",
+            )
+        return self._replace(
+            orders=as_steps((*(self.orders or ()), *orders)) or self.orders,
+            lifespan=self.lifespan | lifespan if self.lifespan and lifespan else self.lifespan,
+        )
+
+    def fault(self, cause: str, remedy: str) -> Fault:
+        return Fault(cause, remedy, self.place)
+
+
+def as_steps(orders: Iterable[int]) -> Steps:
+    return tuple(sorted(set(orders)))
+
+
+def last_step_named(requests: Iterable[TensorRequest]) -> int:
+    largest = 0
+    for request in requests:
+        if (orders := request.orders) and orders[-1] > largest:
+            largest = max(largest, *(order * (order < INT_LIMIT) for order in orders))
+    return largest

@@ -1,0 +1,83 @@
+"""The `Spec`: what every input becomes, whatever its format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from memplan.core.errors import Place
+from memplan.core.files import Source
+from memplan.core.lifespans import Lifespan
+from memplan.pool.request import PoolSpec, TensorRequest, Window
+
+Severity = Literal["error", "warning", "info"]
+
+
+class Operator(NamedTuple):
+    """One step of a graph. Those of its `body` take the steps that follow it."""
+
+    name: str
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    until: str | None = None
+    """A later operator through which its reads and writes stay live."""
+    after: tuple[str, ...] = ()
+    """Operators that must run before it, besides those whose results it reads."""
+    effects: bool = False
+    """Whether it has side effects; such operators keep their order among themselves."""
+    body: tuple["Operator", ...] = ()
+    place: Place | None = None
+
+
+class Phase(NamedTuple):
+    """Steps `first` through `last` do the work that `lifespan` names."""
+
+    first: int
+    last: int
+    lifespan: Lifespan
+
+
+class Note(NamedTuple):
+    """Something a reader has to say about its input; it becomes a diagnostic."""
+
+    code: str
+    severity: Severity
+    message: str
+    tensors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user overrides in a file while it is read."""
+
+    symbols: Mapping[str, int] = field(default_factory=dict)
+    window: Window | None = None
+    keep: Sequence[str] = ()
+    alignment: int | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spec:
+    """Tensors, and either their orders or the operators that use them. All symbols are resolved."""
+
+    name: str
+    tensors: Sequence[TensorRequest]
+    ops: Sequence[Operator] = ()
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    alignment: int | None = None
+    pools: Sequence[PoolSpec] = (PoolSpec(),)
+    window: Window | None = None
+    keep: Sequence[str] = ()
+    """Patterns of the tensors to hold from their first use to the window's end."""
+    phases: Sequence[Phase] = ()
+    step_names: Mapping[int, str] = field(default_factory=dict)
+    """Names for steps that no operator names, such as `fc1.F`."""
+    symbols: Mapping[str, int] = field(default_factory=dict)
+    """The value that each symbol had."""
+    notes: Sequence[Note] = ()
+    source: Source | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
+    """With `source`, what it takes to read the spec again."""
+
+    def __repr__(self) -> str:
+        return f"<Spec {self.name!r}: {len(self.tensors)} tensors, {len(self.ops)} operators>"

@@ -1,0 +1,209 @@
+"""From a spec to a pool's requests: operators get steps, and tensors the orders that follow."""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from fnmatch import translate
+from itertools import chain, islice
+from typing import NamedTuple
+
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
+from memplan.core.text import quoted
+from memplan.pool.buffers import request_faults
+from memplan.pool.groups import Groups
+from memplan.pool.request import as_steps
+from memplan.pool.tensor_pool import TensorPool
+from memplan.spec.model import Operator, Spec
+
+
+class Step(NamedTuple):
+    """An operator at its step. `body_end` is the step of the last operator nested in it."""
+
+    number: int
+    op: Operator
+    body_end: int
+
+
+def number_steps(ops: Sequence[Operator], first: int = 1) -> list[Step]:
+    """Every operator in running order, each one before its body."""
+    steps: list[Step] = []
+    for op in ops:
+        number = first + len(steps)
+        body = number_steps(op.body, number + 1) if op.body else ()
+        steps += Step(number, op, number + len(body)), *body
+    return steps
+
+
+def step_names(spec: Spec) -> dict[int, str]:
+    names = {step.number: step.op.name for step in number_steps(spec.ops)}
+    return {**({0: "inputs"} if spec.ops else {}), **names, **spec.step_names}
+
+
+class Schedule:
+    """A spec's tensors with all their orders. What is wrong is gathered in `faults`.
+
+    Names in `excused` belong to tensors whose own faults were reported elsewhere.
+    """
+
+    def __init__(self, spec: Spec, excused: Container[str] = ()) -> None:
+        self.spec, self._excused = spec, excused
+        self.faults: list[Fault] = []
+        self.requests = list(spec.tensors)
+        if spec.ops or spec.inputs or spec.outputs or spec.keep:
+            self._index = {request.name: i for i, request in enumerate(spec.tensors)}
+            self._follow_operators()
+            self._keep()
+
+    def _follow_operators(self) -> None:
+        spec, steps = self.spec, number_steps(self.spec.ops)
+        self._groups = Groups(spec.tensors)
+        self._reads: defaultdict[int, list[int]] = defaultdict(list)
+        self._writes: defaultdict[int, list[int]] = defaultdict(list)
+        self._holds: defaultdict[int, list[int]] = defaultdict(list)
+        inputs = set(self._find(spec.inputs, "'inputs' names", None))
+        outputs = dict.fromkeys(self._find(spec.outputs, "'outputs' names", None))
+        for tensor in inputs:
+            self._writes[tensor].append(0)
+        self._record_uses(steps)
+        self._check_reads(steps, outputs)
+        self._hold_through_bodies(steps)
+        for i, request in enumerate(self.requests):
+            reads, writes = self._reads.get(i, ()), self._writes.get(i, ())
+            untouched = spec.ops and request.orders is None and not request.lifespan.is_long
+            if reads or writes or untouched or i in outputs:
+                orders = as_steps(
+                    chain(request.orders or (), reads, writes, self._holds.get(i, ()))
+                )
+                if i in outputs and not orders:
+                    orders = (len(steps),)  # its value came through its group or its lifespan
+                self.requests[i] = request._replace(
+                    orders=orders,
+                    reads=as_steps(reads),
+                    writes=as_steps(writes),
+                    is_input=i in inputs,
+                    held="an output" if i in outputs else request.held,
+                )
+
+    def _record_uses(self, steps: list[Step]) -> None:
+        by_name: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in steps:
+            by_name[step.op.name].append(step)
+        for step in steps:
+            op, end = step.op, step.body_end
+            if op.until is not None and (later := self._partner(step, "until", op.until, by_name)):
+                end = max(end, later.body_end)
+            for name in op.after:
+                self._partner(step, "after", name, by_name)
+            for names, uses in ((op.reads, self._reads), (op.writes, self._writes)):
+                for tensor in self._find(names, op, op.place):
+                    uses[tensor].append(step.number)
+                    if end > step.number:
+                        self._holds[tensor].append(end)
+
+    def _partner(
+        self, step: Step, key: str, name: str, by_name: dict[str, list[Step]]
+    ) -> Step | None:
+        """The operator that a step's `until` or `after` names."""
+        what, found = f"'{key}' of {quoted(step.op.name)} names {quoted(name)}", by_name.get(name)
+        side = "later" if key == "until" else "earlier"
+        if not found:
+            cause = f"{what}, but no operator has that name"
+            remedy = suggest(name, by_name, f"Name an operator that runs {side}.")
+        elif len(found) > 1:
+            cause, remedy = f"{what}, and so do {len(found)} operators", "Give each its own name."
+        elif (found[0].number >= step.number) != (key == "until"):
+            cause, remedy = f"{what}, which does not run {side}", "Reorder the operators."
+        else:
+            return found[0]
+        self.faults.append(Fault(cause, remedy, step.op.place))
+        return None
+
+    def _check_reads(self, steps: list[Step], outputs: dict[int, None]) -> None:
+        """Every tensor that is read has a value by then, its own or through its group."""
+        root_of, never = self._groups.root_of, len(steps) + 2
+        filled: dict[int, int] = {}  # per root, the first step at which it can be read
+        for i, request in enumerate(self.requests):
+            ready = self._writes[i][0] + 1 if i in self._writes else never
+            if not request.lifespan or request.lifespan.is_long or request.name in self._excused:
+                ready = 0
+            elif request.orders:
+                ready = min(ready, request.orders[0])
+            elif request.parent is not None and root_of(i) == i:
+                ready = 0  # its link is broken, which is reported on its own
+            filled[root_of(i)] = min(ready, filled.get(root_of(i), never))
+        for tensor, reads in self._reads.items():
+            if reads[0] < filled[root_of(tensor)]:
+                op = steps[reads[0] - 1].op
+                self._unwritten(f"operator {quoted(op.name)} reads", tensor, op.place)
+        for tensor in outputs:
+            if filled[root_of(tensor)] == never and tensor not in self._reads:
+                self._unwritten("'outputs' names", tensor, self.requests[tensor].place)
+
+    def _unwritten(self, who: str, tensor: int, place: Place | None) -> None:
+        self.faults.append(
+            Fault(
+                f"{who} {quoted(self.requests[tensor].name)}, which nothing has written",
+                "Write it in an earlier operator, list it in 'inputs', or, for a constant, give it "
+                "'lifespan: unmanaged'.",
+                place,
+            )
+        )
+
+    def _hold_through_bodies(self, steps: list[Step]) -> None:
+        """What a body uses from outside lives until the body ends: a loop comes back for it."""
+        nested = [step for step in steps if step.body_end > step.number]
+        born: dict[int, int] = {}
+        for i, request in enumerate(self.requests if nested else ()):
+            uses = chain(request.orders or (), self._writes.get(i, ()), self._reads.get(i, ()))
+            value, last = self._groups.value_of(i), len(steps)
+            born[value] = min(born.get(value, last), min(uses, default=last))
+        for outer in nested:
+            for step in steps[outer.number : outer.body_end]:
+                for name in step.op.reads + step.op.writes:
+                    tensor = self._index.get(name)
+                    if tensor is not None and born[self._groups.value_of(tensor)] <= outer.number:
+                        self._holds[tensor].append(outer.body_end)
+
+    def _keep(self) -> None:
+        for pattern in self.spec.keep:
+            matches = re.compile(translate(pattern)).match
+            kept = [i for name, i in self._index.items() if name == pattern or matches(name)]
+            if not kept and pattern not in self._excused:
+                remedy = suggest(pattern, self._index, "Give a name, or a pattern such as 'fc1/*'.")
+                self.faults.append(Fault(f"--keep {quoted(pattern)} matches no tensor", remedy))
+            for i in kept:
+                request = self.requests[i]
+                self.requests[i] = request._replace(held=request.held or "kept by --keep")
+
+    def _find(
+        self, names: Sequence[str], user: Operator | str, place: Place | None
+    ) -> Iterator[int]:
+        for name in names:
+            if name in self._index:
+                yield self._index[name]
+            elif name not in self._excused and len(self.faults) < MAX_FAULTS:
+                who = user if isinstance(user, str) else f"operator {quoted(user.name)} uses"
+                self.faults.append(
+                    Fault(
+                        f"{who} {quoted(name)}, but no tensor has that name",
+                        suggest(name, self._index, "Declare it under 'tensors'."),
+                        place,
+                    )
+                )
+
+
+def spec_faults(spec: Spec, excused: Container[str] = ()) -> list[Fault]:
+    """Everything that would keep the spec from being planned."""
+    schedule = Schedule(spec, excused)
+    of_requests = request_faults(Groups(schedule.requests, excused), spec.pools, excused)
+    return list(islice(chain(schedule.faults, of_requests), MAX_FAULTS))
+
+
+def build_pool(spec: Spec) -> TensorPool:
+    """A pool that holds the spec's tensors. Finalize it with `*(spec.window or ())`."""
+    schedule = Schedule(spec)
+    if schedule.faults:
+        raise InputError.of(schedule.faults[:MAX_FAULTS])
+    pool = TensorPool(alignment=spec.alignment, pools=spec.pools)
+    pool.add_requests(schedule.requests)
+    return pool
