@@ -1,6 +1,7 @@
 """The public API: everything that `import memplan` offers, and all that is promised to last."""
 
 from memplan.analysis.analyze import analyze
+from memplan.analysis.inputs import load
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.errors import (
     InputError,
@@ -17,7 +18,6 @@ from memplan.pool.memory_pool import MemoryPool
 from memplan.pool.request import PoolSpec
 from memplan.pool.tensor import Tensor
 from memplan.pool.tensor_pool import TensorPool
-from memplan.spec.load import load
 from memplan.spec.model import Spec
 
 __all__ = [

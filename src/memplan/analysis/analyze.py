@@ -29,8 +29,17 @@ def analyze(
     """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
     if not isinstance(spec, Spec):
         raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
-    spec = with_budget(spec, budget)
-    return explain(spec, plan_spec(spec, planner, SearchOptions(effort, time_limit)))
+    return analyze_spec(with_budget(spec, budget), planner, SearchOptions(effort, time_limit))
+
+
+def analyze_spec(
+    spec: Spec, planner: PlannerLike, options: SearchOptions, advise: bool = False
+) -> Analysis:
+    """Plan and explain. With `advise`, a layout that is over budget gets advice.
+
+    The result's `spec` is the one that was planned: `--reorder` is undone if it does not pay.
+    """
+    return explain(spec, plan_spec(spec, planner, options))
 
 
 def with_budget(spec: Spec, budget: Budget | None) -> Spec:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memplan.analysis.curve import LiveCurve
+from memplan.analysis.improvements import Advice, Rewrite
 from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
 from memplan.planning.planner import Stop
@@ -77,6 +78,8 @@ class Analysis:
     layout: TensorLayout
     pools: Sequence[PoolSummary]
     diagnostics: Sequence[Diagnostic] = ()
+    rewrites: Sequence[Rewrite] = ()
+    advice: Sequence[Advice] = ()
 
     @property
     def name(self) -> str:

@@ -96,10 +96,15 @@ def _read_options(
     window: Window | None,
     keep: Sequence[str],
     alignment: int | None,
+    bounds: Sequence[tuple[str, int]],
+    alias: bool,
+    reorder: bool,
 ) -> ReadOptions:
     pairs = [*symbols, *([] if batch is None else [("batch", batch)])]
     alignment = arguments.optional_whole("--alignment", alignment, 1)
-    return ReadOptions(agreed("--set", pairs), window, keep, alignment)
+    return ReadOptions(
+        agreed("--set", pairs), window, keep, alignment, agreed("--bound", bounds), alias, reorder
+    )
 
 
 read_options = gathered(
@@ -115,6 +120,22 @@ read_options = gathered(
     ),
     click.option(
         "--alignment", type=SIZE, help="Default alignment of offsets, in place of the file's."
+    ),
+    click.option(
+        "--bound",
+        "bounds",
+        type=ASSIGNMENT,
+        metavar="TENSOR=SIZE",
+        multiple=True,
+        help="The most bytes of a model's tensor whose size depends on data.",
+    ),
+    click.option(
+        "--alias",
+        is_flag=True,
+        help="Make a model's reshapes views and its element-wise operators in place.",
+    ),
+    click.option(
+        "--reorder", is_flag=True, help="Run the operators in the order that needs least."
     ),
 )
 """Gives a command `reading: ReadOptions`."""

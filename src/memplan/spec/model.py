@@ -26,6 +26,11 @@ class Operator(NamedTuple):
     """Whether it has side effects; such operators keep their order among themselves."""
     body: tuple["Operator", ...] = ()
     place: Place | None = None
+    origin: int = -1
+    """Its position among its graph's operators in a model file, so that an export can move it."""
+    aliasing: Literal["", "reshape", "elementwise"] = ""
+    """For `--alias`: its one output is its first read's bytes under other dims; or each element
+    of it depends only on the same element of any read of the same size."""
 
 
 class Phase(NamedTuple):
@@ -53,6 +58,10 @@ class ReadOptions:
     window: Window | None = None
     keep: Sequence[str] = ()
     alignment: int | None = None
+    bounds: Mapping[str, int] = field(default_factory=dict)
+    """By name or pattern, the most bytes of a model's tensors whose size depends on data."""
+    alias: bool = False
+    reorder: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +84,12 @@ class Spec:
     symbols: Mapping[str, int] = field(default_factory=dict)
     """The value that each symbol had."""
     notes: Sequence[Note] = ()
+    runtime: str = ""
+    """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
+    original: "Spec | None" = None
+    """If `--alias` or `--reorder` made this spec, the one that it was made from."""
+    rewritten_by: tuple[str, str] = ("", "")
+    """That option, and a few words on how it worked."""
     source: Source | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
     """With `source`, what it takes to read the spec again."""

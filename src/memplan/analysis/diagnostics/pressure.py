@@ -74,6 +74,8 @@ def near_misses(analysis: Analysis) -> Iterator[Diagnostic]:
         starting = (r for r, size in pool.at_peak if size and _buffer_of(pool, r).first == step)
         if pool.curve.steps_at_peak > 1 or (newcomer := next(starting, None)) is None:
             continue
+        if step in analysis.spec.step_names:
+            continue  # a layer's step is one operator: what ends there is its own input
         ending = (
             (root, size)
             for root, size, steps in _movable(analysis, pool)

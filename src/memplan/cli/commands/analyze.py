@@ -2,17 +2,16 @@
 
 import click
 
-from memplan.analysis.analyze import Budget, explain, plan_spec, with_budget
+from memplan.analysis.analyze import Budget, analyze_spec, with_budget
+from memplan.analysis.inputs import open_spec
 from memplan.analysis.neighbours import explain_step, explain_tensor, find_step
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
-from memplan.core.files import Source
 from memplan.output.analysis import FORMATS, render_analysis
 from memplan.output.analysis.selection import SORT_KEYS, Selection
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.spec.load import read
 from memplan.spec.model import ReadOptions
 
 
@@ -25,6 +24,7 @@ from memplan.spec.model import ReadOptions
 @click.option("--tensor", metavar="NAME", help="Explain one tensor.")
 @click.option("--step", metavar="N", help="Explain one step, given by number or name.")
 @click.option("--overlaps", is_flag=True, help="List every pair of tensors live together.")
+@click.option("--map", "show_map", is_flag=True, help="Draw the addresses over time.")
 @click.option("--sort", type=click.Choice(list(SORT_KEYS)), help="Order of the offset table.")
 @click.option("--top", type=options.COUNT, help="Show this many rows.")
 @click.option("--all", "show_all", is_flag=True, help="Show every row.")
@@ -38,6 +38,7 @@ def command(
     tensor: str | None,
     step: str | None,
     overlaps: bool,
+    show_map: bool,
     sort: str | None,
     top: int | None,
     show_all: bool,
@@ -55,9 +56,9 @@ def command(
     destination.protect(file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
-        spec = with_budget(read(Source.open(file), reading), budget)
+        spec = with_budget(open_spec(file, reading), budget)
         progress.show("Planning")
-        analysis = explain(spec, plan_spec(spec, chosen, progress.watching(search)))
+        analysis = analyze_spec(spec, chosen, progress.watching(search), advise=True)
         selection = Selection(
             sort,
             top,
@@ -65,6 +66,7 @@ def command(
             None if tensor is None else explain_tensor(analysis, tensor),
             None if step is None else explain_step(analysis, find_step(analysis, step)),
             overlaps,
+            show_map,
         )
     destination.write(
         render_analysis(analysis, destination.format, selection, destination.terminal)

@@ -5,6 +5,7 @@ from itertools import islice
 
 from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
 from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.output.analysis.improvements import improvements_document
 from memplan.output.analysis.selection import Selection
 from memplan.pool.layout import PlacedTensor
 
@@ -32,6 +33,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         ),
         "tensors": map(_tensor, analysis.tensors),
         "diagnostics": map(diagnostic_document, analysis.diagnostics),
+        **improvements_document(analysis),
     }
     if selection.tensor:
         document["tensor"] = _tensor_story(selection.tensor)

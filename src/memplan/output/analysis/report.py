@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
 from memplan.output.analysis import stories, summary, tables
+from memplan.output.analysis.improvements import improvement_blocks
 from memplan.output.analysis.selection import Selection
 from memplan.output.blocks import Block
 from memplan.output.diagnostics import diagnostic_blocks
@@ -25,3 +26,4 @@ def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]
     yield from tables.peak_tables(analysis, selection)
     yield from tables.offset_table(analysis, selection)
     yield from diagnostic_blocks(analysis.diagnostics, selection.all)
+    yield from improvement_blocks(analysis, selection.all)

@@ -25,6 +25,7 @@ class Selection(NamedTuple):
     tensor: TensorStory | None = None
     step: StepStory | None = None
     overlaps: bool = False
+    map: bool = False
 
     def limit(self, default: int | None) -> int | None:
         """How many rows to show of a list whose usual cut is `default`; None for all."""

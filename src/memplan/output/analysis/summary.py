@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from memplan.analysis.result import Analysis, PoolSummary
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.output.analysis.improvements import rewrite_facts
 from memplan.output.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Tone, Toned
 
 _STOPS = {
@@ -51,6 +52,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
     if peak < total:
         saving = f"reuse saves {format_bytes(total - peak)} ({format_percent(total - peak, total)})"
     yield "No reuse", format_bytes(total) + (f"; {saving}" if analysis.valid else "")
+    yield from rewrite_facts(analysis)
     if analysis.unmanaged_bytes:
         yield "Unmanaged", f"{format_bytes(analysis.unmanaged_bytes)} more, outside the peak"
     symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())

@@ -1,0 +1,23 @@
+"""Changes that lower the peak: those that were made, and those that are advised."""
+
+from typing import NamedTuple
+
+
+class Rewrite(NamedTuple):
+    """What `--alias` or `--reorder` did."""
+
+    flag: str
+    before_bytes: int
+    """The peak without it, by the same planner."""
+    after_bytes: int
+    method: str = ""
+    order: tuple[str, ...] = ()
+
+
+class Advice(NamedTuple):
+    """One change, and the peak that planning it gave."""
+
+    code: str
+    change: str
+    peak_bytes: int
+    fits: bool
