@@ -64,3 +64,7 @@ class Planner:
     summary: str = ""
     policy: Policy = Policy()  # noqa: RUF009 (immutable)
     honours_pins: bool = True
+    framework: str = ""
+    """For a look-alike, the framework and the version whose rules it follows."""
+    differences: tuple[str, ...] = ()
+    """Where its layout can differ from that framework's."""
