@@ -1,0 +1,121 @@
+"""From a spec and offsets made elsewhere to an `Analysis`."""
+
+import os
+from dataclasses import replace
+
+from memplan.analysis.analyze import Budget, explain, plan_spec, with_budget
+from memplan.analysis.diagnostics.wording import names
+from memplan.analysis.result import Analysis
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
+from memplan.core.text import counted, printable, quoted
+from memplan.pool.layout import TensorLayout
+from memplan.spec.layouts import GivenLayout, open_layout
+from memplan.spec.model import Note, Spec
+from memplan.spec.schedule import build_pool
+
+
+def verify(
+    spec: Spec, layout: str | os.PathLike[str] | None = None, *, budget: Budget | None = None
+) -> Analysis:
+    """Check the offsets in the file `layout`, or else the spec's own, and explain the result."""
+    if not isinstance(spec, Spec):
+        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
+    return verify_spec(with_budget(spec, budget), None if layout is None else open_layout(layout))
+
+
+def verify_spec(spec: Spec, given: GivenLayout | None) -> Analysis:
+    """Sizes and lifetimes are the spec's. Without `given`, so are the offsets."""
+    if given is not None:
+        return _verify_given(spec, given)
+    offsets = {
+        tensor.name: offset
+        for tensor in spec.tensors
+        if (offset := tensor.stored_offset if tensor.offset is None else tensor.offset) is not None
+    }
+    if not offsets and any(tensor.lifespan and tensor.nbytes for tensor in spec.tensors):
+        raise InputError(
+            f"the {'model has no offline plan' if spec.runtime else 'file gives no offsets'}",
+            "Give a layout with --layout FILE. To plan one, use 'analyze'.",
+            Place(spec.source.name) if spec.source else None,
+        )
+    if spec.runtime:
+        layout = plan_spec(spec, spec.runtime)
+        if left := _left_to_runtime(layout):
+            return explain(_noted(spec, left), layout)
+    return explain(spec, _adopt(spec, offsets, {}))
+
+
+def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
+    known = {tensor.name: tensor for tensor in spec.tensors}
+    offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
+    pools = dict(given.pools)
+    if strangers := [name for name in offsets if name not in known]:
+        as_saved = {printable(name).strip(): name for name in known if name not in offsets}
+        for saved in strangers:
+            if (name := as_saved.pop(saved.strip(), None)) is not None:
+                offsets[name] = offsets.pop(saved)
+                if saved in pools:
+                    pools[name] = pools.pop(saved)
+        _refuse_strangers(given, [name for name in strangers if name in offsets], spec)
+    _refuse_unknown_pools(given, spec)
+    moved = tuple(n for n, at in offsets.items() if known[n].offset not in (None, at))
+    if moved:
+        message = (
+            f"The layout moves {counted(len(moved), 'tensor')} from the offset that the input "
+            f"gives: {names(moved)}. The layout's offsets are the ones checked."
+        )
+        spec = _noted(spec, Note("pin-moved", "warning", message, moved))
+    return explain(spec, _adopt(spec, offsets, pools))
+
+
+def _adopt(spec: Spec, offsets: dict[str, int], pools: dict[str, str]) -> TensorLayout:
+    start, end = spec.window or (0, None)
+    return build_pool(spec).adopt(offsets, start, end, pools=pools, allow_unsafe=True)
+
+
+def _noted(spec: Spec, note: Note) -> Spec:
+    return replace(spec, notes=[*spec.notes, note])
+
+
+def _left_to_runtime(layout: TensorLayout) -> Note | None:
+    """An offline plan may lawfully leave tensors to the planner on the device."""
+    left = tuple(
+        layout.requests[buffer.root].name
+        for pool in layout.pools
+        for buffer in pool.buffers
+        if buffer.pin is None and buffer.size
+    )
+    message = (
+        f"The offline plan leaves {counted(len(left), 'tensor')} to be planned at run time: "
+        f"{names(left)}. The offsets shown for them are those that the runtime's planner, "
+        f"{quoted(layout.planner)}, chooses when no kernel asks for scratch memory."
+    )
+    return Note("planned-at-run-time", "info", message, left) if left else None
+
+
+def _refuse_strangers(given: GivenLayout, strangers: list[str], spec: Spec) -> None:
+    if shown := strangers[:MAX_FAULTS]:
+        unplaced = [tensor.name for tensor in spec.tensors if tensor.name not in given.offsets]
+        remedy = "Use the layout that was made for this input."
+        raise InputError.of(
+            [
+                Fault(
+                    f"there is an offset for {quoted(name)}, "
+                    f"but {quoted(spec.name)} has no such tensor",
+                    suggest(name, unplaced[:500], remedy),
+                    place,
+                )
+                for name, place in zip(shown, given.places(shown), strict=True)
+            ]
+        )
+
+
+def _refuse_unknown_pools(given: GivenLayout, spec: Spec) -> None:
+    pools = [pool.name for pool in spec.pools]
+    for name, pool in given.pools.items():
+        if pool not in pools:
+            raise InputError(
+                f"{quoted(name)} is in pool {quoted(pool)}, which {quoted(spec.name)} lacks",
+                suggest(pool, pools),
+                given.places([name])[0],
+            )

@@ -1,0 +1,51 @@
+"""memplan verify"""
+
+import click
+
+from memplan.analysis.analyze import Budget, with_budget
+from memplan.analysis.inputs import open_spec
+from memplan.analysis.verify import verify_spec
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.layout import given_layout, layout_option
+from memplan.cli.progress import Progress
+from memplan.output.analysis import FORMATS
+from memplan.output.verify import render_verification
+from memplan.spec.model import ReadOptions
+
+
+@click.command("verify", short_help="Whether a layout made elsewhere is safe.")
+@click.argument("file", type=options.FILE)
+@layout_option
+@options.read_options
+@options.budget_option
+@click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
+@destination_options(FORMATS)
+def command(
+    file: str,
+    layout: str | None,
+    reading: ReadOptions,
+    budget: Budget | None,
+    show_all: bool,
+    destination: Destination,
+) -> None:
+    """Check a layout for overlaps, misalignment and overflow, without planning.
+
+    Sizes and lifetimes come from FILE. Offsets come from --layout, or else from FILE itself: a
+    spec's or a trace's offsets, or a model's offline plan.
+
+    \b
+    Examples:
+      memplan verify solved.csv --budget 1MiB
+      memplan verify spec.yaml --layout plan.json
+    """
+    destination.protect(file, layout or file)
+    with Progress(f"Reading {file}") as progress:
+        given = given_layout(layout, file)
+        spec = with_budget(open_spec(file, reading), budget)
+        progress.show("Verifying")
+        analysis = verify_spec(spec, given)
+    destination.write(
+        render_verification(analysis, destination.format, show_all, destination.terminal)
+    )
+    raise SystemExit(0 if analysis.passed else 1)
