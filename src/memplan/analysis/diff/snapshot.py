@@ -1,0 +1,160 @@
+"""One side of a comparison, as plain data: from an analysis, a saved report or a baseline."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from memplan.analysis.result import Analysis
+from memplan.core.errors import InputError
+from memplan.core.files import Source
+from memplan.core.text import quoted
+from memplan.pool.request import PoolSpec, Window
+from memplan.spec.fields import boolean
+from memplan.spec.layouts import ANALYSIS_SCHEMA
+from memplan.spec.records import Records, Route, optional, whole, words
+
+DEFAULT_POOL = PoolSpec().name
+
+_REPORT_KEY = re.compile(r'"\s*(schema|peak[ _-]bytes)\s*"\s*:', re.I)
+_maybe_whole, _maybe_words = optional(whole), optional(words)
+
+
+class Row(NamedTuple):
+    """A tensor as the JSON report has it. Without memory, its pool, offset and steps are None."""
+
+    name: str
+    pool: str | None
+    offset: int | None
+    """None in a baseline too, which keeps no offsets."""
+    size: int
+    extent: int
+    first: int | None
+    last: int | None
+    shares: str | None
+
+    def bytes_at(self, pool: str, step: int) -> int:
+        """What it adds to the bytes live in a pool at a step; a group counts on its root."""
+        if self.first is None or self.last is None or self.shares is not None:
+            return 0
+        return self.extent if self.pool == pool and self.first <= step <= self.last else 0
+
+
+class PoolFigures(NamedTuple):
+    name: str
+    peak_bytes: int
+
+
+class Snapshot(NamedTuple):
+    name: str
+    planner: str
+    window: Window
+    peak_bytes: int
+    live_bytes: int
+    valid: bool
+    pools: Sequence[PoolFigures]
+    tensors: Sequence[Row]
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> Self:
+        return cls(
+            analysis.name,
+            analysis.planner,
+            analysis.window,
+            analysis.peak_bytes,
+            analysis.live_bytes,
+            analysis.valid,
+            [PoolFigures(pool.name, pool.peak_bytes) for pool in analysis.pools],
+            [Row._make(tensor[: len(Row._fields)]) for tensor in analysis.tensors],
+        )
+
+
+def saved_analysis(source: Source) -> Snapshot | None:
+    """The report of `analyze --format json` in `source`; None if it holds something else."""
+    if source.suffix in (".onnx", ".tflite") or not re.match(r"\s*\{", text := source.text()):
+        return None
+    if not _REPORT_KEY.search(text):
+        return None
+    records = Records(source)
+    top = records.fields(records.root, ())
+    if "schema" not in top and "peak_bytes" not in top:
+        return None
+    records.require_version(top, "schema", ANALYSIS_SCHEMA)
+    if "tensors" not in top:
+        records.fault((), "this report lists no tensors", "Save one with 'analyze --format json'.")
+        records.finish()
+    name = records.get(top, (), "name", _maybe_words, None) or source.stem
+    planner = records.get(top, (), "planner", words, "")
+    snapshot = read_snapshot(records, top, (), name, planner)
+    records.finish()
+    return snapshot
+
+
+def read_snapshot(
+    records: Records, fields: dict[str, Any], route: Route, name: str, planner: str
+) -> Snapshot:
+    """The figures, pools and tensors under `route`. Faults wait in `records`."""
+    peak = records.get(fields, route, "peak_bytes", whole, 0)
+    pools = [PoolFigures(DEFAULT_POOL, peak)]
+    if "pools" in fields:
+        pools = [_pool(records, *entry) for entry in records.each(fields, (*route, "pools"))]
+    records.finish()
+    names = [pool.name for pool in pools]
+    if not pools or len(set(names)) < len(names) or sum(p.peak_bytes for p in pools) != peak:
+        cause = "the pools do not add up to 'peak_bytes'"
+        records.fault((*route, "peak_bytes"), cause, "Write the file again.")
+        records.finish()
+    rows: dict[str, Row] = {}
+    for at, entry in records.each(fields, (*route, "tensors")):
+        row = _row(records, at, entry, names)
+        if rows.setdefault(row.name, row) is not row:
+            records.fault(at, f"{quoted(row.name)} is listed twice", "Remove one.")
+    valid = records.get(fields, route, "valid", optional(lambda v: boolean(words(v))), None)
+    return Snapshot(
+        name,
+        planner,
+        records.get(fields, route, "window", read_window, (0, 0)),
+        peak,
+        records.get(fields, route, "live_bytes", whole, 0),
+        valid is not False,
+        pools,
+        list(rows.values()),
+    )
+
+
+def read_window(value: object) -> Window:
+    if not isinstance(value, list | tuple) or len(value) != 2 or whole(value[0]) > whole(value[1]):
+        raise InputError("this is not a range of steps", "Write [first, last].")
+    return whole(value[0]), whole(value[1])
+
+
+def _pool(records: Records, route: Route, entry: object) -> PoolFigures:
+    fields = records.fields(entry, route)
+    return PoolFigures(
+        records.get(fields, route, "name", words, ""),
+        records.get(fields, route, "peak_bytes", whole, 0),
+    )
+
+
+def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) -> Row:
+    """A baseline leaves out a pool that is the first, and an extent that equals the size."""
+    fields, get = records.fields(entry, route), records.get
+    size = get(fields, route, "size", whole, 0)
+    first = get(fields, route, "first", _maybe_whole, None)
+    last = get(fields, route, "last", _maybe_whole, None)
+    pool, extent = (None, 0) if first is None else (pools[0], size)
+    if "pool" in fields:
+        pool = get(fields, route, "pool", _maybe_words, None)
+    if (first is None) != (last is None) or (first or 0) > (last or 0):
+        records.fault(route, "'first' and 'last' are not a range of steps", "Write the file again.")
+    elif first is not None and pool not in pools:
+        records.fault(route, f"unknown pool {quoted(str(pool))}", "Write the file again.")
+    return Row(
+        get(fields, route, "name", words, str(route)),
+        pool,
+        get(fields, route, "offset", _maybe_whole, None) if "offset" in fields else None,
+        size,
+        get(fields, route, "extent", whole, 0) if "extent" in fields else extent,
+        first,
+        last,
+        get(fields, route, "shares", _maybe_words, None) if "shares" in fields else None,
+    )
