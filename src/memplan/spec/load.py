@@ -29,7 +29,7 @@ def read(source: Source, options: ReadOptions) -> Spec:
     spec = replace(
         reading.spec,
         window=options.window or reading.spec.window,
-        keep=options.keep,
+        keep=(*reading.spec.keep, *options.keep),
         alignment=options.alignment or reading.spec.alignment,
         source=source,
         options=options,
@@ -37,6 +37,7 @@ def read(source: Source, options: ReadOptions) -> Spec:
     faults = list(reading.faults)
     if len(faults) < MAX_FAULTS:
         faults += _unmatched_symbols(spec, options)
+        faults += _unmatched_bounds(reading, options)
         faults += spec_faults(spec, reading.excused)
     if faults:
         placed = [fault._replace(place=fault.place or Place(source.name)) for fault in faults]
@@ -44,7 +45,14 @@ def read(source: Source, options: ReadOptions) -> Spec:
     return spec
 
 
+def is_tflite(source: Source) -> bool:
+    """Whether the bytes carry TFLite's file identifier, after an offset that no text would hold."""
+    return source.data[3:8] == b"\0TFL3"
+
+
 def _reader_for(source: Source) -> str:
+    if is_tflite(source):
+        return "tflite"
     if source.suffix in _READERS:
         return _READERS[source.suffix]
     from memplan.spec.readers.csv import is_trace
@@ -60,4 +68,15 @@ def _unmatched_symbols(spec: Spec, options: ReadOptions) -> list[Fault]:
         )
         for name in options.symbols
         if name not in spec.symbols
+    ]
+
+
+def _unmatched_bounds(reading: Reading, options: ReadOptions) -> list[Fault]:
+    return [
+        Fault(
+            f"--bound {quoted(pattern)} matches no tensor whose size depends on data",
+            "Check the name, or drop it: only a model's tensors of unknown size take a bound.",
+        )
+        for pattern in options.bounds
+        if pattern not in reading.bounds_used
     ]

@@ -50,6 +50,15 @@ class Note(NamedTuple):
     tensors: tuple[str, ...] = ()
 
 
+class Residents(NamedTuple):
+    """What a model holds besides the tensors that are planned."""
+
+    constant_bytes: int
+    """Read from the model file itself. Data that several tensors share counts once."""
+    state_bytes: int
+    """Variables, which the runtime keeps in a part of its arena that no plan covers."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """What the user overrides in a file while it is read."""
@@ -86,6 +95,7 @@ class Spec:
     notes: Sequence[Note] = ()
     runtime: str = ""
     """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
+    residents: Residents | None = None
     original: "Spec | None" = None
     """If `--alias` or `--reorder` made this spec, the one that it was made from."""
     rewritten_by: tuple[str, str] = ("", "")

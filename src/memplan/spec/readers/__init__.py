@@ -15,6 +15,8 @@ class Reading(NamedTuple):
     faults: Sequence[Fault] = ()
     excused: Container[str] = ()
     """Tensors that `faults` already speak of; nothing more is said about them."""
+    bounds_used: Container[str] = ()
+    """Those keys of `ReadOptions.bounds` that matched a tensor."""
 
 
 def too_many_tensors(place: Place) -> LimitError:
