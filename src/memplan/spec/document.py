@@ -26,6 +26,10 @@ _COLUMN_BITS = 29
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "bool", "seq", "map")}
 
 
+class Verbatim(str):
+    """A scalar tagged `!!str`. As a name it keeps its outer spaces and its braces."""
+
+
 class Items(list[Node]):
     __slots__ = ("at",)
     at: int
@@ -114,6 +118,7 @@ class Document:
                 nodes += 1
                 if event.anchor or event.tag:
                     self._check_tag(event)
+                    node = Verbatim(node) if event.tag == "tag:yaml.org,2002:str" else node
                     self._anchors[event.anchor] = node, 1
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 if len(outer) == MAX_NESTING:
@@ -141,7 +146,7 @@ class Document:
             if not in_mapping:
                 parent.append(node)
             elif key is None:
-                if type(node) is not str:
+                if not isinstance(node, str):
                     raise self._complex_key(node)
                 key = shared_keys.setdefault(node, node)
             else:

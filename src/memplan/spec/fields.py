@@ -9,6 +9,7 @@ from memplan.core.text import quoted
 from memplan.spec.document import Document, Fields, Items, Key, Node
 
 T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
@@ -49,6 +50,18 @@ def boolean(node: Node) -> bool:
     if (value := as_boolean(text(node))) is None:
         raise InputError(f"{quoted(text(node))} is neither true nor false", "Write true or false.")
     return value
+
+
+def choice(*words: Word) -> Callable[[Node], Word]:
+    """A parser of one of `words`, in any letter case."""
+
+    def parse(node: Node) -> Word:
+        for word in words:
+            if plain_key(text(node)) == word:
+                return word
+        raise InputError(f"{quoted(text(node))} is not known", suggest(text(node), words))
+
+    return parse
 
 
 class FieldReader:

@@ -12,6 +12,8 @@ from memplan.core.text import listed, quoted
 
 _SEPARATORS = ",;\t| "
 _TITLE_LINES = 100
+_UNSAFE = re.compile(r'[,"]|^[ #]| \Z|\\(?=u\{)')
+_ESCAPE = re.compile(r"\\u\{((?:10|[0-9a-f])?[0-9a-f]{1,4})\}")
 
 
 def _heading(cell: str) -> str:
@@ -21,9 +23,22 @@ def _heading(cell: str) -> str:
 
 
 def cell_name(cell: str) -> str:
-    """A name without the apostrophe that keeps a spreadsheet from running it as a formula."""
+    """The name in a cell: `name_cell` undone, and the apostrophe before a formula removed."""
     name = cell.strip()
-    return name[1:] if name[:1] == "'" and name.lstrip("'")[:1] in tuple("=+-@") else name
+    if name[:1] == "'" and name.lstrip("' ")[:1] in tuple("=+-@"):
+        name = name[1:]
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), name) if "\\" in name else name
+
+
+def name_cell(name: str) -> str:
+    """A name as a cell that needs no quotes, which MiniMalloc cannot read: `a,b` is `a\\u{2c}b`."""
+    if name.isprintable() and not _UNSAFE.search(name):
+        return name
+    unsafe = {match.start() for match in _UNSAFE.finditer(name)}
+    return "".join(
+        c if c.isprintable() and i not in unsafe else f"\\u{{{ord(c):x}}}"
+        for i, c in enumerate(name)
+    )
 
 
 class Table:

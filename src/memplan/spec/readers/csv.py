@@ -7,7 +7,7 @@ from memplan.core.files import Source
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import counted, quoted
 from memplan.core.units import parse_bytes, parse_integer
-from memplan.pool.request import TensorRequest
+from memplan.pool.request import PoolSpec, TensorRequest
 from memplan.spec.model import Note, ReadOptions, Spec
 from memplan.spec.readers import Reading, too_many_tensors
 from memplan.spec.table import Table, cell_name
@@ -19,6 +19,7 @@ _COLUMNS = {
         name: name
         for name in ("name", "upper", "end", "size", "alignment", "offset", "gaps", "hint", "kind")
     },
+    "pool": "pool",
 }
 _EXAMPLE = "id,lower,upper,size"
 
@@ -45,7 +46,10 @@ def read(source: Source, options: ReadOptions) -> Reading:
     if not trace.tensors and not faults:
         place = Place(source.name, trace.table.header_line)
         raise InputError("there are no rows below the header", "Add one row per buffer.", place)
-    return Reading(Spec(source.stem, list(trace.tensors.values()), notes=trace.notes()), faults)
+    tensors = list(trace.tensors.values())
+    names = dict.fromkeys(name for tensor in tensors for name in tensor.pools)
+    pools = [*map(PoolSpec, names)] or [PoolSpec()]
+    return Reading(Spec(source.stem, tensors, pools=pools, notes=trace.notes()), faults)
 
 
 class _Trace:
@@ -60,7 +64,7 @@ class _Trace:
         self._id = "name" if "name" in columns and "id" not in columns else "id"
         self._stop = "end" if "end" in columns else "upper"
         table.require(self._id, "lower", self._stop, "size")
-        self._optional = bool({"alignment", "offset", "gaps"} & columns.keys())
+        self._optional = bool({"alignment", "offset", "gaps", "pool"} & columns.keys())
         self.tensors: dict[str, TensorRequest] = {}
         self._with_gaps: list[str] = []
 
@@ -94,6 +98,8 @@ class _Trace:
         given = {name for name, i in self.table.columns.items() if cells[i].strip()}
         if "gaps" in given:
             self._with_gaps.append(request.name)
+        if "pool" in given:
+            request = request._replace(pools=(cell_name(cells[self.table.columns["pool"]]),))
         if "offset" in given:
             request = request._replace(offset=self._number(line, cells, "offset", parse_bytes))
         if "alignment" in given:

@@ -5,9 +5,9 @@ from memplan.core.files import Source
 from memplan.core.lifespans import parse_lifespan
 from memplan.core.text import quoted
 from memplan.pool.request import PoolSpec
-from memplan.spec.document import Document, Fields, Node
-from memplan.spec.fields import FieldReader, text
-from memplan.spec.model import Phase, ReadOptions, Spec
+from memplan.spec.document import Document, Fields, Items, Node
+from memplan.spec.fields import FieldReader, choice, text
+from memplan.spec.model import Note, Phase, ReadOptions, Spec
 from memplan.spec.readers import Reading
 from memplan.spec.readers.yaml.entries import Entries
 from memplan.spec.readers.yaml.layers import layer_steps, read_layers
@@ -19,7 +19,7 @@ from memplan.spec.readers.yaml.values import Values
 SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
     {"version", "name", "symbols", "alignment", "window", "phases", "layers", "pools"}
-    | {"tensors", "inputs", "outputs", "ops", "$schema"}
+    | {"tensors", "inputs", "outputs", "ops", "$schema", "keep", "runtime", "notes", "step_names"}
 )
 POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "when"})
 
@@ -50,7 +50,7 @@ class _SpecReader:
             reader.fault(top, "tensors", "the spec has no tensors", "List them under 'tensors'.")
         failures = reader.failures
         spec = Spec(
-            name=get(top, "name", text) or default_name,
+            name=get(top, "name", values.name) or default_name,
             tensors=list(tensors.tensors.values()),
             ops=get(top, "ops", operators.read) or (),
             inputs=get(top, "inputs", operators.names) or (),
@@ -59,7 +59,11 @@ class _SpecReader:
             pools=get(top, "pools", self._pools) or (PoolSpec(),),
             window=get(top, "window", values.window),
             phases=get(top, "phases", self._phases) or [Phase(s, s, kind) for _, s, kind in steps],
-            step_names={step: name for name, step, _ in steps},
+            step_names=get(top, "step_names", self._step_names)
+            or {s: name for name, s, _ in steps},
+            keep=get(top, "keep", operators.names) or (),
+            runtime=get(top, "runtime", choice("tflm")) or "",
+            notes=get(top, "notes", lambda node: self._notes(node, operators)) or (),
             symbols=dict(sorted(self._scope.symbols.items())),
         )
         if reader.failures > failures or len(top) < len(reader.document.root):
@@ -75,10 +79,29 @@ class _SpecReader:
         phases = []
         for name, steps in node.items():
             try:
-                phases.append(Phase(*self._values.step_range(steps), parse_lifespan(name)))
+                nested = isinstance(steps, Items) and steps and isinstance(steps[0], Items)
+                for pair in steps if nested else [steps]:
+                    phases.append(Phase(*self._values.step_range(pair), parse_lifespan(name)))
             except InputError as error:
                 self._reader.report(node, name, error)
         return phases
+
+    def _step_names(self, node: Node) -> dict[int, str]:
+        if not isinstance(node, Fields):
+            raise InputError("this is not a mapping", "Write {0: load, 1: conv}.")
+        return {self._values.count(step): self._values.name(name) for step, name in node.items()}
+
+    def _notes(self, node: Node, operators: OperatorReader) -> list[Note]:
+        get, severity = self._reader.get, choice("error", "warning", "info")
+        return [
+            Note(
+                get(n, "code", text),
+                get(n, "severity", severity),
+                get(n, "message", text),
+                get(n, "tensors", operators.names) or (),
+            )
+            for n in node
+        ]
 
     def _pools(self, node: Node) -> list[PoolSpec]:
         reader, values, pools = self._reader, self._values, dict[str, PoolSpec]()

@@ -3,12 +3,17 @@
 from memplan.core.errors import InputError
 from memplan.core.limits import MAX_NESTING
 from memplan.spec.document import Fields, Node, too_deep
-from memplan.spec.fields import FieldReader, boolean, text
+from memplan.spec.fields import FieldReader, boolean, choice, text
 from memplan.spec.model import Operator
 from memplan.spec.readers.yaml.entries import Entries
 from memplan.spec.readers.yaml.values import Values
 
-OPERATOR_KEYS = frozenset({"name", "reads", "writes", "until", "after", "effects", "body", "when"})
+OPERATOR_KEYS = frozenset(
+    {"name", "reads", "writes", "until", "after", "effects", "body", "when", "aliasing"}
+)
+
+
+_aliasing = choice("reshape", "elementwise")
 
 
 class OperatorReader:
@@ -57,4 +62,5 @@ class OperatorReader:
             effects=bool(get(fields, "effects", boolean)),
             body=body or (),
             place=place,
+            aliasing=get(fields, "aliasing", _aliasing) or "",
         )

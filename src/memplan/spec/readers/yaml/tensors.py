@@ -32,6 +32,8 @@ class TensorReader:
             "alignment": ("alignment", values.alignment),
             "pad_to": ("pad_to", values.alignment),
             "offset": ("offset", values.size),
+            "stored_offset": ("stored_offset", values.size),
+            "continuous": ("continuous", boolean),
             "pool": ("pools", self._pools),
             "view": ("view_of", self._view),
             "in_place": ("in_place", values.name),
@@ -97,6 +99,9 @@ class TensorReader:
             remedy = "Give one: 'dims' in elements, or 'size' in bytes."
         elif "view_of" in found and "in_place" in found:
             cause, remedy = f"{quoted(found['name'])} has both 'view' and 'in_place'", "Keep one."
+        elif found.get("continuous") and not found.get("orders"):
+            cause = f"{quoted(found['name'])} is 'continuous', but has no steps"
+            remedy = "Give its first and last step, as in 'exec_order: [0, 5]'."
         else:
             return
         self._reader.fault(fields, None, cause, remedy)

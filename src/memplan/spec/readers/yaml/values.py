@@ -13,7 +13,7 @@ from memplan.core.text import quoted
 from memplan.core.units import number_error
 from memplan.pool import arguments
 from memplan.pool.request import Steps, Window, as_steps
-from memplan.spec.document import Document, Items, Node
+from memplan.spec.document import Document, Items, Node, Verbatim
 from memplan.spec.fields import text
 from memplan.spec.readers.yaml.scope import Scope
 
@@ -49,7 +49,7 @@ class Values:
         self._document, self._scope = document, scope
 
     def name(self, node: Node) -> str:
-        return self._scope.expand(text(node))
+        return str(node) if isinstance(node, Verbatim) else self._scope.expand(text(node))
 
     def count(self, node: Node) -> int:
         words = text(node)
