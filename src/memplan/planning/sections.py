@@ -40,3 +40,16 @@ def covering_sum(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
     np.add.at(change, lo, values)
     np.subtract.at(change, hi + 1, values)
     return np.cumsum(change[:-1])
+
+
+def covering_max(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
+    """Like `covering_sum`, for the greatest of values that are 0 or more."""
+    # Two runs of 2^k positions make up any range. Runs hand their values down to their halves.
+    level = np.frexp(hi - lo + 1)[1] - 1
+    greatest = np.zeros(count, dtype=np.int64)
+    for k in range(int(level.max(initial=0)), -1, -1):
+        run, here = 1 << k, np.flatnonzero(level == k)
+        greatest[run:] = np.maximum(greatest[run:], greatest[:-run])
+        np.maximum.at(greatest, lo[here], values[here])
+        np.maximum.at(greatest, hi[here] + 1 - run, values[here])
+    return greatest

@@ -2,18 +2,18 @@ cimport cython
 
 ctypedef long long i64
 
-cdef i64 NONE
+cdef i64 NONE, SLICE
 
 @cython.final
 cdef class Skyline:
-    cdef i64 sections, count, leaves, pin_leaves, section_leaves, found
+    cdef i64 sections, count, leaves, pin_leaves, section_leaves, found, work
     cdef i64[::1] size, alignment, min_lo, max_lo, min_hi, max_hi, best
     cdef i64[::1] pin_lo, pin_hi, pin_bottom, pin_top, height, end, before
 
     @cython.locals(
         rank=i64[::1], position=i64, sleeping=list, alarm=i64, waiting=i64, start=i64,
         level=i64, buffer=i64, resting=i64, clear=i64)
-    cpdef void run(self, i64[::1] by_rank, i64[::1] offsets)
+    cpdef void run(self, i64[::1] by_rank, i64[::1] offsets, object report)
 
     @cython.locals(node=i64)
     cdef i64 _lowest(self) noexcept

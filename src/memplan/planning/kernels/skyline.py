@@ -16,11 +16,13 @@ Three implicit binary trees answer the questions (node 1 is the root, node k has
 2k + 1): the lowest segment, the best buffer inside a range, and the pins in a buffer's way.
 """
 
+from collections.abc import Callable
 from heapq import heappop, heappush
 
 from memplan.planning.kernels import filled
 
 NONE = 1 << 62
+SLICE = 1_000_000
 
 
 class Skyline:
@@ -46,7 +48,7 @@ class Skyline:
         self.min_lo, self.max_lo = _tree(lo, self.leaves, 1), _tree(lo, self.leaves, -1)
         self.min_hi, self.max_hi = _tree(hi, self.leaves, 1), _tree(hi, self.leaves, -1)
         self.best = filled(0)
-        self.found = NONE
+        self.found, self.work = NONE, 0
 
         self.pin_leaves = _leaves_for(len(pin_lo))
         self.pin_lo = _tree(pin_lo, self.pin_leaves, 1)
@@ -60,8 +62,11 @@ class Skyline:
         self.end = filled(sections + 1)
         self.before = filled(sections + 1)
 
-    def run(self, by_rank: memoryview, offsets: memoryview) -> None:
-        """Fill `offsets`, preferring buffers that come early in `by_rank`."""
+    def run(self, by_rank: memoryview, offsets: memoryview, report: Callable[[int], None]) -> None:
+        """Fill `offsets`, preferring buffers that come early in `by_rank`.
+
+        `report` is told the work done now and then, which also lets Python see a Ctrl-C.
+        """
         rank = filled(self.count)
         for position in range(self.count):
             rank[by_rank[position]] = position
@@ -71,7 +76,12 @@ class Skyline:
         sleeping: list[tuple[int, int]] = []
         alarm = NONE
         waiting = self.count
+        self.work = 20 * self.count
         while waiting:
+            if self.work > SLICE:
+                report(self.work)
+                self.work = 0
+            self.work += 100
             start = self._lowest()
             level = self.height[1]
             while alarm <= level:
@@ -90,10 +100,12 @@ class Skyline:
             if clear > resting:
                 heappush(sleeping, (clear, self.found))
                 alarm = min(alarm, clear)
+                self.work += 600
             else:
                 offsets[buffer] = resting
                 self._cover(start, buffer, resting + self.size[buffer])
                 waiting -= 1
+        report(self.work)
 
     def _lowest(self) -> int:
         node = 1
@@ -105,6 +117,7 @@ class Skyline:
 
     def _search(self, node: int, start: int, end: int) -> None:
         """Lower `found` to the best rank under `node` that lies within [start, end]."""
+        self.work += 6
         if self.best[node] >= self.found or self.max_lo[node] < start or self.min_hi[node] > end:
             return
         if self.min_lo[node] >= start and self.max_hi[node] <= end:
@@ -117,6 +130,7 @@ class Skyline:
     def _clear_of_pins(self, node: int, buffer: int, offset: int) -> int:
         """The first aligned offset from `offset` on where `buffer` hits no pin under `node`."""
         leaf = self.leaves + buffer
+        self.work += 4
         if (
             self.pin_top[node] <= offset
             or self.pin_bottom[node] >= offset + self.size[buffer]

@@ -5,7 +5,7 @@ steps, and in the direction of time, and stop at the lower bound. Ties go by sha
 of rows does not matter.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,14 @@ from memplan.planning.sections import Ints
 
 
 class SkylinePasses:
-    """A problem made ready for any number of passes in one direction of time."""
+    """A problem made ready for any number of passes in one direction of time.
 
-    def __init__(self, problem: Problem, mirrored: bool = False) -> None:
+    `report` is told the work done as it goes.
+    """
+
+    def __init__(self, problem: Problem, report: Callable[[int], None], mirrored: bool) -> None:
+        report(100_000 + 200 * len(problem))
+        self._report = report
         step, _, lo, hi = problem.sections
         if mirrored:
             lo, hi = len(step) - 1 - hi, len(step) - 1 - lo
@@ -41,8 +46,10 @@ class SkylinePasses:
     def run(self, priority: NDArray[np.float64]) -> Ints:
         """Offsets from one pass that prefers buffers of high priority."""
         offsets, placed = self._fixed.copy(), filled(len(self._free))
+        self._report(30_000 + 130 * len(offsets))
         if len(self._free):
-            self._kernel.run(cells(np.argsort(-priority[self._free], kind="stable")), placed)
+            by_rank = cells(np.argsort(-priority[self._free], kind="stable"))
+            self._kernel.run(by_rank, placed, self._report)
             offsets[self._free] = placed
         return offsets
 
@@ -60,7 +67,8 @@ def _spread(values: Ints) -> Ints:
     return values
 
 
-def _plans(problem: Problem) -> Iterator[Ints]:
+def passes(problem: Problem, report: Callable[[int], None]) -> Iterator[Ints]:
+    """The offsets from each of the planner's passes."""
     sections = problem.sections.hi - problem.sections.lo + 1
     steps = problem.last - problem.first + 1
     size = problem.size.astype(np.float64)
@@ -69,11 +77,11 @@ def _plans(problem: Problem) -> Iterator[Ints]:
         (False, (sections * eighth_root, steps * size)),
         (True, (sections * size, steps * eighth_root)),
     ):
-        yield from map(SkylinePasses(problem, mirrored).run, priorities)
+        yield from map(SkylinePasses(problem, report, mirrored).run, priorities)
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
-    bound, plans = lower_bound(problem), _plans(problem)
+    bound, plans = lower_bound(problem), passes(problem, lambda work: None)
     best = next(plans)
     while problem.peak_of(best) > bound and (offsets := next(plans, None)) is not None:
         best = min(best, offsets, key=problem.peak_of)

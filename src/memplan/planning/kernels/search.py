@@ -1,0 +1,229 @@
+"""One run of the exact search: does everything fit within a given peak?
+
+Some best layout has every buffer resting on the floor or on another buffer, so layouts are built
+from the bottom up (see `partial`). Each step takes a buffer that could be placed now. It is
+placed there, and if that leads nowhere, refused there. A run that ends before its allowance of
+dead ends has therefore tried everything.
+
+**Where.** Only in a *valley*: a run of sections at one floor, with higher floors on both sides.
+Each dead end adds to the weight of the section that overflowed, and the next step is taken in the
+section with the fewest choices for its weight. So the search works where it has been failing.
+
+**Which.** The buffer that the guide puts there, if any. Otherwise the one of highest rank, with
+some noise, and a bonus for each end that meets a wall of the valley, more if level with its top.
+
+**No choice.** A pin is placed when the floor reaches it. So is a buffer that covers all of the
+part being solved, since moving it to the bottom would only shift the others up.
+
+**Parts.** Once no unplaced buffer joins two runs of sections they are solved one by one. A dead
+end in one goes straight back to the step that parted them. Steps are kept in arrays, by depth:
+each has the part it was taken in, and its `parent`, the step that left that part. Step 0 is the
+start, and `owner` is the step that left the current part.
+"""
+
+from memplan.planning.kernels import filled
+from memplan.planning.kernels.partial import Partial
+
+_RUNNING = 0
+_FOUND = 1
+_EXHAUSTED = 2
+_GAVE_UP = 3
+_HIGH = 1 << 62
+_LEAST_WEIGHT = 16
+_BLAME = 64
+
+
+class Search:
+    """`period` is the least shift that keeps every buffer aligned.
+
+    `offsets` receives the layout. After a run that found none, `furthest` holds the offsets at
+    the dead end that had placed the largest `area`, with -1 for the other buffers.
+    """
+
+    def __init__(self, partial: Partial, period: int, seed: int) -> None:
+        self.partial, self.period, self.random = partial, period, seed
+        count, sections = self.partial.count, self.partial.sections
+        self.offsets, self.furthest, self.area = filled(count), filled(count), 0
+        self.weight, self.choices = filled(sections, _LEAST_WEIGHT), filled(sections + 1)
+        self.priority, self.guide = filled(count), filled(0)
+        self.chosen, self.forced = filled(count + 1), filled(count + 1)
+        self.mark, self.parent = filled(count + 1), filled(count + 1)
+        self.start, self.end, self.covered = filled(count + 1), filled(count + 1), filled(count + 1)
+        self.depth = self.owner = self.patience = self.wall_bonus = self.level_bonus = 0
+        self.valley_lo = self.valley_hi = self.section = self.its_choices = self.its_weight = 0
+        self.state, self.fits, self.coarseness = _GAVE_UP, False, 1
+
+    def restart(
+        self, peak: int, unit: int, caution: int, patience: int, rank: memoryview, guide: memoryview
+    ) -> None:
+        """Begin a run that gives up after `patience` dead ends. Ranks are below 2^30."""
+        partial = self.partial
+        self.patience, self.guide = patience, guide
+        for s in range(partial.sections):
+            self.weight[s] = _LEAST_WEIGHT + (self.weight[s] - _LEAST_WEIGHT) * 3 // 4
+        for i in range(partial.count):
+            self.priority[i] = rank[i] * (1024 + self._draw(512))
+        self.wall_bonus, self.level_bonus = 16 + self._draw(13), 8 + self._draw(13)
+        self.depth = self.owner = self.area = 0
+        self.end[0], self.coarseness = partial.sections - 1, 1 + (peak // unit >> 30)
+        self.state, self.fits = _RUNNING, partial.clear(peak, unit, caution)
+        if self.fits:
+            self._enter_part()
+        else:
+            self.state = _EXHAUSTED
+
+    def advance(self, work: int) -> bool:
+        """Go on for about this much work. False once the run is over."""
+        partial = self.partial
+        until = partial.work + work
+        while self.state == _RUNNING and partial.work < until:
+            if not partial.reserve():
+                self.state = _GAVE_UP
+            else:
+                self.fits = self._step() if self.fits else self._backtrack()
+        return self.state == _RUNNING
+
+    @property
+    def found(self) -> bool:
+        return self.state == _FOUND
+
+    @property
+    def exhausted(self) -> bool:
+        """The run tried everything. Without caution, that proves the peak out of reach."""
+        return self.state == _EXHAUSTED
+
+    def _step(self) -> bool:
+        partial = self.partial
+        buffer = self._choose()
+        depth = self.depth + 1
+        self.chosen[depth], self.forced[depth] = buffer, self._is_forced(buffer)
+        self.mark[depth], self.parent[depth] = partial.mark, self.owner
+        self.start[depth], self.end[depth] = partial.start, partial.end
+        length = partial.hi[buffer] - partial.lo[buffer] + 1
+        area = length * (partial.size[buffer] // self.coarseness)
+        self.covered[depth] = self.covered[depth - 1] + area
+        self.depth = self.owner = depth
+        self.offsets[buffer] = partial.release[buffer]
+        if not partial.place(buffer):
+            return False
+        self._enter_part()
+        return True
+
+    def _backtrack(self) -> bool:
+        """Take back the last choice that led to this dead end, and refuse it."""
+        partial = self.partial
+        if partial.culprit >= 0:
+            self._note_dead_end()
+        depth = self.owner
+        while depth and self.forced[depth]:
+            depth = self.parent[depth]
+        if partial.overflowed or depth == 0 or self.patience < 0:
+            self.state = _EXHAUSTED if depth == 0 and not partial.overflowed else _GAVE_UP
+            return False
+        partial.undo(self.mark[depth])
+        partial.start, partial.end = self.start[depth], self.end[depth]
+        self.depth, self.owner = depth - 1, self.parent[depth]
+        return partial.refuse(self.chosen[depth])
+
+    def _note_dead_end(self) -> None:
+        self.weight[self.partial.culprit] = min(self.weight[self.partial.culprit] + _BLAME, 1 << 30)
+        self.patience -= 1
+        if self.covered[self.depth] > self.area:
+            self.area = self.covered[self.depth]
+            self.partial.work += self.partial.count
+            for i in range(self.partial.count):
+                self.furthest[i] = self.offsets[i] if self.partial.release[i] == _HIGH else -1
+
+    def _enter_part(self) -> None:
+        """Turn to the unsolved part of greatest weight that the nearest step has left."""
+        partial = self.partial
+        while True:
+            heaviest, weight, start = 0, 0, self.start[self.owner]
+            partial.work += 5 + self.end[self.owner] - start
+            for s in range(self.start[self.owner], self.end[self.owner] + 1):
+                weight = max(weight, self.weight[s])
+                if partial.crossing[s] == 0:
+                    if partial.load[s] and weight > heaviest:
+                        heaviest, partial.start, partial.end = weight, start, s
+                    weight, start = 0, s + 1
+            if heaviest:
+                return
+            if self.owner == 0:
+                self.state = _FOUND
+                return
+            self.owner = self.parent[self.owner]
+
+    def _is_forced(self, buffer: int) -> bool:
+        partial = self.partial
+        return partial.pin[buffer] >= 0 or (
+            partial.lo[buffer] == partial.start
+            and partial.hi[buffer] == partial.end
+            and len(partial.pins) == 0
+            and partial.ceiling[buffer] == partial.capacity
+            and partial.size[buffer] % self.period == 0
+        )
+
+    def _choose(self) -> int:
+        """There is always a candidate: the lowest buffer of a part is never a refused one."""
+        partial = self.partial
+        self.its_choices, self.its_weight = 1, 0
+        lo = partial.start
+        partial.work += 60 + 2 * (partial.end - lo)
+        while lo <= partial.end:
+            floor, hi = partial.floor[lo], lo
+            while hi < partial.end and partial.floor[hi + 1] == floor:
+                hi += 1
+            if self._wall(lo - 1) > floor and self._wall(hi + 1) > floor:
+                forced = self._survey(lo, hi)
+                if forced >= 0:
+                    return forced
+            lo = hi + 1
+        return self._best_candidate()
+
+    def _wall(self, s: int) -> int:
+        return self.partial.floor[s] if self.partial.start <= s <= self.partial.end else _HIGH
+
+    def _survey(self, lo: int, hi: int) -> int:
+        """Note this valley's section if it is the best yet. Return a forced buffer, or -1."""
+        partial = self.partial
+        floor = partial.floor[lo]
+        for s in range(lo, hi + 2):
+            self.choices[s] = 0
+        partial.work += 20 + 3 * (hi - lo + partial.starts[hi + 1] - partial.starts[lo])
+        for i in range(partial.starts[lo], partial.starts[hi + 1]):
+            if partial.release[i] == floor and partial.refused[i] < 0:
+                if self._is_forced(i):
+                    return i
+                self.choices[partial.lo[i]] += 1
+                self.choices[partial.hi[i] + 1] -= 1
+        candidates = 0
+        for s in range(lo, hi + 1):
+            candidates += self.choices[s]
+            choices = candidates + (floor + partial.load[s] < partial.capacity)  # or leave a gap
+            if candidates and choices * self.its_weight < self.its_choices * self.weight[s]:
+                self.its_choices, self.its_weight = choices, self.weight[s]
+                self.section, self.valley_lo, self.valley_hi = s, lo, hi
+        return -1
+
+    def _best_candidate(self) -> int:
+        partial = self.partial
+        section, floor = self.section, partial.floor[self.section]
+        left, right = self._wall(self.valley_lo - 1), self._wall(self.valley_hi + 1)
+        best = best_score = -1
+        for i in range(partial.starts[self.valley_lo], partial.starts[section + 1]):
+            if partial.release[i] != floor or partial.refused[i] >= 0 or partial.hi[i] < section:
+                continue
+            if self.guide[i] == floor:
+                return i
+            score, top = self.priority[i], floor + partial.size[i]
+            if partial.lo[i] == self.valley_lo:
+                score = score * self.wall_bonus * (self.level_bonus if top == left else 4) >> 4
+            if partial.hi[i] == self.valley_hi:
+                score = score * self.wall_bonus * (self.level_bonus if top == right else 4) >> 4
+            if score > best_score:
+                best, best_score = i, score
+        return best
+
+    def _draw(self, count: int) -> int:
+        self.random = (self.random * 48271 + 11) % 2147483647
+        return self.random % count

@@ -1,0 +1,40 @@
+"""One independent piece of a problem, and what is known about it."""
+
+from collections.abc import Callable, Iterator
+from random import Random
+
+from memplan.planning.bounds import lower_bound
+from memplan.planning.problem import Problem
+from memplan.planning.search.effort import Effort
+from memplan.planning.search.exact import Answer
+from memplan.planning.sections import Ints
+
+
+class Piece:
+    """Its buffers are sorted by first step, none is empty, and no two pins overlap."""
+
+    def __init__(self, problem: Problem, offsets: Ints, effort: Effort, seed: int) -> None:
+        effort.spend(300_000 + 200 * len(problem))
+        self.problem, self.effort = problem, effort
+        self.offsets, self.peak = offsets, problem.peak_of(offsets)
+        self.plain_bound = self.bound = lower_bound(problem)
+        self.enough = 0
+        """A peak at which this piece no longer matters."""
+        self.random = Random(seed)
+        """Use its `random()` only: Python keeps that sequence the same in every version."""
+
+    @property
+    def goal(self) -> int:
+        """The lowest peak that is worth looking for."""
+        return max(self.bound, self.enough)
+
+    def learn(self, answer: Answer) -> bool:
+        """Keep a better layout or bound. False if the answer holds neither a layout nor a bound."""
+        self.bound = max(self.bound, answer.bound)
+        if answer.offsets is not None and self.problem.peak_of(answer.offsets) < self.peak:
+            self.offsets, self.peak = answer.offsets, self.problem.peak_of(answer.offsets)
+        return answer.offsets is not None or answer.bound > 0
+
+
+Strategy = Callable[[Piece], Iterator[None]]
+"""Works on a piece whose peak is above its goal, for as long as asked, pausing at each yield."""

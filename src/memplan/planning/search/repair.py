@@ -1,0 +1,164 @@
+"""Lowering the top of a large layout by searching only around it.
+
+A repair frees some of the highest buffers near the topmost one. The buffers around them become
+pins, and the exact search packs the free ones under a lower peak. How many are freed, and from how
+wide a stretch of time, is drawn at random, and grows with each failure.
+
+A repair cannot close a gap deep in a stack of long-lived buffers. So when repairs stall they
+begin again from an *anchored* skyline: one that first stacks the buffers spanning the most crowded
+stretch of time, which leaves no gap among them there.
+
+The buffers of a stretch of time, taken alone, also give a bound: what they cannot fit in, the
+whole cannot either.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from memplan.planning.planners.skyline import SkylinePasses
+from memplan.planning.problem import UNPINNED, Problem
+from memplan.planning.search.exact import Answer, ExactSearch
+from memplan.planning.search.piece import Piece
+from memplan.planning.search.reduction import Reduction
+from memplan.planning.sections import Ints
+
+_FEWEST_FREED = 24
+_GROWTH_STEPS = 7
+_MOST_BUFFERS = 2500
+
+
+def improve_locally(piece: Piece) -> Iterator[None]:
+    anchored = _anchored_plans(piece)
+    while True:
+        yield from _repairs(piece, piece.offsets)
+        yield from _bounds(piece)
+        for offsets in islice(anchored, 4):
+            piece.learn(Answer(offsets))
+            yield
+            yield from _repairs(piece, offsets)
+
+
+def _repairs(piece: Piece, offsets: Ints) -> Iterator[None]:
+    """Repair this layout, which need not be the best, until that stalls."""
+    failures = 0
+    while failures < _GROWTH_STEPS:
+        peak = piece.problem.peak_of(offsets)
+        # Half way from the best peak is progress too, and more often within reach.
+        ambitious = peak > piece.peak or failures == 0 or piece.random.random() < 0.5
+        target = piece.goal if ambitious else (piece.goal + piece.peak - 1) // 2
+        if peak > piece.peak and piece.random.random() < 0.3:
+            target = piece.peak - 1
+        repaired = _repair(piece, offsets, _FEWEST_FREED << failures, target)
+        if repaired is None:
+            failures += 1
+        else:
+            offsets, failures = repaired, failures // 2
+            piece.learn(Answer(offsets))
+        yield
+
+
+def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None:
+    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
+    piece.effort.spend(250_000 + 8 * len(problem))
+    top = offsets + problem.size
+    topmost = int(top.argmax())
+    start, end = _stretch(
+        piece, topmost, count << int(4 * piece.random.random() * piece.random.random())
+    )
+    near = np.flatnonzero((lo <= end) & (hi >= start) & (problem.pin == UNPINNED))
+    piece.effort.count(60 * len(near))
+    highest = near[np.argsort(-top[near], kind="stable")[:count]]
+    width = end - start
+    short = highest[(lo[highest] >= start - width) & (hi[highest] <= end + width)]
+    for free in (highest, np.union1d(short, topmost)):
+        around = _surroundings(piece, offsets, free, target)
+        if len(around) <= min(8 * count, _MOST_BUFFERS):
+            search = ExactSearch(around, piece.effort, piece.random)
+            if (found := _try(search, target).offsets) is None:
+                return None
+            offsets = offsets.copy()
+            offsets[free] = found[: len(free)]
+            return offsets
+    return None
+
+
+def _stretch(piece: Piece, buffer: int, count: int) -> tuple[int, int]:
+    """Sections in which about `count` buffers start, around the fullest section of `buffer`."""
+    _, load, lo, hi = piece.problem.sections
+    centre = lo[buffer] + load[lo[buffer] : hi[buffer] + 1].argmax()
+    middle = int(np.searchsorted(lo, centre, side="right")) - 1
+    return int(lo[max(middle - count // 2, 0)]), int(lo[min(middle + count // 2, len(lo) - 1)])
+
+
+def _surroundings(piece: Piece, offsets: Ints, free: Ints, target: int) -> Problem:
+    """The free buffers, then pins for all that is in their way. None may go below the lowest."""
+    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
+    start, end, ground = lo[free].min(), hi[free].max(), offsets[free].min()
+    in_the_way = (
+        (lo <= end) & (hi >= start) & (offsets < target) & (offsets + problem.size > ground)
+    )
+    in_the_way[free] = False
+    fixed = np.flatnonzero(in_the_way)
+    piece.effort.count(4 * len(problem) + 200 * len(fixed))
+    boxes = np.array(
+        [
+            np.append(np.maximum(lo[fixed], start), start),
+            np.append(np.minimum(hi[fixed], end), end),
+            np.append(np.maximum(offsets[fixed], ground), 0),
+            np.append(np.minimum(offsets[fixed] + problem.size[fixed], target), ground),
+        ]
+    )
+    first, last, bottom, top = _fused(boxes[:, boxes[2] < boxes[3]])
+    return Problem(
+        np.append(lo[free], first),
+        np.append(hi[free], last),
+        np.append(problem.size[free], top - bottom),
+        np.append(problem.alignment[free], np.ones_like(first)),
+        np.append(problem.pin[free], bottom),
+    )
+
+
+def _fused(boxes: Ints) -> Ints:
+    """Join boxes (rows: first, last, bottom, top) of one lifetime that lie on one another."""
+    boxes = boxes[:, np.lexsort(boxes[2::-1])]
+    opens = np.ones(boxes.shape[1], dtype=bool)
+    opens[1:] = (boxes[:2, 1:] != boxes[:2, :-1]).any(axis=0) | (boxes[2, 1:] != boxes[3, :-1])
+    return np.vstack([boxes[:3, opens], boxes[3, np.roll(opens, -1)]])
+
+
+def _try(search: ExactSearch, peak: int) -> Answer:
+    """A few runs, stopping at the first that settles the matter."""
+    answers = islice(search.runs(peak, peak), 3)
+    return next((each for each in answers if each.bound or each.offsets is not None), Answer())
+
+
+def _bounds(piece: Piece) -> Iterator[None]:
+    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
+    for count in (_FEWEST_FREED, 4 * _FEWEST_FREED):
+        start, end = _stretch(piece, int((piece.offsets + problem.size).argmax()), count)
+        near = np.flatnonzero((lo <= end) & (hi >= start))
+        piece.effort.spend(400_000 + 8 * len(problem) + 400 * len(near))
+        stretch = Reduction(problem.select(near))
+        if len(stretch.rest) <= _MOST_BUFFERS:
+            search = ExactSearch(stretch.rest, piece.effort, piece.random)
+            for peak in (piece.peak - 1, piece.goal):
+                if bound := _try(search, peak - stretch.base).bound:
+                    piece.learn(Answer(bound=bound + stretch.base))
+                    break
+        yield
+
+
+def _anchored_plans(piece: Piece) -> Iterator[Ints]:
+    problem, random = piece.problem, piece.random.random
+    _, load, lo, hi = problem.sections
+    directions = [SkylinePasses(problem, piece.effort.spend, each) for each in (False, True)]
+    while True:
+        crowded = np.flatnonzero(load >= load.max() * (1 - 0.06 * random() * random()))
+        weight = problem.size.astype(np.float64)
+        for _ in range(1 + int(3 * random())):
+            weight = np.sqrt(weight)
+        priority = (hi - lo + 1) * weight
+        priority[(lo <= crowded[0]) & (hi >= crowded[-1])] *= 2.0**64
+        yield directions[random() < 0.5].run(priority)
