@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from memplan.core.errors import InputError, MemplanError, PlannerError
 from memplan.core.text import counted, quoted
 from memplan.planning.bounds import lower_bound
-from memplan.planning.planner import Planner, SearchOptions, Stop
+from memplan.planning.planner import Planner, RefusalError, SearchOptions, Stop
 from memplan.planning.problem import UNPINNED, Problem, whole_numbers
 from memplan.planning.sections import Ints
 from memplan.planning.verifier import Verdict, verify
@@ -52,7 +52,7 @@ def run_planner(planner: Planner, problem: Problem, options: SearchOptions | Non
     """Plan and verify. An unsafe layout is returned as such; a malformed one is an error."""
     name, pinned = quoted(planner.name), problem.pin != UNPINNED
     if pinned.any() and not planner.honours_pins:
-        raise PlannerError(
+        raise RefusalError(
             f"planner {name} cannot honour pins ({counted(int(pinned.sum()), 'pinned tensor')})",
             "Remove the offsets, or use a planner that can, such as 'best'.",
         )

@@ -4,12 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from memplan.core.errors import InputError
+from memplan.core.errors import InputError, PlannerError
 from memplan.planning.problem import Problem
 from memplan.planning.sections import Ints
 
 Stop = Literal["finished", "optimal", "effort", "time-limit", "interrupted"]
 """Why a planner stopped. `finished` is a heuristic that ran its course."""
+
+
+class RefusalError(PlannerError):
+    """The problem has a constraint that this planner cannot honour."""
 
 
 @dataclass(frozen=True)

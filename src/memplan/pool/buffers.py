@@ -8,7 +8,7 @@ from memplan.core.errors import Fault, InputError, MemplanError, suggest
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
 from memplan.core.units import align_up
-from memplan.planning.planner import Policy
+from memplan.planning.planner import Policy, RefusalError
 from memplan.pool.groups import Groups
 from memplan.pool.lifetimes import lifetime
 from memplan.pool.request import PoolSpec, TensorRequest, Window
@@ -57,6 +57,13 @@ def make_buffers(groups: Groups, window: Window, policy: Policy) -> list[Buffer]
         pin = request.offset
         if pin is None and policy.obeys_stored_plan:
             pin = request.stored_offset
+        elif pin is not None and pin % policy.alignment:
+            raise RefusalError(
+                f"the pin of {quoted(request.name)} at offset {pin} cannot be honoured: this "
+                f"planner's framework aligns every tensor to {policy.alignment} bytes",
+                "Move the pin, or use another planner, such as 'best'.",
+                request.place,
+            )
         buffers.append(
             Buffer(
                 index,

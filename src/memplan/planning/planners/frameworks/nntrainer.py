@@ -95,7 +95,7 @@ def place_v3(problem: Problem, options: SearchOptions) -> Placement:
 NNTRAINER_V1 = Planner(
     "nntrainer-v1",
     place_v1,
-    "NNTrainer's default: a stack that reuses slots of equal size",
+    "NNTrainer's default: a stack; reuses slots of equal size",
     honours_pins=False,
     framework=_FRAMEWORK,
     differences=(ROUNDS_UP, OPEN_TIES, _ONE_POOL),
