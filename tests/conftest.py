@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 from textwrap import dedent
@@ -6,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+import memplan
 from memplan.cli.main import cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -50,3 +52,14 @@ def write(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def analyze(write):
+    """Analyzes a spec given as text or as a dict. Keywords go to `load` or `analyze`."""
+
+    def analyze_spec(spec, planner="best", budget=None, **options):
+        path = write(spec if isinstance(spec, str) else json.dumps(spec))
+        return memplan.analyze(memplan.load(path, **options), planner, budget=budget)
+
+    return analyze_spec

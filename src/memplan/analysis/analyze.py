@@ -1,9 +1,10 @@
 """From a spec to an `Analysis`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from memplan.analysis.diagnostics import diagnose
+from memplan.analysis.improvements import Move, Rewrite
 from memplan.analysis.result import Analysis, PoolSummary
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import quoted
@@ -11,8 +12,8 @@ from memplan.core.units import parse_bytes
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
 from memplan.pool.layout import TensorLayout
-from memplan.spec.model import Spec
-from memplan.spec.schedule import build_pool
+from memplan.spec.model import Operator, Spec
+from memplan.spec.schedule import build_pool, outermost_steps
 
 Budget = int | str | Mapping[str, int | str]
 """A size, or a size per pool name."""
@@ -29,7 +30,9 @@ def analyze(
     """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
     if not isinstance(spec, Spec):
         raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
-    return analyze_spec(with_budget(spec, budget), planner, SearchOptions(effort, time_limit))
+    return analyze_spec(
+        with_budget(spec, budget), planner, SearchOptions(effort, time_limit), advise=True
+    )
 
 
 def analyze_spec(
@@ -39,7 +42,32 @@ def analyze_spec(
 
     The result's `spec` is the one that was planned: `--reorder` is undone if it does not pay.
     """
-    return explain(spec, plan_spec(spec, planner, options))
+    layout, rewrites = plan_spec(spec, planner, options), []
+    if spec.original and not layout.interrupted:
+        earlier = analyze_spec(replace(spec.original, pools=spec.pools), planner, options)
+        (flag, method), moves = spec.rewritten_by, tuple[Move, ...]()
+        if flag == "--reorder":
+            if badness(earlier.layout) <= badness(layout):
+                spec, layout = replace(earlier.spec, options=spec.options), earlier.layout
+            moves = _moves(earlier.spec.ops, spec.ops)
+        rewrite = Rewrite(flag, earlier.peak_bytes, layout.peak_bytes, method, moves)
+        rewrites = [*earlier.rewrites, rewrite]
+    analysis = replace(explain(spec, layout), rewrites=rewrites)
+    if advise and layout.excess_bytes and layout.valid and not layout.interrupted:
+        from memplan.analysis import advice
+
+        return replace(analysis, advice=advice.advise(analysis, planner, options))
+    return analysis
+
+
+def _moves(before: Sequence[Operator], after: Sequence[Operator]) -> tuple[Move, ...]:
+    was = {id(step.op): step.number for step in outermost_steps(before)}
+    return tuple(Move(op.name, number, was[id(op)]) for number, op, _ in outermost_steps(after))
+
+
+def badness(layout: TensorLayout) -> tuple[bool, int, int]:
+    """Orders layouts: safe ones first, then by bytes over capacity, then by peak."""
+    return not layout.valid, layout.excess_bytes, layout.peak_bytes
 
 
 def with_budget(spec: Spec, budget: Budget | None) -> Spec:

@@ -3,6 +3,12 @@
 from typing import NamedTuple
 
 
+class Move(NamedTuple):
+    name: str
+    step: int
+    was: int
+
+
 class Rewrite(NamedTuple):
     """What `--alias` or `--reorder` did."""
 
@@ -11,7 +17,8 @@ class Rewrite(NamedTuple):
     """The peak without it, by the same planner."""
     after_bytes: int
     method: str = ""
-    order: tuple[str, ...] = ()
+    order: tuple[Move, ...] = ()
+    """For `--reorder`, every outermost operator in its new order."""
 
 
 class Advice(NamedTuple):
@@ -21,3 +28,5 @@ class Advice(NamedTuple):
     change: str
     peak_bytes: int
     fits: bool
+    tensors: tuple[str, ...] = ()
+    """Those that the change edits."""

@@ -43,12 +43,27 @@ def open_spec(path: str | os.PathLike[str], options: ReadOptions) -> Spec:
 
 
 def prepare(source: Source, options: ReadOptions) -> Spec:
-    return read(source, options)
+    spec = read(source, options)
+    if options.alias:
+        from memplan.spec.alias import with_aliases
+
+        spec = with_aliases(spec)
+    if options.reorder:
+        from memplan.analysis.reorder import reordered
+
+        spec = reordered(spec)
+    return spec
+
+
+def with_options(spec: Spec, options: ReadOptions) -> Spec:
+    """The spec as its file reads with other options. Its pools keep their capacities."""
+    if spec.source is None:
+        raise InputError(f"{quoted(spec.name)} did not come from a file", "Use memplan.load().")
+    other = prepare(spec.source, options)
+    limits = {pool.name: pool.capacity for pool in spec.pools}
+    pools = [pool._replace(capacity=limits.get(pool.name, pool.capacity)) for pool in other.pools]
+    return replace(other, pools=pools)
 
 
 def with_symbols(spec: Spec, symbols: Mapping[str, int]) -> Spec:
-    """The spec as its file reads with other values for some symbols."""
-    if spec.source is None:
-        raise InputError(f"{quoted(spec.name)} did not come from a file", "Use memplan.load().")
-    options = replace(spec.options, symbols={**spec.options.symbols, **symbols})
-    return prepare(spec.source, options)
+    return with_options(spec, replace(spec.options, symbols={**spec.options.symbols, **symbols}))

@@ -26,15 +26,62 @@ def assign(
     options: SearchOptions,
 ) -> Assignment:
     buffers = make_buffers(groups, window, planner.policy)
+    has_choice = any(len(buffer.pools) > 1 for buffer in buffers)
+    if has_choice:
+        layouts, fits, proved = _choose(groups, buffers, pools, planner, options)
+    else:
+        layouts, fits, proved = _plan_each(buffers, pools, planner, options), True, True
+    if planner.policy != Policy():
+        plain = make_buffers(groups, window, Policy())
+        layouts = [_measured_against(plain, pool) for pool in layouts]
+        proved = not has_choice  # a framework's rules bind no other planner
+    cannot_fit = (proved and not fits) or any(pool.cannot_fit for pool in layouts)
+    return Assignment(layouts, proved and fits, cannot_fit)
+
+
+def _plan_each(
+    buffers: Sequence[Buffer], pools: Sequence[PoolSpec], planner: Planner, options: SearchOptions
+) -> list[PoolLayout]:
     layouts = []
     for pool in pools:
         own = [b for b in buffers if (b.pools[0] if b.pools else pools[0].name) == pool.name]
         layout = fill_pool(pool, own).plan(planner, replace(options, budget=pool.capacity))
         layouts.append(PoolLayout.of(pool, own, layout))
-    if planner.policy != Policy():
-        plain = make_buffers(groups, window, Policy())
-        layouts = [_measured_against(plain, pool) for pool in layouts]
-    return Assignment(layouts, True, any(pool.cannot_fit for pool in layouts))
+        if layout.stop == "interrupted":
+            options = SearchOptions(effort=0)
+    return layouts
+
+
+def _choose(
+    groups: Groups,
+    buffers: Sequence[Buffer],
+    pools: Sequence[PoolSpec],
+    planner: Planner,
+    options: SearchOptions,
+) -> tuple[list[PoolLayout], bool, bool]:
+    from memplan.pool.spilling import spill
+    from memplan.pool.spilling.choices import Choices
+
+    touches = [
+        len(
+            {
+                s
+                for i in groups.members.get(b.root, (b.root,))
+                for s in groups.requests[i].orders or ()
+            }
+        )
+        or min(b.last - b.first + 1, 1 << 32)  # with no orders, any step may touch it
+        for b in buffers
+    ]
+    trial, proved = spill(Choices(buffers, touches, pools, planner, options), options)
+    homes = trial.homes.tolist()
+    layouts = [
+        PoolLayout.of(
+            pool, [b for b, home in zip(buffers, homes, strict=True) if home == i], layout
+        )
+        for i, (pool, layout) in enumerate(zip(pools, trial.layouts, strict=True))
+    ]
+    return layouts, trial.fits, proved and not trial.cost[0]
 
 
 def _measured_against(plain: Sequence[Buffer], pool: PoolLayout) -> PoolLayout:
@@ -42,4 +89,4 @@ def _measured_against(plain: Sequence[Buffer], pool: PoolLayout) -> PoolLayout:
     roots = {buffer.root for buffer in pool.buffers}
     own = [buffer for buffer in plain if buffer.root in roots]
     problem = fill_pool(pool.spec, own).problem()
-    return pool._replace(demand=Demand(own, problem), lower_bound_bytes=lower_bound(problem))
+    return replace(pool, demand=Demand(own, problem), demand_bound=lower_bound(problem))

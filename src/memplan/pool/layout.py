@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted, step_range
+from memplan.planning.bounds import lower_bound
 from memplan.planning.layout import Layout
 from memplan.planning.planner import Policy
 from memplan.planning.problem import Problem
@@ -46,23 +49,31 @@ class Demand(NamedTuple):
     problem: Problem
 
 
-class PoolLayout(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PoolLayout:
     """The plan of one address space. Buffer i of `layout.problem` is `buffers[i]`."""
 
     spec: PoolSpec
     buffers: Sequence[Buffer]
     layout: Layout
     demand: Demand
-    lower_bound_bytes: int
-    """No plan needs less in this pool, whatever the planner."""
+    demand_bound: int
+    """No plan of these same buffers needs less."""
 
     @classmethod
     def of(cls, spec: PoolSpec, buffers: Sequence[Buffer], layout: Layout) -> Self:
         return cls(spec, buffers, layout, Demand(buffers, layout.problem), layout.lower_bound_bytes)
 
+    @cached_property
+    def lower_bound_bytes(self) -> int:
+        """No plan needs less in this pool, whatever the planner and the choice of pools."""
+        tied = np.array([len(buffer.pools) < 2 for buffer in self.demand.buffers], dtype=bool)
+        return self.demand_bound if tied.all() else lower_bound(self.demand.problem.select(tied))
+
     @property
     def optimal(self) -> bool:
-        return self.layout.valid and self.layout.peak_bytes == self.lower_bound_bytes
+        """Whether no plan of these same buffers is smaller."""
+        return self.layout.valid and self.layout.peak_bytes == self.demand_bound
 
     @property
     def excess_bytes(self) -> int:
@@ -118,6 +129,14 @@ class TensorLayout:
     @property
     def lower_bound_bytes(self) -> int:
         return sum(pool.lower_bound_bytes for pool in self.pools)
+
+    @property
+    def excess_bytes(self) -> int:
+        return sum(pool.excess_bytes for pool in self.pools)
+
+    @property
+    def interrupted(self) -> bool:
+        return any(pool.layout.stop == "interrupted" for pool in self.pools)
 
     @property
     def valid(self) -> bool:

@@ -34,6 +34,14 @@ def number_steps(ops: Sequence[Operator], first: int = 1) -> list[Step]:
     return steps
 
 
+def outermost_steps(ops: Sequence[Operator]) -> Iterator[Step]:
+    """The steps of `ops` themselves, without those of their bodies."""
+    steps, position = number_steps(ops), 0
+    while position < len(steps):
+        yield steps[position]
+        position = steps[position].body_end
+
+
 def step_names(spec: Spec) -> dict[int, str]:
     names = {step.number: step.op.name for step in number_steps(spec.ops)}
     return {**({0: "inputs"} if spec.ops else {}), **names, **spec.step_names}

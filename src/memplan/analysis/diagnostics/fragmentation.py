@@ -20,10 +20,11 @@ _BRIEF_EFFORT = 0.05
 def fragmentation(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool in analysis.pools:
         layout, demand = pool.plan.layout, pool.plan.demand.problem
-        excess = pool.peak_bytes - pool.lower_bound_bytes
-        if not layout.valid or excess <= 0 or not analysis.layout.optimal_assignment:
+        bound = pool.plan.demand_bound
+        excess = pool.peak_bytes - bound
+        if not layout.valid or excess <= 0:
             continue
-        in_bound = pool.lower_bound_bytes - pool.live_bytes
+        in_bound = bound - pool.live_bytes
         rules = min(excess, max(layout.live_bytes - demand.live_bytes - in_bound, 0))
         padding = min(excess - rules, max(_padding(pool) - in_bound, 0))
         parts = [
@@ -35,7 +36,7 @@ def fragmentation(analysis: Analysis) -> Iterator[Diagnostic]:
             f"The layout is {format_exact(excess)} above the bound{in_pool(analysis, pool)}: "
             f"{listed(parts)}. {_recovery(analysis, pool)}"
         )
-        span = pool.lower_bound_bytes, pool.peak_bytes
+        span = bound, pool.peak_bytes
         yield Diagnostic("fragmentation", "info", message, bytes=span, pool=pool.name)
 
 

@@ -2,11 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
-
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
 from memplan.analysis.diagnostics.wording import LISTED, cut, names
 from memplan.analysis.reasons import step_label
@@ -14,6 +9,7 @@ from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import counted, quoted, step_range
+from memplan.pool.footprints import share_bytes
 from memplan.pool.groups import Groups
 from memplan.pool.lifetimes import uses
 from memplan.pool.request import TensorRequest
@@ -116,23 +112,7 @@ def _overlap_in_part(groups: Groups, a: int, b: int) -> bool:
     inner, outer = (a, b) if one.depth > other.depth else (b, a)
     while groups.links[inner].depth > groups.links[outer].depth:
         inner = groups.links[inner].parent
-    if inner == outer:
-        return False  # one is a view of the other
-    anchor = np.zeros(1, dtype=np.uint8)
-    footprints = _footprint(groups, a, anchor), _footprint(groups, b, anchor)
-    try:
-        return np.shares_memory(*footprints, 10_000)  # type: ignore[arg-type, unused-ignore]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _footprint(groups: Groups, view: int, anchor: NDArray[Any]) -> NDArray[Any]:
-    """An array, never read, whose addresses past `anchor` are the view's bytes."""
-    link, request = groups.links[view], groups.requests[view]
-    first_byte = as_strided(anchor, (2,), (link.delta,))[1:]
-    if link.strides is None or request.dims is None:
-        return as_strided(first_byte, (link.span,), (1,))
-    return as_strided(first_byte, (*request.dims, request.element.alignment), (*link.strides, 1))
+    return inner != outer and share_bytes(groups, a, b)  # unless one is a view of the other
 
 
 def unused(analysis: Analysis) -> Iterator[Diagnostic]:

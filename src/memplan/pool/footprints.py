@@ -1,0 +1,35 @@
+"""Whether two tensors of one group have a byte in common, strides and all."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from memplan.pool.groups import Groups
+
+_MOST_WORK = 10_000
+
+
+def share_bytes(groups: Groups, a: int, b: int) -> bool:
+    """Exact, unless the strides are so tangled that it must say yes to be safe."""
+    one, other = groups.links[a], groups.links[b]
+    if max(one.delta, other.delta) >= min(one.delta + one.span, other.delta + other.span):
+        return False
+    if one.strides is None and other.strides is None:
+        return True
+    anchor = np.zeros(1, dtype=np.uint8)
+    footprints = _footprint(groups, a, anchor), _footprint(groups, b, anchor)
+    try:
+        return np.shares_memory(*footprints, _MOST_WORK)  # type: ignore[arg-type, unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _footprint(groups: Groups, tensor: int, anchor: NDArray[Any]) -> NDArray[Any]:
+    """An array, never read, whose addresses past `anchor` are the tensor's bytes."""
+    link, request = groups.links[tensor], groups.requests[tensor]
+    first_byte = as_strided(anchor, (2,), (link.delta,))[1:]
+    if link.strides is None or request.dims is None:
+        return as_strided(first_byte, (link.span,), (1,))
+    return as_strided(first_byte, (*request.dims, request.element.alignment), (*link.strides, 1))

@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+SPEC = """
+    symbols: {batch: 2, seq: 4, total: seq + 10, unused: 1, flag: 1}
+    tensors:
+      - {name: weights, size: 100, lifespan: max, when: flag}
+      - {name: x, dims: [batch, total], dtype: int8, exec_order: [0, 1]}
+      - {name: scores, dims: [batch, seq, seq], dtype: int8, exec_order: [1]}
+"""
+
+
+def fit(run, *arguments):
+    result = run("fit", "spec.yaml", "--format", "json", *arguments)
+    return result.exit_code, json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("budget", [130, 159, 160, 1000, 10**9])
+def test_the_largest_batch(budget, run, write):
+    write(SPEC)
+    code, report = fit(run, "--budget", budget)
+    value = (budget - 100) // 30
+    assert (code, report["symbol"], report["value"], report["proved"]) == (0, "batch", value, True)
+    assert (report["peak_bytes"], report["budget_bytes"]) == (100 + 30 * value, budget)
+    assert report["headroom_bytes"] == budget - report["peak_bytes"]
+
+
+def test_a_symbol_that_others_derive_from(run, write):
+    write(SPEC)
+    expected = max(seq for seq in range(1, 200) if 100 + 3 * (seq + 10 + seq * seq) <= 5000)
+    assert fit(run, "--budget", 5000, "--symbol", "seq", "--batch", 3)[1]["value"] == expected
+
+
+def test_capacities_stand_in_for_a_budget(run, write):
+    write("""
+        pools: [{name: sram, capacity: 100}, {name: psram, capacity: 1000}]
+        tensors:
+          - {name: a, size: 10 * batch, exec_order: [0], pool: [sram, psram]}
+          - {name: b, size: 1 * batch, exec_order: [0], pool: [sram, psram]}
+    """)
+    assert fit(run)[1]["value"] == 100
+    assert fit(run, "--budget", "psram=500")[1]["value"] == 50
+
+
+def test_a_weak_planner_proves_nothing(run, write):
+    write("tensors: {a: {size: batch, exec_order: 0}, b: {size: batch, exec_order: 1}}")
+    report = fit(run, "--budget", 100, "--planner", "basic")[1]
+    assert (report["value"], report["proved"]) == (50, False)
+
+
+def test_the_search_ends_where_the_spec_stops_being_valid(run, write):
+    write("""
+        tensors:
+          - {name: cache, dims: [64], exec_order: [0]}
+          - {name: used, dims: [batch], view: cache, exec_order: [0]}
+    """)
+    result = run("fit", "spec.yaml", "--budget", "1KiB")
+    assert "batch=64" in result.stdout
+    assert "out of bounds" in result.stdout
+
+
+def test_if_even_one_does_not_fit_that_is_a_finding(run, write):
+    write(SPEC)
+    code, report = fit(run, "--budget", 129)
+    assert (code, report["value"], report["next_peak_bytes"]) == (1, 0, 130)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        ("--budget 999 --symbol unused", "changes nothing"),
+        ("--budget 999 --symbol flag", "changes nothing"),
+        ("--budget 999 --symbol sqe", "'seq'"),
+        ("", "--budget"),
+    ],
+)
+def test_bad_usage(arguments, says, run, write):
+    write(SPEC)
+    result = run("fit", "spec.yaml", *arguments.split())
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert says in result.stderr
