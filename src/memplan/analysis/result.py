@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memplan.analysis.curve import LiveCurve
+from memplan.analysis.footprint import Arena
 from memplan.analysis.improvements import Advice, Rewrite
 from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
@@ -17,8 +18,12 @@ from memplan.pool.request import Window
 from memplan.spec.model import Severity, Spec
 from memplan.spec.schedule import step_names
 
-BudgetVerdict = Literal["fits", "cannot fit", "not found"]
-"""`cannot fit` is proved; `not found` means only that this layout does not fit."""
+BudgetVerdict = Literal["fits", "fits once exported", "tensors fit", "cannot fit", "not found"]
+"""`cannot fit` is proved; `not found` means only that this layout does not fit.
+
+For a model, `fits` holds for the whole arena of the file as it is too, `fits once exported` only
+with this layout, and `tensors fit` says nothing of the rest of the arena.
+"""
 
 
 class Diagnostic(NamedTuple):
@@ -59,7 +64,7 @@ class PoolSummary:
 
     def live_at(self, step: int) -> list[tuple[int, int]]:
         """The tensors live at a step, as (position in `Analysis.tensors`, bytes), largest first."""
-        buffers, problem = self.plan.demand
+        buffers, problem = self.plan.demand.buffers, self.plan.demand.problem
         live = np.flatnonzero((problem.first <= step) & (step <= problem.last))
         live = live[np.argsort(-problem.size[live], kind="stable")]
         roots = [buffers[i].root for i in live.tolist()]
@@ -80,6 +85,7 @@ class Analysis:
     diagnostics: Sequence[Diagnostic] = ()
     rewrites: Sequence[Rewrite] = ()
     advice: Sequence[Advice] = ()
+    arena: Arena | None = None
 
     @property
     def name(self) -> str:
@@ -139,12 +145,33 @@ class Analysis:
         return max((pool.layout.stop for pool in self.layout.pools), key=order.index)
 
     @property
+    def needed_bytes(self) -> int:
+        """What a budget must hold: a model's whole arena if that is known, else the peak."""
+        known = self.arena.planned.needed_bytes if self.arena else None
+        return self.peak_bytes if known is None else known
+
+    @property
+    def least_bytes(self) -> int:
+        """No plan brings `needed_bytes` below this."""
+        return self.lower_bound_bytes + (self.arena.fixed_bytes if self.arena else 0)
+
+    @property
+    def over_budget(self) -> bool:
+        return self.verdict in ("cannot fit", "not found")
+
+    @property
     def verdict(self) -> BudgetVerdict | None:
         """None if there is no budget or capacity."""
+        if self.arena and (budget := self.arena.budget_bytes) is not None:
+            if self.needed_bytes > budget:
+                return "cannot fit" if self.least_bytes > budget else "not found"
+            return (
+                "fits" if (self.arena.as_is.needed_bytes or 0) <= budget else "fits once exported"
+            )
         if all(pool.capacity_bytes is None for pool in self.pools):
             return None
         if not any(pool.excess_bytes for pool in self.pools):
-            return "fits"
+            return "tensors fit" if self.spec.runtime else "fits"
         return "cannot fit" if self.layout.cannot_fit else "not found"
 
     @cached_property
@@ -157,7 +184,7 @@ class Analysis:
         sums: dict[Lifespan, list[int]] = {}
         tensors = self.tensors
         for pool in self.pools:
-            buffers, problem = pool.plan.demand
+            buffers, problem = pool.plan.demand.buffers, pool.plan.demand.problem
             for buffer, size in zip(buffers, problem.size.tolist(), strict=True):
                 figures = sums.setdefault(tensors[buffer.root].lifespan, [0, 0, 0])
                 figures[0] += len(self.layout.groups.members.get(buffer.root, (buffer.root,)))

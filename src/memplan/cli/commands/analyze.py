@@ -2,10 +2,12 @@
 
 import click
 
-from memplan.analysis.analyze import Budget, analyze_spec, with_budget
+from memplan.analysis.analyze import Budget, with_budget
+from memplan.analysis.arena import ArenaOptions, analyze_arena
 from memplan.analysis.inputs import open_spec
 from memplan.analysis.neighbours import explain_step, explain_tensor, find_step
 from memplan.cli import options
+from memplan.cli.arena import arena_options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
 from memplan.output.analysis import FORMATS, render_analysis
@@ -20,6 +22,7 @@ from memplan.spec.model import ReadOptions
 @options.planner_option
 @options.read_options
 @options.budget_option
+@arena_options
 @options.search_options
 @click.option("--tensor", metavar="NAME", help="Explain one tensor.")
 @click.option("--step", metavar="N", help="Explain one step, given by number or name.")
@@ -34,6 +37,7 @@ def command(
     planner: str,
     reading: ReadOptions,
     budget: Budget | None,
+    arena: ArenaOptions,
     search: SearchOptions,
     tensor: str | None,
     step: str | None,
@@ -46,19 +50,20 @@ def command(
 ) -> None:
     """Plan FILE, and report its peak memory, offsets and diagnostics.
 
-    FILE is a YAML or JSON spec, a CSV trace, or - for standard input.
+    FILE is a YAML or JSON spec, a CSV trace, a TFLite or ONNX model, or - for standard input.
 
     \b
     Examples:
       memplan analyze spec.yaml --batch 8 --budget 2MiB
       memplan analyze spec.yaml --tensor fc1/out
+      memplan analyze model.tflite --measure --budget 96KiB
     """
     destination.protect(file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
         spec = with_budget(open_spec(file, reading), budget)
         progress.show("Planning")
-        analysis = analyze_spec(spec, chosen, progress.watching(search), advise=True)
+        analysis = analyze_arena(spec, chosen, progress.watching(search), arena, advise=True)
         selection = Selection(
             sort,
             top,

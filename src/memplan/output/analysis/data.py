@@ -5,6 +5,7 @@ from itertools import islice
 
 from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
 from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.output.analysis.arena import arena_document
 from memplan.output.analysis.improvements import improvements_document
 from memplan.output.analysis.selection import Selection
 from memplan.pool.layout import PlacedTensor
@@ -27,6 +28,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         "stop": analysis.stop,
         "total_bytes": analysis.total_bytes,
         "unmanaged_bytes": analysis.unmanaged_bytes,
+        **arena_document(analysis),
         "pools": map(_pool, analysis.pools),
         "lifespans": (
             {**share._asdict(), "lifespan": share.lifespan.label} for share in analysis.by_lifespan

@@ -5,19 +5,29 @@ from collections.abc import Iterator
 from memplan.analysis.result import Analysis, PoolSummary
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.output.analysis.arena import arena_facts, arena_room
 from memplan.output.analysis.improvements import rewrite_facts
-from memplan.output.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Tone, Toned
+from memplan.output.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Toned
 
 _STOPS = {
     "effort": "stopped at its effort limit",
     "time-limit": "stopped at its time limit",
     "interrupted": "interrupted; this is the best plan so far",
 }
+_VERDICTS = {
+    "fits": Toned("fits", "good"),
+    "fits once exported": Toned("fits once exported", "warning"),
+    "tensors fit": Toned("the tensors fit, but the whole arena may not", "warning"),
+    "cannot fit": Toned("cannot fit (proved)", "bad"),
+    "not found": Toned("not found (a plan that fits may exist)", "bad"),
+}
 
 
 def answer(analysis: Analysis) -> Iterator[Block]:
     standing, tone = _standing(analysis)
-    yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}, {standing}", tone, 1)
+    peak = f"peak {format_exact(analysis.peak_bytes)}"
+    scope = " for tensors alone" if analysis.spec.runtime else ""
+    yield Heading(f"{analysis.name}: {peak}{scope}, {standing}", tone, 1)
     yield Facts(list(_facts(analysis)))
 
 
@@ -33,7 +43,7 @@ def _standing(analysis: Analysis) -> Toned:
         words = "not proved optimal"
     if analysis.stop == "interrupted":
         words += ", interrupted"
-    if analysis.verdict not in (None, "fits"):
+    if analysis.over_budget:
         return Toned(f"{words}, OVER BUDGET", "bad")
     return Toned(words, "good" if analysis.optimal else "strong")
 
@@ -44,6 +54,8 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
         yield "Unsafe", Toned(analysis.layout.first_hazard(), "bad")
     if analysis.verdict:
         yield "Budget", _verdict(analysis)
+    if analysis.spec.runtime:
+        yield from arena_facts(analysis)
     gap = f"; the gap is {format_bytes(peak - bound)}" if peak > bound and analysis.valid else ""
     yield "Lower bound", format_exact(bound) + gap
     if analysis.live_bytes != bound:
@@ -53,7 +65,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
         saving = f"reuse saves {format_bytes(total - peak)} ({format_percent(total - peak, total)})"
     yield "No reuse", format_bytes(total) + (f"; {saving}" if analysis.valid else "")
     yield from rewrite_facts(analysis)
-    if analysis.unmanaged_bytes:
+    if analysis.unmanaged_bytes and not analysis.spec.residents:
         yield "Unmanaged", f"{format_bytes(analysis.unmanaged_bytes)} more, outside the peak"
     symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())
     yield (
@@ -64,11 +76,13 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
 
 
 def _verdict(analysis: Analysis) -> Toned:
-    tone: Tone = "good" if analysis.verdict == "fits" else "bad"
-    proof = {"cannot fit": " (proved)", "not found": " (a plan that fits may exist)"}
-    words = f"{analysis.verdict}{proof.get(analysis.verdict or '', '')}"
-    if analysis.verdict == "fits" and not analysis.valid:
+    words, tone = _VERDICTS[analysis.verdict or "fits"]
+    if not analysis.over_budget and not analysis.valid:
         words, tone = "within it, but unsafe", "bad"
+    if arena := analysis.arena:
+        if not analysis.over_budget and analysis.valid:
+            words += " on this host" if arena.planned.measured else ", if the reserve is enough"
+        return Toned(f"{words}: {arena_room(arena)}", tone)
     if len(analysis.pools) > 1:
         return Toned(words, tone)
     pool = analysis.pools[0]

@@ -1,0 +1,110 @@
+"""FlatBuffers read with every offset checked.
+
+The `flatbuffers` package trusts its input: a damaged file gives wrong values there, not an error.
+"""
+
+from struct import Struct, calcsize, unpack_from
+
+_U32 = Struct("<I")
+_I32 = Struct("<i")
+_VTABLE_HEAD = Struct("<HH")
+
+# Tables may share a vector, so a small file can describe a huge tree.
+_DECODED_PER_BYTE = 16
+
+
+class DamageError(Exception):
+    """The bytes are not a sound model. The message says what is wrong with them."""
+
+
+class FlatBuffer:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._allowance = _DECODED_PER_BYTE * len(data)
+
+    def root(self) -> "Table":
+        return Table(self, self.follow(0))
+
+    def check(self, start: int, length: int) -> None:
+        if start < 0 or start + length > len(self.data):
+            raise DamageError(f"it refers to byte {start + length:,}, and has {len(self.data):,}")
+
+    def spend(self, length: int) -> None:
+        self._allowance -= length
+        if self._allowance < 0:
+            raise DamageError("its tables refer to the same bytes over and over")
+
+    def word(self, position: int, form: Struct = _U32) -> int:
+        self.check(position, 4)
+        if position % 4:
+            raise DamageError(f"it refers to byte {position:,}, which is not aligned")
+        return int(form.unpack_from(self.data, position)[0])
+
+    def follow(self, position: int) -> int:
+        """The position that the offset stored at `position` leads to."""
+        if not (distance := self.word(position)):
+            raise DamageError(f"the offset at byte {position:,} is zero")
+        return position + distance
+
+
+class Table:
+    """A table's fields, by their slot in the schema. An absent field is zero or empty."""
+
+    def __init__(self, file: FlatBuffer, position: int) -> None:
+        self._file, self.position = file, position
+        vtable = position - file.word(position, _I32)
+        file.check(vtable, _VTABLE_HEAD.size)
+        length, self.size = _VTABLE_HEAD.unpack_from(file.data, vtable)
+        if length < _VTABLE_HEAD.size or length % 2 or vtable % 2:
+            raise DamageError(f"the table at byte {position:,} is malformed")
+        file.check(vtable, length)
+        file.check(position, self.size)
+        file.spend(length)
+        self._fields: tuple[int, ...] = unpack_from(f"<{length // 2 - 2}H", file.data, vtable + 4)
+
+    @property
+    def slots(self) -> int:
+        return len(self._fields)
+
+    def field(self, slot: int) -> int:
+        """The field's position in the file; 0 if it is absent."""
+        offset = self._fields[slot] if slot < len(self._fields) else 0
+        return offset and self.position + offset
+
+    def number(self, slot: int, form: str) -> int:
+        """A scalar, where `form` is its letter in the `struct` module."""
+        if not (position := self.field(slot)):
+            return 0
+        self._file.check(position, calcsize(form))
+        return int(unpack_from(f"<{form}", self._file.data, position)[0])
+
+    def target(self, slot: int) -> int:
+        """The position of the table, vector or string that a field refers to; 0 if absent."""
+        position = self.field(slot)
+        return position and self._file.follow(position)
+
+    def table(self, slot: int) -> "Table | None":
+        position = self.target(slot)
+        return Table(self._file, position) if position else None
+
+    def vector(self, slot: int, width: int = 1) -> range:
+        """The positions of a vector's elements, which are not read."""
+        if not (position := self.target(slot)):
+            return range(0)
+        length = self._file.word(position) * width
+        self._file.check(position + 4, length)
+        return range(position + 4, position + 4 + length, width)
+
+    def tables(self, slot: int) -> list["Table"]:
+        return [Table(self._file, self._file.follow(entry)) for entry in self.vector(slot, 4)]
+
+    def integers(self, slot: int) -> tuple[int, ...]:
+        entries = self.vector(slot, 4)
+        self._file.spend(4 * len(entries))
+        return unpack_from(f"<{len(entries)}i", self._file.data, entries.start)
+
+    def text(self, slot: int) -> str:
+        span = self.vector(slot)
+        self._file.check(span.stop, 1)  # its terminating zero
+        self._file.spend(len(span))
+        return self._file.data[span.start : span.stop].decode(errors="backslashreplace")
