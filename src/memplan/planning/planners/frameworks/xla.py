@@ -1,4 +1,7 @@
-"""XLA's GlobalDecreasingSizeBestFitHeap, in its spatial mode."""
+"""XLA's GlobalDecreasingSizeBestFitHeap.
+
+Its buffer assignment runs the heap in both modes, and keeps the temporal one only if smaller.
+"""
 
 import numpy as np
 
@@ -24,22 +27,23 @@ def _durations(problem: Problem) -> Ints:
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
-    order, alignment = (
-        ordered(problem, -problem.size, -_durations(problem)),
-        common_alignment(problem),
+    larger, longer, alignment = -problem.size, -_durations(problem), common_alignment(problem)
+    spatial, temporal = (
+        best_fit(problem, ordered(problem, *keys), offered_from=alignment, kept_from=alignment)
+        for keys in ((larger, longer), (longer, larger))
     )
-    return best_fit(problem, order, offered_from=alignment, kept_from=alignment)
+    return min(spatial, temporal, key=lambda placement: problem.peak_of(placement.offsets))
 
 
 XLA = Planner(
     "xla",
     place,
-    "XLA's heap simulator: best fit, largest then longest first",
+    "XLA: best fit, the better of largest and longest first",
     framework="XLA at commit d492e8388d46",
     differences=(
         "Upstream's alignment is its back end's; here it is the spec's, or --alignment.",
         PINS_FIRST,
         "Within a step, tensors are allocated and then freed in the input's order.",
-        "Upstream fuses operators first, and keeps the better of this order and longest first.",
+        "Upstream fuses operators first, and keeps parameters and results out of this heap.",
     ),
 )
