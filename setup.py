@@ -30,6 +30,7 @@ class BuildKernels(build_ext):
         super().build_extension(ext)
 
     def run(self) -> None:
+        self.parallel = self.parallel or True
         super().run()
         for ext in self.extensions:
             built, source = Path(self.get_ext_fullpath(ext.name)), source_of(ext.name)
