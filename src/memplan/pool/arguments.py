@@ -6,7 +6,7 @@ from typing import SupportsIndex
 
 from memplan.core.errors import InputError
 from memplan.core.limits import INT_LIMIT, MAX_RANK
-from memplan.pool.request import END, PoolSpec, Steps, Window, as_steps
+from memplan.pool.request import END, Padding, PoolSpec, Steps, TensorRequest, Window, as_steps
 
 Orders = int | Iterable[int | str]
 """One step or several; among several, "end" is the window's last."""
@@ -35,6 +35,33 @@ def dimensions(name: str, values: int | Iterable[int]) -> tuple[int, ...]:
 def steps(orders: Orders) -> Steps:
     items = orders if isinstance(orders, Iterable) and not isinstance(orders, str) else [orders]
     return as_steps(END if order == "end" else whole("an exec_order", order) for order in items)
+
+
+def padding(pairs: Iterable[Iterable[int]], request: TensorRequest) -> Padding:
+    given = pairs if isinstance(pairs, Iterable) else [pairs]
+    sides = [dimensions("padding", pair) for pair in given]
+    if sides and [len(pair) for pair in sides] != [2] * len(request.dims or ()):
+        raise InputError(
+            f"padding is {sides}, and dims are {request.dims}",
+            "Give dims, and one (before, after) pair of element counts for each.",
+        )
+    if not any(map(any, sides)):
+        return ()
+    if request.element.bits < 8:
+        raise InputError(
+            f"{request.element} is packed, so it cannot be padded", "Use larger dims, or pad_to."
+        )
+    return tuple((before, after) for before, after in sides)
+
+
+def layout(name: object, shape: Sequence[int]) -> str:
+    """NHWC is also what tensors of other ranks report."""
+    upper = str(name).upper()
+    if upper not in ("NHWC", "NCHW"):
+        raise InputError(f"layout is {name!r}", "Give 'NHWC' or 'NCHW'.")
+    if upper == "NCHW" and len(shape) != 4:
+        raise InputError(f"layout NCHW does not suit dims {shape}", "Use it with four dimensions.")
+    return upper
 
 
 def window(start: object, end: object) -> Window:

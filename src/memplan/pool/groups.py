@@ -151,7 +151,7 @@ def _check_view(view: TensorRequest, delta: int, span: int, owner: TensorRequest
 
 def _run(view: TensorRequest, start: int, base: TensorRequest, above: Link) -> int:
     """The first byte, within its base, of a view of consecutive elements."""
-    if above.strides:
+    if above.strides or base.padding:
         raise InputError(
             f"view {quoted(view.name)} takes a run of {quoted(base.name)}, which is not contiguous",
             "Give 'start' as a list with one origin per dimension.",
@@ -187,16 +187,21 @@ def _box(
             )
     if 0 in dims:
         return 0, 0, None
-    steps = [8 * s for s in base_strides] if base_strides else _dense_strides(outer, bits)
+    steps = (
+        [8 * s for s in base_strides] if base_strides else dense_strides(base.padded_shape, bits)
+    )
+    if base.padding:
+        origin = tuple(at + before for at, (before, _) in zip(origin, base.padding, strict=True))
     delta = _whole_bytes(view, sum(at * step for at, step in zip(origin, steps, strict=True)))
-    dense = _dense_strides(dims, bits)
+    dense = dense_strides(dims, bits)
     if all(n == 1 or a == b for n, a, b in zip(dims, steps, dense, strict=True)):
         return delta, view.nbytes, None
     strides = tuple(_whole_bytes(view, step) for step in steps)
     return delta, bits // 8 + sum((n - 1) * s for n, s in zip(dims, strides, strict=True)), strides
 
 
-def _dense_strides(dims: Sequence[int], bits: int) -> list[int]:
+def dense_strides(dims: Sequence[int], bits: int) -> list[int]:
+    """In bits, for elements in row-major order."""
     return [bits * prod(dims[axis + 1 :]) for axis in range(len(dims))]
 
 

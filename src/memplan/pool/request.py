@@ -15,6 +15,8 @@ END = 1 << 100
 Steps = tuple[int, ...]
 Window = tuple[int, int]
 """The first and last step to plan, both included."""
+Padding = tuple[tuple[int, int], ...]
+"""Per dimension, the unused elements before and after the tensor's own; empty if there are none."""
 
 
 class PoolSpec(NamedTuple):
@@ -59,14 +61,31 @@ class TensorRequest(NamedTuple):
     """Why it lives from its first use to the window's end, such as "an output"; or empty."""
     continuous: bool = False
     """Whether every step from the first order to the last counts as a use, as in a trace."""
+    padding: Padding = ()
+    layout: str = "NHWC"
+    """What the four `dims` of an image mean, in their order: NHWC or NCHW."""
 
     @property
     def element(self) -> DType:
         return self.dtype or (BYTE if self.dims is None else FLOAT32)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Its dims; a tensor declared by size is a row of elements."""
+        return (self.size * 8 // self.element.bits,) if self.dims is None else self.dims
+
+    @property
+    def padded_shape(self) -> tuple[int, ...]:
+        if not self.padding:
+            return self.shape
+        return tuple(n + sum(pads) for n, pads in zip(self.shape, self.padding, strict=True))
+
+    @property
     def nbytes(self) -> int:
-        return self.size if self.dims is None else (self.dtype or FLOAT32).bytes_for(self.dims)
+        """With its padding."""
+        if self.dims is None:
+            return self.size
+        return (self.dtype or FLOAT32).bytes_for(self.padded_shape if self.padding else self.dims)
 
     @property
     def natural_alignment(self) -> int:

@@ -1,11 +1,22 @@
 """The handle that a program holds for a pooled tensor."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from memplan.core.errors import InputError
+from memplan.pool import arguments
+from memplan.pool.addressing import element_offset, frame_of
 from memplan.pool.layout import PlacedTensor
+from memplan.pool.request import TensorRequest
 
 if TYPE_CHECKING:
     from memplan.pool.tensor_pool import TensorPool
+    from memplan.runtime.descriptor import Access
+    from memplan.runtime.elements import Array
+    from memplan.runtime.spans import SpanLike
+    from memplan.runtime.view import View
+
+T = TypeVar("T")
 
 
 class Tensor:
@@ -18,17 +29,26 @@ class Tensor:
     @property
     def dims(self) -> tuple[int, ...]:
         """Its dimensions; a tensor declared by size is a row of elements."""
-        request = self._pool.request(self.name)
-        return (request.size * 8 // request.element.bits,) if request.dims is None else request.dims
+        return self._request.shape
 
     @property
     def dtype(self) -> str:
-        return self._pool.request(self.name).element.name
+        return self._request.element.name
 
     @property
     def size(self) -> int:
-        """In bytes."""
-        return self._pool.request(self.name).nbytes
+        """In bytes, with its padding."""
+        return self._request.nbytes
+
+    @property
+    def layout(self) -> str:
+        """NHWC or NCHW: the order of its dims. An N-d view has its base's."""
+        return self._frame.layout
+
+    @property
+    def has_padding(self) -> bool:
+        """Whether it is padded, or is an N-d view of a tensor that is."""
+        return bool(self._frame.padding)
 
     @property
     def placement(self) -> PlacedTensor:
@@ -41,5 +61,53 @@ class Tensor:
         """Its first byte in the current plan; None if it takes no pool memory."""
         return self.placement.offset
 
+    def calc_offset(self, coords: Iterable[int], layout: str | None = None) -> int:
+        """Bytes from `offset` to an element. `layout` is that of `coords`, if not the tensor's."""
+        at = arguments.dimensions("coords", coords)
+        if layout is not None and (order := arguments.layout(layout, at)) != self.layout:
+            at = tuple(at[order.index(axis)] for axis in self.layout) if len(at) == 4 else at
+        return element_offset(self._request, self._frame, at)
+
+    @overload
+    def access(self, fn: None = None, *, mode: str = ...) -> "Access": ...
+    @overload
+    def access(self, fn: "Callable[[Array], T]", *, mode: str = ...) -> T | None: ...
+    def access(
+        self, fn: "Callable[[Array], T] | None" = None, *, mode: str = "read-write"
+    ) -> "Access | T | None":
+        """Its elements as a NumPy array over the arena, for a `with` block or one call of `fn`.
+
+        `fn` is not called for an empty tensor. `mode` is "read", "write" or "read-write".
+        """
+        if fn is not None and not callable(fn):
+            raise InputError(f"{fn!r} is not a function", "Give a mode by name: mode='read'.")
+        access = self._root_view.access(mode=mode)
+        if fn is None:
+            return access
+        with access as values:
+            return fn(values) if values.size else None
+
+    def view(self, span: "SpanLike" = None) -> "View":
+        """A `View` of a span of its elements, which follows the tensor to each new allocation."""
+        from memplan.runtime.view import View
+
+        return View(self._root_view, span)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> "Array":
+        array = self._root_view.external_view()
+        return array.copy() if copy else array  # NumPy converts to `dtype` itself
+
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, dims={self.dims}, dtype={self.dtype!r})"
+
+    @property
+    def _request(self) -> TensorRequest:
+        return self._pool.request(self.name)
+
+    @property
+    def _frame(self) -> TensorRequest:
+        return frame_of(self._request, self._pool.request)[0]
+
+    @property
+    def _root_view(self) -> "View":
+        return self._pool._storage.view(self.name)

@@ -1,0 +1,193 @@
+"""The half of a tensor pool that collects and checks requests."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+
+from memplan.core.dtypes import parse_dtype
+from memplan.core.errors import InputError, suggest
+from memplan.core.lifespans import LifespanLike, parse_lifespan
+from memplan.core.text import quoted
+from memplan.core.units import parse_bytes
+from memplan.pool import arguments
+from memplan.pool.arguments import Orders
+from memplan.pool.groups import Groups
+from memplan.pool.request import TensorRequest
+from memplan.pool.tensor import Tensor
+
+
+class Declarations(ABC):
+    """Requests by name, in the order made."""
+
+    def __init__(self) -> None:
+        self._requests: dict[str, TensorRequest] = {}
+
+    def request_tensor(
+        self,
+        name: str,
+        dims: Iterable[int] | None = None,
+        exec_order: Orders | None = None,
+        lifespan: LifespanLike = "iteration",
+        dtype: object = None,
+        *,
+        size: int | str | None = None,
+        alignment: int | None = None,
+        pad_to: int = 1,
+        offset: int | None = None,
+        pool: str | Sequence[str] = (),
+        in_place: str | Tensor | None = None,
+        weight_gradient: bool = False,
+        padding: Iterable[Iterable[int]] = (),
+        layout: str = "NHWC",
+    ) -> Tensor:
+        """Declare a tensor. The arguments mean what the keys of a spec mean.
+
+        `padding` gives each dimension (before, after) unused elements, which the plan counts.
+        `layout` says what four `dims` mean in the order given: NHWC or NCHW.
+        """
+        request = _new_request(name, dims, size, dtype, exec_order, lifespan)
+        request = request._replace(
+            alignment=arguments.optional_whole("alignment", alignment, 1),
+            pad_to=arguments.whole("pad_to", pad_to, 1),
+            offset=arguments.optional_whole("offset", offset),
+            pools=(pool,) if isinstance(pool, str) else tuple(pool),
+            in_place=None if in_place is None else self.request(in_place).name,
+            weight_gradient=bool(weight_gradient),
+            padding=arguments.padding(padding, request),
+            layout=arguments.layout(layout, request.shape),
+        )
+        return self._declare(request)
+
+    def request_view(
+        self,
+        name: str,
+        of: str | Tensor,
+        dims: Iterable[int] | None = None,
+        start: int | Iterable[int] = 0,
+        exec_order: Orders | None = None,
+        lifespan: LifespanLike = "iteration",
+        dtype: object = None,
+        *,
+        size: int | str | None = None,
+    ) -> Tensor:
+        """Declare a tensor inside another, from element `start` or from an N-d origin."""
+        request = _new_request(name, dims, size, dtype, exec_order, lifespan)._replace(
+            view_of=self.request(of).name,
+            start=(
+                arguments.dimensions("start", start)
+                if isinstance(start, Iterable)
+                else arguments.whole("start", start)
+            ),
+        )
+        return self._declare(request)
+
+    def request_preallocated_tensor(
+        self,
+        name: str,
+        dims: Iterable[int],
+        exec_order: Orders = (),
+        lifespan: LifespanLike | None = None,
+        dtype: object = None,
+    ) -> Tensor:
+        """Ask again for a tensor that exists. Its orders and lifespan grow to include these."""
+        tensor = self[name]
+        asked = arguments.dimensions("dims", dims), parse_dtype(dtype or tensor.dtype).name
+        if asked != (tensor.dims, tensor.dtype):
+            raise InputError(
+                f"{quoted(tensor.name)} is {tensor.dtype} {tensor.dims}, not {asked[1]} {asked[0]}",
+                "Ask with the same dims and dtype, or request a view of it.",
+            )
+        self.expand_lifespan(name, lifespan, exec_order)
+        self._replace(self.request(name)._replace(weight_gradient=False))
+        return tensor
+
+    def expand_lifespan(
+        self, name: str | Tensor, lifespan: LifespanLike | None = None, exec_order: Orders = ()
+    ) -> None:
+        """Add a lifespan, orders or both to a tensor. This never shortens its life."""
+        more = None if lifespan is None else parse_lifespan(lifespan)
+        self._replace(self.request(name).extended(arguments.steps(exec_order), more))
+
+    def set_batch_size(self, name: str | Tensor, batch: int) -> None:
+        """Change one tensor's first dimension. Its base and its views keep theirs."""
+        request = self.request(name)
+        if not request.dims:
+            raise InputError(
+                f"{quoted(request.name)} has no dimension to serve as the batch",
+                "Request it with dims, the batch first.",
+            )
+        self._replace(request._replace(dims=(arguments.whole("batch", batch), *request.dims[1:])))
+
+    def add_requests(self, requests: Iterable[TensorRequest]) -> None:
+        """Declare many tensors at once. They may refer to each other in any order."""
+        self._invalidate()
+        for request in requests:
+            if request.name in self._requests:
+                raise InputError(
+                    f"there is already a tensor named {quoted(request.name)}",
+                    "Choose another name, or call request_preallocated_tensor() to share it.",
+                )
+            self._requests[request.name] = request
+
+    def request(self, tensor: str | Tensor) -> TensorRequest:
+        """What has been asked for a tensor so far."""
+        name = tensor.name if isinstance(tensor, Tensor) else str(tensor)
+        if name not in self._requests:
+            raise InputError(
+                f"no tensor is named {quoted(name)}",
+                suggest(name, self._requests, "Call request_tensor() first."),
+            )
+        return self._requests[name]
+
+    @abstractmethod
+    def __getitem__(self, name: str) -> Tensor: ...
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._requests
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._requests)
+
+    def __len__(self) -> int:
+        return len(self._requests)
+
+    def _declare(self, request: TensorRequest) -> Tensor:
+        if request.parent is not None and request.name not in self._requests:
+            chain = [request, self._requests[request.parent]]
+            while (base := chain[-1].view_of) is not None:
+                chain.append(self.request(base))
+            groups = Groups([*chain[:-1], chain[-1]._replace(in_place=None)])
+            if groups.faults:
+                raise InputError.of(groups.faults)
+            request = groups.requests[0]
+        self.add_requests([request])
+        return self[request.name]
+
+    def _replace(self, request: TensorRequest) -> None:
+        self._invalidate()
+        self._requests[request.name] = request
+
+    @abstractmethod
+    def _invalidate(self) -> None:
+        """Called before any request changes."""
+
+
+def _new_request(
+    name: str,
+    dims: Iterable[int] | None,
+    size: int | str | None,
+    dtype: object,
+    exec_order: Orders | None,
+    lifespan: LifespanLike,
+) -> TensorRequest:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"the tensor's name is {name!r}", "Give it some text as a name.")
+    if (dims is None) == (size is None):
+        raise InputError(f"{quoted(name)} needs either dims or a size", "Give exactly one.")
+    return TensorRequest(
+        name,
+        None if dims is None else arguments.dimensions("dims", dims),
+        0 if size is None else parse_bytes(size),
+        None if dtype is None else parse_dtype(dtype),
+        None if exec_order is None else arguments.steps(exec_order),
+        parse_lifespan(lifespan),
+    )

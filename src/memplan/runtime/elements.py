@@ -1,0 +1,77 @@
+"""Element types and callers' memory, as NumPy sees them."""
+
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from operator import index
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memplan.core.dtypes import DType
+from memplan.core.errors import InputError
+from memplan.core.limits import INT_LIMIT, MAX_RANK
+
+Array = NDArray[Any]
+Bytes = NDArray[np.uint8]
+Dims = tuple[int, ...]
+
+
+def is_native(element: DType) -> bool:
+    """Whether NumPy has this type without ml_dtypes."""
+    return hasattr(np, element.name) or element.name == "bool"
+
+
+def numpy_dtype(element: DType) -> np.dtype[Any]:
+    """NumPy's type for elements of a byte or more."""
+    name = element.name
+    return np.dtype(name if is_native(element) else getattr(import_module("ml_dtypes"), name))
+
+
+def typed_array(memory: Bytes, element: DType, dims: Sequence[int]) -> Array:
+    """The start of `memory` as an array. Packed elements come as a row of their bytes."""
+    used = memory[: element.bytes_for(dims)]
+    return used if element.bits < 8 else np.ndarray(tuple(dims), numpy_dtype(element), used)
+
+
+def bytes_of(memory: Any) -> Bytes:
+    """The bytes of a caller's array or buffer, without a copy. They keep their owner alive."""
+    try:
+        array = np.asarray(memory if hasattr(memory, "__array__") else memoryview(memory))
+    except (TypeError, ValueError):
+        array = None
+    if array is None or array.dtype.hasobject:
+        raise InputError(
+            f"this {type(memory).__name__} is not a block of memory",
+            "Give a NumPy array of numbers, a bytearray, or another buffer.",
+        )
+    if not array.flags.c_contiguous:
+        raise InputError(
+            "the memory is not contiguous in row-major order",
+            "Give numpy.ascontiguousarray() of it, which is a copy.",
+        )
+    return array.reshape(-1).view(np.uint8)
+
+
+def require_room(memory: Bytes, needed: int, user: str) -> None:
+    if len(memory) < needed:
+        raise InputError(
+            f"{user} needs {needed:,} bytes, and the memory has {len(memory):,}",
+            "Give a larger array or buffer.",
+        )
+
+
+def dimension(value: object) -> int:
+    if isinstance(value, SupportsIndex) and not isinstance(value, bool | Iterable):
+        length = index(value)
+        if 0 <= length < INT_LIMIT:
+            return length
+    raise InputError(f"{value!r} is not a length or position", "Give a whole number, 0 or more.")
+
+
+def entries(shape: object) -> list[object]:
+    """What a shape lists; one number is a shape of rank 1."""
+    items = list(shape) if isinstance(shape, Iterable) else [shape]
+    if len(items) > MAX_RANK:
+        raise InputError(f"the shape has rank {len(items)}", f"Use at most {MAX_RANK} dimensions.")
+    return items
