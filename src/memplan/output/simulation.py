@@ -1,0 +1,73 @@
+"""The report on a run in real memory."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.simulation import Simulation
+from memplan.core.text import counted, step_range
+from memplan.core.units import format_bytes, format_exact
+from memplan.output.analysis.data import analysis_document
+from memplan.output.analysis.selection import Selection
+from memplan.output.blocks import Block, Facts, Heading, Paragraph
+from memplan.output.diagnostics import diagnostic_blocks
+from memplan.output.json import render_json
+from memplan.output.render import render_blocks
+from memplan.output.terminal import Terminal
+
+FORMATS = ("text", "json", "markdown")
+
+_FIGURES = (
+    *("backend", "clean", "stopped_early", "iterations"),
+    *("writes", "checks", "bytes_written", "bytes_checked"),
+)
+
+
+def render_simulation(
+    simulation: Simulation, format: str, show_all: bool, terminal: Terminal
+) -> Iterator[str]:
+    if format == "json":
+        return render_json(_document(simulation))
+    return render_blocks(_blocks(simulation, show_all), format, terminal)
+
+
+def _document(simulation: Simulation) -> dict[str, object]:
+    return {
+        **analysis_document(simulation.analysis, Selection()),
+        **({} if simulation.clean else {"valid": False, "optimal": False}),
+        "simulation": {name: getattr(simulation, name) for name in _FIGURES},
+        "corruptions": (corruption._asdict() for corruption in simulation.corruptions),
+    }
+
+
+def _blocks(simulation: Simulation, show_all: bool) -> Iterator[Block]:
+    analysis = simulation.analysis
+    yield Heading(
+        f"{analysis.name}: {_verdict(simulation)}", "good" if simulation.passed else "bad", 1
+    )
+    if simulation.stopped_early:
+        yield Paragraph("The run stopped there; there may be more.", "bad")
+    yield Facts(list(_facts(simulation)))
+    shown = [d for d in analysis.diagnostics if show_all or d.severity != "info"]
+    yield from diagnostic_blocks(shown, show_all)
+
+
+def _verdict(simulation: Simulation) -> str:
+    if simulation.corruptions:
+        return f"{counted(len(simulation.corruptions), 'tensor')} CORRUPTED"
+    if not simulation.clean or not simulation.analysis.valid:
+        return "UNSAFE, though no tensor was corrupted in this run"
+    if simulation.analysis.verdict not in (None, "fits"):
+        return "no corruption, but OVER BUDGET"
+    return "no corruption"
+
+
+def _facts(simulation: Simulation) -> Iterator[tuple[str, str]]:
+    analysis = simulation.analysis
+    for pool in analysis.pools:
+        name = f"{pool.name}, " if len(analysis.pools) > 1 else ""
+        yield "Arena", name + format_exact(pool.peak_bytes)
+    yield "Back end", simulation.backend
+    yield "Planner", analysis.planner
+    yield "Run", f"{step_range(*analysis.window)}, {counted(simulation.iterations, 'iteration')}"
+    written, checked = map(format_bytes, (simulation.bytes_written, simulation.bytes_checked))
+    yield "Written", f"{written} in {counted(simulation.writes, 'write')}"
+    yield "Checked", f"{checked} in {counted(simulation.checks, 'check')}"
