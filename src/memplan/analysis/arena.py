@@ -57,9 +57,7 @@ def with_arena(analysis: Analysis, options: ArenaOptions) -> Analysis:
 def rest_bytes(spec: Spec, options: ArenaOptions) -> int:
     """What the arena takes besides the tensors, at the least: the reserve and the measured tail."""
     check_arena_options(spec, options)
-    return (options.reserve or 0) + (
-        _measure(_unchanged(spec)).tail_bytes if options.measure else 0
-    )
+    return (options.reserve or 0) + (_measure(unchanged(spec)).tail_bytes if options.measure else 0)
 
 
 def check_arena_options(spec: Spec, options: ArenaOptions, has_budget: bool = False) -> None:
@@ -93,25 +91,25 @@ def _has_arena(spec: Spec) -> bool:
     return bool(spec.runtime) and len(spec.pools) == 1
 
 
-def _unchanged(spec: Spec) -> Spec:
+def unchanged(spec: Spec) -> Spec:
     """The spec before `--alias` and `--reorder`."""
-    return _unchanged(spec.original) if spec.original else spec
+    return unchanged(spec.original) if spec.original else spec
 
 
 def _attach(analysis: Analysis, options: ArenaOptions, budget: int | None) -> Analysis:
     spec = analysis.spec
     if not _has_arena(spec):
         return analysis
-    plain = replace(_unchanged(spec), window=None, keep=(), alignment=None, pools=[PoolSpec()])
+    plain = replace(unchanged(spec), window=None, keep=(), alignment=None, pools=[PoolSpec()])
     own = plan_spec(plain, spec.runtime)
     by_runtime = analysis.planner == spec.runtime
     is_as_is = by_runtime and spec.original is None and own.tensors == analysis.tensors
-    as_is = planned = _measure(_unchanged(spec)) if options.measure else None
+    as_is = planned = _measure(unchanged(spec)) if options.measure else None
     if options.measure and not is_as_is and analysis.valid:
         planned = _measure_with(spec, analysis.layout)
     arena = Arena(
-        _footprint(analysis.peak_bytes, planned, options),
-        _footprint(own.peak_bytes, as_is, options),
+        footprint(analysis.peak_bytes, planned, options),
+        footprint(own.peak_bytes, as_is, options),
         is_as_is,
         own.valid,
         any(request.stored_offset is not None for request in plain.tensors),
@@ -124,7 +122,7 @@ def _attach(analysis: Analysis, options: ArenaOptions, budget: int | None) -> An
     return replace(analysis, diagnostics=[*_overflow(analysis, arena), *kept])
 
 
-def _footprint(peak: int, measured: Measurement | None, options: ArenaOptions) -> Footprint:
+def footprint(peak: int, measured: Measurement | None, options: ArenaOptions) -> Footprint:
     known = max(measured.needed_bytes, peak) if measured else peak
     return Footprint(peak, measured, known + (options.reserve or 0) if options.given else None)
 

@@ -1,16 +1,17 @@
 """The program that runs in the child process: `child.py ARENA_BYTES RUNS`, the model on stdin.
 
-The interpreter prints its figures to stderr. This adds lines of `name value` to stdout as it gets
-on, so that a crash loses only what came after.
+It prints each result as soon as it has it, so that a crash loses only what came after.
 """
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from hashlib import sha256
 from importlib import import_module
 from resource import RLIMIT_CORE, setrlimit
 from signal import alarm
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -29,18 +30,31 @@ def main() -> None:
         return runtime.Interpreter.from_bytes(model, arena_size=size)
 
     interpreter = load(arena_bytes)
-    interpreter.print_allocations()
-    print("least", _least_arena(load, arena_bytes), flush=True)
+    head, tail, total = _allocations(interpreter)
+    needed = total if _loads(load, total) else _least_arena(load, total, arena_bytes)
+    print("arena", head, tail, total, needed, flush=True)
     if runs:
         graph = runtime.schema_fb.Model.GetRootAs(model).Subgraphs(0)
         print("outputs", _outputs(interpreter, graph, runs), flush=True)
 
 
-def _least_arena(load: Callable[[int], Any], enough: int) -> int:
-    """The smallest arena in which the model loads, which takes room for a while to plan it."""
-    fails, loads = 0, enough // _ALIGNMENT
+def _allocations(interpreter: Any) -> list[int]:
+    """The head, tail and total, which the interpreter only prints, to file descriptor 2."""
+    stderr = os.dup(2)
+    with TemporaryFile("w+") as printed:
+        os.dup2(printed.fileno(), 2)
+        interpreter.print_allocations()
+        os.dup2(stderr, 2)
+        printed.seek(0)
+        sizes = dict(re.findall(r"Arena allocation (\w+) (\d+) bytes", printed.read()))
+    return [int(sizes[part]) for part in ("head", "tail", "total")]
+
+
+def _least_arena(load: Callable[[int], Any], too_little: int, enough: int) -> int:
+    """The smallest arena in which the model loads: planning it takes room for a while."""
+    fails, loads = too_little // _ALIGNMENT, enough // _ALIGNMENT
     while loads - fails > 1:
-        middle = min((fails + loads) // 2, max(16 * fails, 1024))
+        middle = min((fails + loads) // 2, 2 * fails)
         if _loads(load, middle * _ALIGNMENT):
             loads = middle
         else:
@@ -54,7 +68,7 @@ def _loads(load: Callable[[int], Any], size: int) -> bool:
         status = 1
         try:
             alarm(_PROBE_SECONDS)
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             load(size)
             status = 0
         finally:

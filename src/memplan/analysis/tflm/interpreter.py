@@ -14,6 +14,7 @@ from typing import NamedTuple
 from memplan.analysis.footprint import Measurement
 from memplan.core.errors import InputError, Place
 from memplan.core.extras import require
+from memplan.core.units import align_up
 from memplan.spec.model import Spec
 
 _PACKAGE = "tflite_micro"
@@ -42,18 +43,16 @@ def try_model(model: bytes, spec: Spec, runs: int = 0) -> Trial:
         require(_PACKAGE, "tflm", "measuring a model")
     stored = max((request.stored_offset or 0 for request in spec.tensors), default=0)
     ample = stored + 4 * sum(r.nbytes for r in spec.tensors) + 8 * len(model) + _SPARE_BYTES
-    stdout, stderr, ending = _run_child(model, min(ample, _MOST_BYTES), runs)
-    sizes = dict(re.findall(r"Arena allocation (head|tail|total) (\d+) bytes", stderr))
-    results = dict(re.findall(r"^(least|outputs) (\w+)$", stdout, re.MULTILINE))
-    if len(sizes) < 3 or "least" not in results:
+    size = min(align_up(ample, 16), _MOST_BYTES)  # the tail's padding depends on where it ends
+    stdout, stderr, ending = _run_child(model, size, runs)
+    results = dict(re.findall(r"^(arena|outputs) (.+)$", stdout, re.MULTILINE))
+    if "arena" not in results:
         raise InterpreterError(
             f"TFLite Micro's interpreter does not load the model: {_reason(stderr) or ending}",
             "Measure the rest of the arena on the device, and give it as --reserve SIZE.",
             Place(spec.source.name) if spec.source else None,
         )
-    head, tail, total = (int(sizes[part]) for part in ("head", "tail", "total"))
-    needed = max(total, int(results["least"]))
-    return Trial(Measurement(head, tail, total, needed), results.get("outputs"))
+    return Trial(Measurement(*map(int, results["arena"].split())), results.get("outputs"))
 
 
 def _run_child(model: bytes, arena_bytes: int, runs: int) -> tuple[str, str, str]:
@@ -78,6 +77,5 @@ def _run_child(model: bytes, arena_bytes: int, runs: int) -> tuple[str, str, str
 
 def _reason(stderr: str) -> str:
     """The interpreter's own first complaint, else the Python exception."""
-    lines = [line.strip() for line in stderr.splitlines() if line.strip()]
-    lines = [line for line in lines if not line.startswith("[Recording")] or [""]
+    lines = [line.strip() for line in stderr.splitlines() if line.strip()] or [""]
     return lines[-1 if lines[0].startswith("Traceback") else 0][:200]

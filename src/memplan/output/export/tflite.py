@@ -1,0 +1,69 @@
+"""What `export --to tflite` says of the model that it made."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.tflm.export import RUNS, ModelExport
+from memplan.core.text import counted
+from memplan.core.units import format_exact
+from memplan.output.analysis.arena import Fact, describe
+from memplan.output.blocks import Block, Facts, Heading, Toned
+
+
+def export_blocks(export: ModelExport, exceeded: int | None = None) -> Iterator[Block]:
+    """`exceeded` is the budget, if the arena is over it."""
+    before, after = export.before.measured, export.after.measured
+    if export.plan is None:
+        words = "no plan that was tried is as good as the runtime's; none is added"
+    elif before and after:
+        words = f"head {after.head_bytes:,} B in place of {before.head_bytes:,} B"
+    else:
+        new, old = export.after.peak_bytes, export.before.peak_bytes
+        words = f"tensors take {new:,} B in place of {old:,} B, unmeasured"
+    is_sure = export.plan and export.compared
+    yield Heading(f"{export.analysis.name}: {words}", "good" if is_sure else "warning", 1)
+    facts = list(_facts(export))
+    if exceeded is not None:
+        needed = format_exact(export.after.needed_bytes or 0)
+        words = f"OVER BUDGET: the arena needs {needed}, and the limit is {format_exact(exceeded)}"
+        facts.insert(0, ("Budget", Toned(words, "bad")))
+    yield Facts(facts)
+
+
+def _facts(export: ModelExport) -> Iterator[Fact]:
+    analysis, before, after = export.analysis, export.before.measured, export.after.measured
+    if export.replaces_unsafe:
+        yield "Old plan", Toned("unsafe, and dropped; 'before' is the model without it", "warning")
+    if export.objection:
+        yield "Passed over", f"the plan by '{analysis.planner}': {export.objection}"
+    if export.plan:
+        yield "Plan", export.plan + (f", of {export.tried} tried" if export.tried > 1 else "")
+        if moved := sum(move.step != move.was for r in analysis.rewrites for move in r.order):
+            yield "Order", f"{counted(moved, 'operator')} moved"
+    if before and after:
+        yield "Before", describe(before)
+        yield "After", describe(after)
+        yield "Arena", f"{format_exact(after.needed_bytes)} on this host"
+    if export.plan:
+        yield from _cautions(export)
+
+
+def _cautions(export: ModelExport) -> Iterator[Fact]:
+    if export.unmeasured:
+        words = f"{export.unmeasured}. Kernel scratch can make the real arena larger than before."
+        yield "Unmeasured", Toned(words, "warning")
+    elif export.compared:
+        yield "Outputs", f"identical for {RUNS} seeded inputs"
+    else:
+        yield "Outputs", Toned("not compared: the model does not run on this host", "warning")
+    if export.analysis.spec.options.alias:
+        words = (
+            "tensors overlap on purpose. The device's kernels must work in place too, and "
+            "'verify' and 'check' call this plan unsafe."
+        )
+        yield "--alias", Toned(words, "warning")
+    if export.subgraphs > 1:
+        words = (
+            "older releases of TFLite Micro give every subgraph the first one's offsets; "
+            "compare outputs on the device"
+        )
+        yield "Subgraphs", Toned(words, "warning")
