@@ -3,7 +3,7 @@
 Blocks hold users' text as it is. Escaping is the renderer's job, so it cannot be forgotten.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 Tone = Literal["plain", "good", "bad", "warning", "quiet", "strong"]
@@ -64,7 +64,20 @@ class Table(NamedTuple):
     """A line below, such as how the table was cut."""
 
 
-Block = Heading | Paragraph | Facts | Bullets | Table
+class Ink(NamedTuple):
+    text: str
+    style: str = "none"
+    """A rich style, such as `bold cyan`."""
+
+
+class Drawing(NamedTuple):
+    """A picture in characters, which depends on where it is shown."""
+
+    draw: Callable[[int, bool], Iterable[Sequence[Ink]]]
+    """Gives the lines, for a width and for whether more than ASCII may be used."""
+
+
+Block = Heading | Paragraph | Facts | Bullets | Table | Drawing
 
 
 def draw_bar(bar: Bar, width: int, full: str, empty: str) -> tuple[str, str, str]:

@@ -9,6 +9,7 @@ from memplan.output.blocks import (
     Block,
     Bullets,
     Cell,
+    Drawing,
     Facts,
     Heading,
     Paragraph,
@@ -17,6 +18,7 @@ from memplan.output.blocks import (
 )
 
 _BAR_WIDTH = 20
+_DRAWING_WIDTH = 80
 _MARKUP = re.compile(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^[0-9])[.)]")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;", "://": "&#58;//"}
 
@@ -51,6 +53,10 @@ def _lines(block: Block) -> Iterator[str]:
             yield from map(_row, cells)
             if note:
                 yield f"\n{escape(note)}"
+        case Drawing(draw):
+            lines = ["".join(ink.text for ink in inks) for inks in draw(_DRAWING_WIDTH, False)]
+            fence = "``" + max(["`", *re.findall("`+", "\n".join(lines))], key=len)
+            yield from (fence + "text", *(printable(line).rstrip() for line in lines), fence)
 
 
 def _row(cells: Iterable[Cell]) -> str:

@@ -14,6 +14,7 @@ from memplan.output.blocks import (
     Bullets,
     Cell,
     Column,
+    Drawing,
     Facts,
     Heading,
     Paragraph,
@@ -27,6 +28,7 @@ _GAP = "  "
 _BAR_WIDTHS = 10, 40
 _NARROWEST_NAME = 12
 _WIDEST_PADDING = 60
+_WIDEST_DRAWING = 120
 _STREAM_SAMPLE = 1000
 _UNIT_SPACE = re.compile(r"(?<=[0-9]) (?=(?:[KMGTPE]i)?B\b)")  # never break a line there
 
@@ -63,6 +65,10 @@ def _lines(block: Block, terminal: Terminal) -> Iterator[str]:
                 yield from (_GAP + line for line in rest)
         case Table():
             yield from _table(block, terminal)
+        case Drawing(draw):
+            for inks in draw(min(terminal.width, _WIDEST_DRAWING), terminal.unicode):
+                painted = (terminal.style(printable(ink.text), ink.style) for ink in inks)
+                yield (_GAP + "".join(painted)).rstrip()
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:
@@ -128,14 +134,14 @@ def _cell(cell: Cell, column: Column, width: int, terminal: Terminal) -> str:
         return terminal.paint(before, "quiet") + bar + terminal.paint(after, "quiet")
     text, length = printable(cell if isinstance(cell, str) else cell.text), _length(cell)
     if length > width and terminal.cuts_names and column.kind == "name":
-        text, length = _shortened(text, width, "\u2026" if terminal.unicode else "~"), width
+        text, length = shortened(text, width, "\u2026" if terminal.unicode else "~"), width
     if not isinstance(cell, str):
         text = terminal.paint(text, cell.tone)
     padding = " " * (width - length)
     return padding + text if column.kind == "number" else text + padding
 
 
-def _shortened(text: str, width: int, mark: str) -> str:
+def shortened(text: str, width: int, mark: str) -> str:
     """Cut in the middle: names tend to differ at their ends."""
     head = (width - 1) // 3
     return set_cell_size(text, head) + mark + set_cell_size(text[::-1], width - 1 - head)[::-1]

@@ -7,7 +7,7 @@ from memplan.output.analysis.selection import Selection
 from memplan.output.render import render_blocks
 from memplan.output.terminal import Terminal
 
-FORMATS = ("text", "json", "markdown", "csv")
+FORMATS = ("text", "json", "markdown", "csv", "svg", "html")
 
 
 def render_analysis(
@@ -23,6 +23,14 @@ def render_analysis(
         from memplan.output.csv import render_csv
 
         return render_csv(*analysis_rows(analysis, selection))
+    if format == "svg":
+        from memplan.output.pictures.svg import render_svg
+
+        return render_svg(analysis)
+    if format == "html":
+        from memplan.output.pictures.page import analysis_page
+
+        return analysis_page(analysis, selection)
     from memplan.output.analysis.report import analysis_blocks
 
     return render_blocks(analysis_blocks(analysis, selection), format, terminal)

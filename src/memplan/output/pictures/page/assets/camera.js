@@ -1,0 +1,50 @@
+// The part of an axis that is in view, in positions. All panels of a sheet share it.
+
+const DEEPEST = 2 ** -44; // of the whole length: below this, doubles would jitter
+
+export class Range {
+  constructor(length) {
+    this.length = length;
+    this.least = Math.min(length, Math.max(2, length * DEEPEST));
+    this.reset();
+  }
+
+  get to() {
+    return this.from + this.span;
+  }
+
+  get whole() {
+    return this.span === this.length;
+  }
+
+  reset() {
+    this.show(0, this.length);
+  }
+
+  show(from, span) {
+    this.span = Math.min(Math.max(span, this.least), this.length);
+    this.from = Math.min(Math.max(from, 0), this.length - this.span);
+  }
+
+  /** Magnifies, keeping still what lies at `share` of the view. */
+  zoom(factor, share = 0.5) {
+    const span = Math.min(Math.max(this.span / factor, this.least), this.length);
+    this.show(this.from + (this.span - span) * share, span);
+  }
+
+  pan(share) {
+    this.show(this.from + this.span * share, this.span);
+  }
+
+  /** Centres on [from, to), which then takes `share` of the view. */
+  frame(from, to, share) {
+    const span = Math.max((to - from) / share, this.least);
+    this.show((from + to - span) / 2, span);
+  }
+
+  /** Moves only if [from, to) is out of view, or smaller than `leastShare` of it. */
+  reveal(from, to, leastShare = 0) {
+    if (to - from < this.span * leastShare) this.frame(from, to, leastShare * 4);
+    else if (to <= this.from || from >= this.to) this.show((from + to - this.span) / 2, this.span);
+  }
+}

@@ -1,0 +1,101 @@
+// Beside the map: the selected tensor with its neighbours, and what is live at the cursor.
+
+import { factsOn } from "./describe.js";
+import { byId, fill, link, make, swatch } from "./dom.js";
+import { counted, formatBytes, formatExact, grouped } from "./format.js";
+import { goToPeak } from "./keyboard.js";
+import { goToStep, goToTensor, moveStep, state, subscribe, update, zoomToSelected } from "./state.js";
+
+const NEIGHBOURS_SHOWN = 6;
+const LIVE_SHOWN = 40;
+const MORE_SHOWN = 200;
+
+/** A list of the first `shown` tensors, which grows on request. */
+function tensorList(layout, tensors, shown, colour) {
+  const list = make("ul", { className: "tensors" });
+  const extend = (start, stop) => {
+    for (const i of tensors.slice(start, stop)) {
+      const size = make("span", { className: "quiet" }, formatBytes(layout.bytesOf(i)));
+      const name = link(layout.name[i], () => goToTensor(i));
+      list.append(make("li", {}, swatch(colour ?? layout.colourOf(i)), name, size));
+    }
+    if (stop >= tensors.length) return;
+    const more = link(`${grouped(tensors.length - stop)} more\u2026`, () => {
+      more.parentNode.remove();
+      extend(stop, stop + MORE_SHOWN);
+      list.children[stop].querySelector("button").focus();
+    });
+    list.append(make("li", {}, more));
+  };
+  extend(0, shown);
+  return list;
+}
+
+function relatives(panel, tensor) {
+  const { layout } = panel;
+  const root = layout.rootOf(tensor);
+  const group = [root, ...(layout.members.get(root) ?? [])].filter((i) => i !== tensor);
+  const { clashing, together, before, after } = panel.neighboursOf(tensor);
+  const lists = [
+    ["clashing", "Unsafe: live in the same bytes", clashing, "var(--bad)"],
+    ["group", "Shares its buffer with", group, "var(--chosen)"],
+    ["together", "Live at the same time", together, "var(--together)"],
+    ["before", "Had its bytes before", before, "var(--reuse)"],
+    ["after", "Have its bytes after", after, "var(--reuse)"],
+  ];
+  return lists.map(([id, title, tensors, colour]) => {
+    const heading = make("h3", {}, `${title} (${grouped(tensors.length)})`);
+    return tensors.length && make("div", { id }, heading, tensorList(layout, tensors, NEIGHBOURS_SHOWN, colour));
+  });
+}
+
+function showSelection() {
+  const { panel, selected } = state;
+  const { layout } = panel;
+  const box = byId("selection");
+  const hadFocus = box.contains(document.activeElement);
+  box.hidden = selected < 0;
+  if (selected >= 0) {
+    const placed = panel.has(selected);
+    const heading = make("h2", { tabIndex: -1 }, layout.name[selected]);
+    const zoom = placed && make("button", { onclick: zoomToSelected }, "Zoom");
+    const close = make("button", { ariaLabel: "Clear the selection" }, "\u00d7");
+    close.onclick = () => update({ selected: -1 });
+    const why = layout.why[selected] && make("p", { className: "quiet" }, `It is ${layout.why[selected]}.`);
+    const controls = make("div", { className: "controls" }, heading, zoom, close);
+    fill(box, controls, factsOn(layout, selected), why, placed && relatives(panel, selected));
+    box.scrollTop = 0;
+    byId("announcer").textContent = `${layout.name[selected]}, ${formatBytes(layout.bytesOf(selected))}`;
+  }
+  if (hadFocus) document.querySelector(box.hidden ? "figure.active canvas" : "#selection h2").focus();
+}
+
+function showLive() {
+  const { panel, step } = state;
+  const { layout } = panel;
+  const live = layout.largestFirst(panel.liveAt(step));
+  const total = `${formatExact(panel.liveBytesAt(step))} live in ${counted(live.length, "buffer")}`;
+  const name = layout.stepNames.get(`${step}`);
+  Object.assign(byId("step"), { value: step, ariaInvalid: false });
+  byId("announcer").textContent = `Step ${layout.stepLabel(step)}: ${total}`;
+  fill(byId("live"), name && make("h3", {}, name), make("p", {}, total), tensorList(layout, live, LIVE_SHOWN));
+}
+
+function onStepTyped({ target }) {
+  const text = target.value.trim();
+  const named = [...state.panel.layout.stepNames].find(([, name]) => name === text)?.[0];
+  const step = /^\d+$/.test(text) ? text : named;
+  target.ariaInvalid = step === undefined;
+  if (step === undefined) return;
+  goToStep(BigInt(step));
+  target.value = state.step;
+}
+
+export function startInspector() {
+  subscribe(["panel", "step"], showLive);
+  subscribe(["panel", "selected"], showSelection);
+  byId("step").onchange = onStepTyped;
+  byId("step-back").onclick = () => moveStep(-1);
+  byId("step-on").onclick = () => moveStep(1);
+  byId("step-peak").onclick = goToPeak;
+}

@@ -1,0 +1,67 @@
+// Writing a name in a box: level if it fits, else upright, else cut, else not at all.
+
+export const LINE = 13;
+const PADDING = 3;
+const SHORTEST_CUT = 8;
+const measured = new Map();
+
+/** All text on a canvas has one font, so widths can be kept. */
+export function widthOf(context, text) {
+  if (!measured.has(text)) measured.set(text, context.measureText(text).width);
+  return measured.get(text);
+}
+
+/** The end of a text that fits: names tend to differ at their ends. */
+export function clipped(context, text, room) {
+  const width = widthOf(context, text);
+  if (width <= room) return text;
+  const letters = [...text];
+  let kept = Math.floor((letters.length * room) / width);
+  const cut = () => `\u2026${letters.slice(letters.length - kept).join("")}`;
+  while (kept > 0 && widthOf(context, cut()) > room) kept--;
+  return kept > 0 ? cut() : "";
+}
+
+/** What to write on a buffer, the fullest wording first. */
+export function titlesOf(layout, root) {
+  const [name, members] = [layout.name[root], layout.members.get(root)];
+  if (!members?.length) return [name];
+  const later = members.filter((i) => !layout.links.get(i).isView).map((i) => layout.name[i]);
+  return [[name, ...later].join(" \u2192 "), `${name} (+${members.length})`, name];
+}
+
+function* placesIn(box, length) {
+  const spots = (start, room) => {
+    const margin = Math.min(PADDING, (room - LINE) / 2);
+    return [(room - LINE) / 2, margin, room - LINE - margin].map((shift) => start + shift);
+  };
+  if (length + 2 * PADDING <= box.width) {
+    const x = box.x + (box.width - length) / 2;
+    for (const y of spots(box.y, box.height)) yield { x, y, width: length, height: LINE };
+  }
+  if (length + 2 * PADDING <= box.height) {
+    const y = box.y + (box.height - length) / 2;
+    for (const x of spots(box.x, box.width)) yield { x, y, width: LINE, height: length, upright: true };
+  }
+}
+
+const meet = (a, b) =>
+  a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+
+/** Writes the first title that fits clear of the places `taken`, and adds its own to them. */
+export function writeLabel(context, titles, box, taken) {
+  if (Math.min(box.width, box.height) < LINE) return;
+  const cut = clipped(context, titles.at(-1), Math.max(box.width, box.height) - 2 * PADDING);
+  for (const title of cut.length >= SHORTEST_CUT ? [...titles, cut] : titles) {
+    for (const place of placesIn(box, widthOf(context, title))) {
+      if (taken.some((other) => meet(place, other))) continue;
+      taken.push(place);
+      context.save();
+      context.translate(place.x + place.width / 2, place.y + place.height / 2);
+      if (place.upright) context.rotate(-Math.PI / 2);
+      context.fillText(title, 0, 0);
+      context.restore();
+      return;
+    }
+  }
+}

@@ -1,0 +1,191 @@
+// The data that data.py wrote, and the questions that the page asks of it.
+
+import { Axis } from "./axis.js";
+import { Range } from "./camera.js";
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const big = (value) => (value === null ? null : BigInt(value));
+const bigColumns = new Map();
+
+function bigColumn(index) {
+  if (!bigColumns.has(index)) bigColumns.set(index, data.columns[index].map(big));
+  return bigColumns.get(index);
+}
+
+export const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
+
+/** One analysis. Tensor i is `name[i]`, `offset[i]` and so on; `pool[i]` is -1 without memory. */
+class Layout {
+  constructor({ columns, links, ...rest }) {
+    Object.assign(this, rest);
+    for (const key of ["name", "pool", "lifespan", "kind", "shape", "why"]) {
+      this[key] = data.columns[columns[key]];
+    }
+    for (const key of ["offset", "size", "extent", "first", "last"]) {
+      this[key] = bigColumn(columns[key]);
+    }
+    this.stepNames = new Map(data.columns[columns.stepNames]);
+    this.links = new Map();
+    this.members = new Map();
+    for (const [tensor, root, parent, isView] of links) {
+      this.links.set(tensor, { root, parent, isView });
+      if (!this.members.has(root)) this.members.set(root, []);
+      if (this.extent[tensor]) this.members.get(root).push(tensor);
+    }
+  }
+
+  rootOf(tensor) {
+    return this.links.get(tensor)?.root ?? tensor;
+  }
+
+  /** A root's bytes are those reserved for its whole group. */
+  bytesOf(tensor) {
+    return this.pool[tensor] < 0 || this.links.has(tensor) ? this.size[tensor] : this.extent[tensor];
+  }
+
+  colourOf(tensor) {
+    return this.pool[tensor] < 0 ? "" : legend[this.kind[this.rootOf(tensor)]].tints[0];
+  }
+
+  stepLabel(step) {
+    const name = this.stepNames.get(`${step}`);
+    return name ? `${step} (${name})` : `${step}`;
+  }
+
+  largestFirst(tensors) {
+    return tensors.sort((a, b) => compare(this.extent[b], this.extent[a]));
+  }
+}
+
+/** One pool of one layout, with its tensors' edges as positions on the sheet's axes. */
+class Panel {
+  constructor(source, sheet) {
+    this.sheet = sheet;
+    this.layout = layouts[source.layout];
+    this.pool = source.pool;
+    for (const key of ["peak", "bound", "budget", "peakStep"]) this[key] = big(source[key]);
+    this.curveSteps = bigColumn(source.curveSteps);
+    this.curveLive = bigColumn(source.curveLive);
+    this.curveX = Float64Array.from(this.curveSteps, (step) => sheet.time.position(step));
+    this.curveY = Float64Array.from(this.curveLive, Number);
+    this.hazards = source.hazards.map(([code, ...edges]) => {
+      return { code, ...this.#edges(...edges.map(big)) };
+    });
+
+    const { pool, first, last, offset, extent, links } = this.layout;
+    for (const key of ["left", "right", "bottom", "top"]) this[key] = new Float64Array(pool.length);
+    this.roots = [];
+    for (let i = 0; i < pool.length; i++) {
+      if (pool[i] !== this.pool) continue;
+      const edges = this.#edges(first[i], last[i], offset[i], offset[i] + extent[i]);
+      this.left[i] = edges.left;
+      this.right[i] = edges.right;
+      this.bottom[i] = edges.bottom;
+      this.top[i] = edges.top;
+      if (extent[i] && !links.has(i)) this.roots.push(i);
+    }
+  }
+
+  #edges(first, last, start, end) {
+    const { time, addresses } = this.sheet;
+    return {
+      left: time.position(first),
+      right: time.position(last + 1n),
+      bottom: addresses.position(start),
+      top: addresses.position(end),
+    };
+  }
+
+  has(tensor) {
+    return this.layout.pool[tensor] === this.pool;
+  }
+
+  edgesOf(i) {
+    return { left: this.left[i], right: this.right[i], bottom: this.bottom[i], top: this.top[i] };
+  }
+
+  /** The tensor at a point, or else within reach of it; the innermost of a group; or -1. */
+  tensorAt(x, y, reachX, reachY) {
+    const { left, right, bottom, top } = this;
+    const near = (i, dx, dy) =>
+      left[i] - dx <= x && x < right[i] + dx && bottom[i] - dy <= y && y < top[i] + dy;
+    const nearby = this.roots.filter((i) => near(i, reachX, reachY));
+    const isSliver = (i) => right[i] - left[i] < reachX || top[i] - bottom[i] < reachY;
+    const alone = nearby.filter(isSliver).length === 1 ? nearby.find(isSliver) : undefined;
+    const root = alone ?? nearby.findLast((i) => near(i, 0, 0)) ?? nearby.at(-1) ?? -1;
+    return this.layout.members.get(root)?.findLast((i) => near(i, 0, 0)) ?? root;
+  }
+
+  liveAt(step) {
+    const { first, last } = this.layout;
+    return this.roots.filter((i) => first[i] <= step && step <= last[i]);
+  }
+
+  /** How many entries of the curve begin at or before a step. */
+  #entriesUpTo(step) {
+    let [low, high] = [0, this.curveSteps.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (this.curveSteps[middle] <= step) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  liveBytesAt(step) {
+    return this.curveLive[this.#entriesUpTo(step) - 1] ?? 0n;
+  }
+
+  /** The nearest step in a direction at which what is live changes, if there is one. */
+  nextChange(step, direction) {
+    return this.curveSteps[direction > 0 ? this.#entriesUpTo(step) : this.#entriesUpTo(step - 1n) - 1];
+  }
+
+  /** The buffers that are live with a tensor's, that have its bytes at other times, or both. */
+  neighboursOf(tensor) {
+    const { first, last, offset, extent } = this.layout;
+    const root = this.layout.rootOf(tensor);
+    const [start, end] = [offset[tensor], offset[tensor] + extent[tensor]];
+    const found = { clashing: [], together: [], before: [], after: [] };
+    for (const i of this.roots) {
+      if (i === root) continue;
+      const shares = start < end && offset[i] < end && start < offset[i] + extent[i];
+      if (last[i] < first[root]) shares && found.before.push(i);
+      else if (first[i] > last[root]) shares && found.after.push(i);
+      else (shares ? found.clashing : found.together).push(i);
+    }
+    this.layout.largestFirst(found.together);
+    found.before.sort((a, b) => compare(last[b], last[a]));
+    found.after.sort((a, b) => compare(first[a], first[b]));
+    return found;
+  }
+}
+
+/** Panels on one scale. They are worked out when the sheet is first shown. */
+class Sheet {
+  #panels;
+
+  constructor(source) {
+    this.title = source.title;
+    this.sources = source.panels;
+    this.time = new Axis(source.time);
+    this.addresses = new Axis(source.addresses);
+    this.across = new Range(this.time.length);
+    this.up = new Range(this.addresses.length);
+  }
+
+  get panels() {
+    return (this.#panels ??= this.sources.map((source) => new Panel(source, this)));
+  }
+}
+
+export const legend = data.legend;
+export const opening = data.start;
+const layouts = data.layouts.map((source) => new Layout(source));
+export const sheets = data.sheets.map((source) => new Sheet(source));
+
+export function panelOf(layout, pool) {
+  const fits = (panel) => layouts[panel.layout] === layout && panel.pool === pool;
+  const sheet = sheets.find(({ sources }) => sources.some(fits));
+  return sheet?.panels[sheet.sources.findIndex(fits)];
+}

@@ -1,0 +1,68 @@
+// The sheet's plots on the page, redrawn at most once a frame.
+
+import { byId, fill, make } from "./dom.js";
+import { formatExact, grouped, stepSpan } from "./format.js";
+import { onPlotKey } from "./keyboard.js";
+import { Plot } from "./plot.js";
+import { attachPointer } from "./pointer.js";
+import { activate, redraw, state, subscribe } from "./state.js";
+
+let plots = [];
+let frameRequested = false;
+
+function captionOf({ layout, peak }) {
+  const warning = !layout.safe && make("b", { className: "bad" }, " UNSAFE");
+  return make("figcaption", {}, make("b", {}, layout.title), ` ${formatExact(peak)}`, warning);
+}
+
+function buildPlots() {
+  const { panels } = state.sheet;
+  plots = panels.map((panel) => {
+    const canvas = make("canvas", { tabIndex: 0, role: "application", onkeydown: onPlotKey });
+    canvas.ariaLabel = `Memory map ${panel.layout.title}`.trim();
+    canvas.setAttribute("aria-describedby", "help");
+    canvas.onfocus = () => activate(panel);
+    const plot = new Plot(canvas, panel);
+    const frame = make("div", { className: "plot" }, canvas);
+    plot.figure = make("figure", {}, panel.layout.title && captionOf(panel), frame);
+    attachPointer(plot);
+    return plot;
+  });
+  byId("panels").classList.toggle("several", panels.length > 1);
+  byId("panels").classList.toggle("many", panels.length > 2);
+  fill(byId("panels"), plots.map(({ figure }) => figure));
+}
+
+export function recolourPlots() {
+  for (const plot of plots) {
+    plot.recolour();
+    plot.figure.classList.toggle("active", plot.panel === state.panel);
+  }
+  requestFrame();
+}
+
+function drawPlots() {
+  frameRequested = false;
+  for (const plot of plots) plot.draw();
+  const { time, addresses, across, up } = state.sheet;
+  const ends = (axis, range) => [
+    axis.valueAt(range.from),
+    range.to < axis.length ? axis.valueAt(range.to) : axis.stop - 1n,
+  ];
+  const [low, high] = ends(addresses, up);
+  const bytes = `[${grouped(low)}, ${grouped(high + 1n)})`;
+  byId("in-view").value = `Steps ${stepSpan(...ends(time, across))}, bytes ${bytes}`;
+}
+
+function requestFrame() {
+  if (!frameRequested) requestAnimationFrame(drawPlots);
+  frameRequested = true;
+}
+
+export function startPanels() {
+  subscribe(["sheet"], buildPlots);
+  subscribe(["panel", "selected", "query"], recolourPlots);
+  subscribe(["sheet"], drawPlots); // at once, so that the pointer never meets an unmeasured plot
+  subscribe(["view", "step"], requestFrame);
+  new ResizeObserver(redraw).observe(byId("panels"));
+}

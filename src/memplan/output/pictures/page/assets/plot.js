@@ -1,0 +1,291 @@
+// Drawing one panel: the map, the live-bytes curve under it, and their axes.
+
+import { binaryStride, decimalStride } from "./axis.js";
+import { rasterize, shade } from "./boxes.js";
+import { formatBytes, formatTick } from "./format.js";
+import { LINE, clipped, titlesOf, widthOf, writeLabel } from "./labels.js";
+import { state } from "./state.js";
+
+const LABEL_INK = "#14181d"; // boxes are light in both themes
+const THEME_KEYS = ["page", "plot", "ink", "quiet", "rule", "accent", "bad", "together", "reuse", "chosen"];
+const HEAD = 22; // above the map and above the curve, for their captions
+
+export class Plot {
+  constructor(canvas, panel) {
+    this.canvas = canvas;
+    this.panel = panel;
+    this.context = canvas.getContext("2d", { alpha: false });
+  }
+
+  /** Call when the selection, the search or the theme has changed. */
+  recolour() {
+    const style = getComputedStyle(this.canvas);
+    this.font = `11px ${style.fontFamily}`;
+    this.theme = Object.fromEntries(
+      THEME_KEYS.map((key) => [key, style.getPropertyValue(`--${key}`).trim()]),
+    );
+    this.shades = shade(this.panel, this.theme);
+  }
+
+  x(position) {
+    const { across } = this.panel.sheet;
+    return this.map.x + ((position - across.from) / across.span) * this.map.width;
+  }
+
+  y(position) {
+    const { up } = this.panel.sheet;
+    return this.map.y + ((up.to - position) / up.span) * this.map.height;
+  }
+
+  /** The part of a box that is in view, grown to at least `least` pixels; or null. */
+  boxOf({ left, right, bottom, top }, least = 0) {
+    const { across, up } = this.panel.sheet;
+    if (right < across.from || left > across.to || top < up.from || bottom > up.to) return null;
+    const [x0, x1] = [this.x(Math.max(left, across.from)), this.x(Math.min(right, across.to))];
+    const [y0, y1] = [this.y(Math.min(top, up.to)), this.y(Math.max(bottom, up.from))];
+    const [width, height] = [Math.max(x1 - x0, least), Math.max(y1 - y0, least)];
+    return { x: (x0 + x1 - width) / 2, y: (y0 + y1 - height) / 2, width, height };
+  }
+
+  draw() {
+    const ticks = this.#arrange();
+    this.#drawBuffers();
+    this.#drawFolds();
+    this.#drawAddresses(ticks);
+    this.#drawSteps();
+    this.#drawCurve();
+    this.#drawLimits();
+    this.#drawMarks();
+  }
+
+  /** Sizes the canvas and its parts, and returns the address ticks, which set the margin. */
+  #arrange() {
+    const { canvas, context } = this;
+    const { clientWidth: width, clientHeight: height } = canvas;
+    const ratio = devicePixelRatio;
+    const size = [Math.round(width * ratio), Math.round(height * ratio)];
+    if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
+    context.setTransform(ratio, 0, 0, ratio, 0, 0);
+    Object.assign(context, { font: this.font, textBaseline: "middle" });
+    this.#fill({ x: 0, y: 0, width: width + 1, height: height + 1 }, this.theme.page);
+
+    const { addresses, up, panels } = this.panel.sheet;
+    const foot = panels.some(({ layout }) => layout.stepNames.size) ? 36 : 22;
+    const curveHeight = Math.round(Math.min(height * 0.15, 90));
+    const mapHeight = height - 2 * HEAD - curveHeight - foot;
+    const stride = binaryStride((up.span * 36) / mapHeight);
+    const ticks = [...addresses.ticks(up.from, up.to, stride)].map((address) => {
+      return { position: addresses.position(address), text: formatTick(address, stride) };
+    });
+    const x = Math.ceil(Math.max(54, ...ticks.map(({ text }) => widthOf(context, text)))) + 10;
+    this.map = { x, y: HEAD, width: Math.max(width - x - 2, 1), height: mapHeight };
+    this.curve = { ...this.map, y: 2 * HEAD + mapHeight, height: curveHeight };
+    return ticks;
+  }
+
+  #drawBuffers() {
+    const { context, map, panel, shades } = this;
+    const scaled = (length) => Math.max(Math.round(length * devicePixelRatio), 1);
+    if (this.image?.width !== scaled(map.width) || this.image.height !== scaled(map.height)) {
+      this.image = context.createImageData(scaled(map.width), scaled(map.height));
+    }
+    const roomy = rasterize(this.image, panel, shades, this.theme, scaled(LINE / 2));
+    context.putImageData(this.image, scaled(map.x), scaled(map.y));
+    for (const hazard of panel.hazards) this.#drawHazard(this.boxOf(hazard, 6));
+
+    const { layout } = panel;
+    context.textAlign = "center";
+    for (const root of roomy) {
+      const ink = shades.lit[root] ? LABEL_INK : this.theme.quiet;
+      const taken = [];
+      context.fillStyle = ink;
+      for (const member of layout.members.get(root) ?? []) {
+        const box = this.boxOf(panel.edgesOf(member));
+        if (!box) continue;
+        this.#outline(box, `${ink}66`, 1, [3, 2]);
+        if (layout.links.get(member).isView) writeLabel(context, [layout.name[member]], box, taken);
+      }
+      writeLabel(context, titlesOf(layout, root), this.boxOf(panel.edgesOf(root)), taken);
+    }
+    if (!panel.roots.length) {
+      const [x, y] = [map.x + map.width / 2, map.y + map.height / 2];
+      this.#write("No tensor takes memory here.", x, y, "center");
+    }
+  }
+
+  #drawHazard(box) {
+    if (!box) return;
+    const { context, theme } = this;
+    this.hatch ??= context.createPattern(hatchTile(), "repeat");
+    this.#fill(box, this.hatch);
+    this.#outline(box, theme.bad, 2);
+  }
+
+  #drawFolds() {
+    const { time, addresses } = this.panel.sheet;
+    const whole = { left: 0, right: time.length, bottom: 0, top: addresses.length };
+    const folds = [
+      ...time.folds.map(([left, right]) => ({ ...whole, left, right })),
+      ...addresses.folds.map(([bottom, top]) => ({ ...whole, bottom, top })),
+    ];
+    for (const box of folds.map((fold) => this.boxOf(fold))) {
+      if (box) this.#fill(box, `${this.theme.quiet}40`);
+    }
+  }
+
+  #drawAddresses(ticks) {
+    const { map } = this;
+    this.#write("Offset", map.x - 8, 7, "right", this.theme.ink);
+    for (const { position, text } of ticks) {
+      const y = this.y(position);
+      if (y < map.y - 1 || y > map.y + map.height + 1) continue;
+      this.#line(map.x - 4, y, map.x, y, this.theme.quiet);
+      this.#write(text, map.x - 8, y, "right");
+    }
+  }
+
+  #drawSteps() {
+    const { context, curve, panel } = this;
+    const { time, across } = panel.sheet;
+    const y = curve.y + curve.height;
+    const perStep = curve.width / across.span;
+    const named = panel.layout.stepNames.size > 0;
+    const pitch = widthOf(context, `${time.stop}`) + 28;
+    const stride = decimalStride((named && perStep < 36 ? Math.max(pitch, 70) : pitch) / perStep);
+    const room = Number(stride) * perStep - 6;
+    this.#write("Step", curve.x - 8, y + 12, "right", this.theme.ink);
+    for (const step of time.ticks(across.from, across.to, stride)) {
+      const x = this.x(time.middle(step));
+      if (x < curve.x || x > curve.x + curve.width || step === time.stop) continue;
+      this.#line(x, y, x, y + 4, this.theme.quiet);
+      this.#writeWithin(`${step}`, x, y + 12);
+      this.#writeWithin(clipped(context, panel.layout.stepNames.get(`${step}`) ?? "", room), x, y + 26);
+    }
+  }
+
+  /** Each column of pixels shows the most of its steps, so that no spike is lost. */
+  #drawCurve() {
+    const { context, curve, panel, theme } = this;
+    const { curveX, curveY, sheet } = panel;
+    const top = sheet.addresses.folds.length
+      ? sheet.panels.reduce((most, p) => Math.max(most, Number(p.liveBytesAt(p.peakStep))), 1)
+      : sheet.addresses.length;
+    this.#fill(curve, theme.plot);
+    const heightOf = (bytes) => curve.y + curve.height * (1 - Number(bytes) / top);
+    context.beginPath();
+    context.moveTo(curve.x, heightOf(0));
+    for (let column = 0, entry = -1; column < curve.width; column++) {
+      const from = sheet.across.from + (sheet.across.span * column) / curve.width;
+      while (curveX[entry + 1] <= from) entry++;
+      let most = curveY[entry] ?? 0;
+      while (curveX[entry + 1] < from + sheet.across.span / curve.width) {
+        most = Math.max(most, curveY[++entry]);
+      }
+      context.lineTo(curve.x + column, heightOf(most));
+      context.lineTo(curve.x + column + 1, heightOf(most));
+    }
+    context.lineTo(curve.x + curve.width, heightOf(0));
+    context.fillStyle = `${theme.quiet}66`;
+    context.fill();
+    for (const { bytes, colour, dash } of this.#limits()) {
+      const y = heightOf(bytes);
+      if (bytes <= top) this.#line(curve.x, y, curve.x + curve.width, y, colour, dash);
+    }
+    this.#write(formatBytes(BigInt(top)), curve.x - 8, curve.y + 4, "right");
+    this.#write("0 B", curve.x - 8, curve.y + curve.height - 4, "right");
+    this.#write("Live bytes", curve.x, curve.y - 9, "left", theme.ink);
+  }
+
+  #limits() {
+    const { panel, theme } = this;
+    const limits = [
+      { name: "budget", bytes: panel.budget, colour: theme.bad, dash: [] },
+      { name: "peak", bytes: panel.peak, colour: theme.quiet, dash: [] },
+      { name: "bound", bytes: panel.bound, colour: theme.ink, dash: [6, 4] },
+    ];
+    return limits.filter(({ bytes }) => bytes !== null && panel.roots.length);
+  }
+
+  /** The lines cross the map, and their key stands above it, where it hides nothing. */
+  #drawLimits() {
+    const { context, map, panel, theme } = this;
+    const { time, addresses } = panel.sheet;
+    if (panel.budget !== null && panel.budget < panel.peak) {
+      const [bottom, top] = [addresses.position(panel.budget), addresses.length];
+      const over = this.boxOf({ left: 0, right: time.length, bottom, top });
+      if (over) this.#fill(over, `${theme.bad}26`);
+    }
+    let right = map.x + map.width;
+    for (const { name, bytes, colour, dash } of this.#limits()) {
+      const y = this.y(addresses.position(bytes));
+      if (y > map.y - 1 && y < map.y + map.height + 1) {
+        this.#line(map.x, y, map.x + map.width, y, colour, dash);
+      }
+      const text = `${name} ${formatBytes(bytes)}`;
+      this.#write(text, right, 7, "right", colour);
+      right -= widthOf(context, text) + 5;
+      this.#line(right - 16, 7, right, 7, colour, dash);
+      right -= 28;
+    }
+  }
+
+  /** The step cursor and the selected tensor. */
+  #drawMarks() {
+    const { context, curve, map, panel, theme } = this;
+    const { time, addresses } = panel.sheet;
+    const [left, right] = [time.position(state.step), time.position(state.step + 1n)];
+    const band = panel.roots.length && this.boxOf({ left, right, bottom: 0, top: addresses.length }, 2);
+    if (band) {
+      const x = band.x + band.width / 2;
+      this.#fill({ ...band, y: curve.y, height: curve.height }, `${theme.accent}55`);
+      this.#line(x, map.y, x, curve.y + curve.height, theme.accent, [2, 2]);
+      const text = `${formatBytes(panel.liveBytesAt(state.step))} at step ${state.step}`;
+      const width = widthOf(context, text) + 12;
+      const start = Math.min(Math.max(x - width / 2, curve.x + 60), curve.x + curve.width - width);
+      this.#fill({ x: start, y: curve.y - 18, width, height: 17 }, theme.accent);
+      this.#write(text, start + 6, curve.y - 9, "left", theme.page);
+    }
+    const { selected } = this.shades;
+    const box = panel.has(selected) && this.boxOf(panel.edgesOf(selected), 6);
+    if (box) this.#outline(box, theme.ink, 2);
+  }
+
+  #fill({ x, y, width, height }, style) {
+    this.context.fillStyle = style;
+    this.context.fillRect(x, y, width, height);
+  }
+
+  #outline({ x, y, width, height }, strokeStyle, lineWidth, dash = []) {
+    Object.assign(this.context, { strokeStyle, lineWidth }).setLineDash(dash);
+    this.context.strokeRect(x, y, width, height);
+  }
+
+  #line(x0, y0, x1, y1, strokeStyle, dash = []) {
+    const { context } = this;
+    const crisp = (value) => Math.round(value - 0.5) + 0.5;
+    Object.assign(context, { strokeStyle, lineWidth: 1 }).setLineDash(dash);
+    context.beginPath();
+    context.moveTo(crisp(x0), crisp(y0));
+    context.lineTo(crisp(x1), crisp(y1));
+    context.stroke();
+  }
+
+  #write(text, x, y, textAlign, fillStyle = this.theme.quiet) {
+    Object.assign(this.context, { textAlign, fillStyle }).fillText(text, x, y);
+  }
+
+  /** Centred on x, but not past either end of the time axis. */
+  #writeWithin(text, x, y) {
+    const [{ curve }, half] = [this, widthOf(this.context, text) / 2];
+    this.#write(text, Math.min(Math.max(x, curve.x + half), curve.x + curve.width - half), y, "center");
+  }
+}
+
+function hatchTile() {
+  const tile = Object.assign(document.createElement("canvas"), { width: 10, height: 10 });
+  const context = tile.getContext("2d");
+  Object.assign(context, { fillStyle: "#ffffff80", strokeStyle: "#e0112499", lineWidth: 2 });
+  context.fillRect(0, 0, 10, 10);
+  context.stroke(new Path2D("M-5 5L5 -5M-5 15L15 -5M5 15L15 5"));
+  return tile;
+}

@@ -1,0 +1,91 @@
+// What the reader has chosen. Views subscribe to the keys that they show.
+
+import { panelOf } from "./model.js";
+
+export const state = {
+  sheet: null,
+  panel: null, // the one that the inspector, the diagnostics and the table describe
+  selected: -1, // a tensor of that panel's layout
+  step: 0n,
+  query: "",
+  view: 0, // counts moves of the camera and changes of theme
+};
+
+const subscribers = [];
+
+export function subscribe(keys, callback) {
+  subscribers.push({ keys, callback });
+}
+
+export function update(changes) {
+  const changed = Object.keys(changes).filter((key) => state[key] !== changes[key]);
+  Object.assign(state, changes);
+  for (const { keys, callback } of subscribers) {
+    if (keys.some((key) => changed.includes(key))) callback();
+  }
+}
+
+export const redraw = () => update({ view: state.view + 1 });
+
+/** The selected tensor as another layout numbers it, or -1. */
+export function selectedIn(layout) {
+  if (state.selected < 0 || layout === state.panel.layout) return state.selected;
+  return layout.name.indexOf(state.panel.layout.name[state.selected]);
+}
+
+export function activate(panel, selected = selectedIn(panel.layout)) {
+  const { sheet } = panel;
+  const step = sheet === state.sheet ? state.step : (panel.peakStep ?? sheet.time.start);
+  update({ sheet, panel, selected, step });
+}
+
+/** Selects a tensor of the active layout, and brings it into view, whichever pool it is in. */
+export function goToTensor(tensor) {
+  const { layout } = state.panel;
+  const panel = panelOf(layout, layout.pool[tensor]) ?? state.panel;
+  if (panel.has(tensor) && layout.extent[tensor]) {
+    panel.sheet.across.reveal(panel.left[tensor], panel.right[tensor], 0.004);
+    panel.sheet.up.reveal(panel.bottom[tensor], panel.top[tensor], 0.004);
+  }
+  activate(panel, tensor);
+  redraw();
+}
+
+export function zoomToSelected() {
+  const { panel, sheet, selected } = state;
+  if (!panel.has(selected)) return;
+  sheet.across.frame(panel.left[selected], panel.right[selected], 0.4);
+  sheet.up.frame(panel.bottom[selected], panel.top[selected], 0.3);
+  redraw();
+}
+
+export function goToStep(wanted) {
+  const { time, across } = state.sheet;
+  const step = time.clamp(wanted);
+  across.reveal(time.position(step), time.position(step + 1n));
+  update({ step, view: state.view + 1 });
+}
+
+const MOST_WALKED = 2000n; // in a longer window, the cursor skips steps at which nothing changes
+
+export function moveStep(direction) {
+  const { time } = state.sheet;
+  if (time.stop - time.start <= MOST_WALKED) goToStep(state.step + BigInt(direction));
+  else goToStep(state.panel.nextChange(state.step, direction) ?? (direction > 0 ? time.stop : 0n));
+}
+
+const searches = new WeakMap();
+
+/** The tensors whose names hold the query, in any letter case. `*` stands for any text. */
+export function matchesIn(layout) {
+  if (searches.get(layout)?.query !== state.query) {
+    const parts = state.query.toLowerCase().split("*");
+    const holds = (name) => {
+      let from = 0;
+      return parts.every((part) => (from = name.indexOf(part, from) + part.length) >= part.length);
+    };
+    const found = [...layout.name.keys()].filter((i) => holds(layout.name[i].toLowerCase()));
+    searches.set(layout, { query: state.query, found });
+  }
+  return searches.get(layout).found;
+}

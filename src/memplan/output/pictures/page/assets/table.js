@@ -1,0 +1,111 @@
+// The offset table: sorted by any column, cut by the search, a page at a time.
+
+import { changeOf, noteOn } from "./describe.js";
+import { byId, fill, link, make, swatch } from "./dom.js";
+import { grouped, stepSpan } from "./format.js";
+import { compare, opening } from "./model.js";
+import { goToTensor, matchesIn, state, subscribe } from "./state.js";
+
+const PAGE = 50;
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+let order = { key: opening.sort, reversed: false };
+let rows = [];
+let firstRow = 0;
+
+/** Selects a tensor from further down the page, and scrolls to the map. */
+export function showOnMap(tensor) {
+  goToTensor(tensor);
+  focusMap();
+}
+
+export function focusMap() {
+  const canvas = document.querySelector("figure.active canvas");
+  canvas.focus({ preventScroll: true });
+  canvas.closest("figure").scrollIntoView({ block: "nearest" });
+}
+
+function lifetimeBar(layout, i) {
+  if (layout.pool[i] < 0) return "";
+  const { time } = state.sheet;
+  const [left, right] = [layout.first[i], layout.last[i] + 1n].map((s) => time.position(s) / time.length);
+  const bar = swatch(layout.colourOf(i));
+  bar.style.cssText += `left:${100 * left}%;width:max(${100 * (right - left)}%,2px);height:100%`;
+  return make("span", { className: "track" }, bar);
+}
+
+/** `value` sorts, and is null for a tensor that has none; `cell` shows. The keys are `--sort`'s. */
+function columnsOf(layout) {
+  const { name, pool, offset, first, last } = layout;
+  const placed = (show) => (i) => (pool[i] < 0 ? null : show(i));
+  const words = (key, title, value) => ({ key, title, className: "text", value, cell: value });
+  const number = (key, title, value, cell = (i) => (value(i) === null ? "-" : grouped(value(i)))) => {
+    return { key, title, className: "number", value, cell };
+  };
+  const named = (i) => [swatch(layout.colourOf(i)), link(name[i], () => showOnMap(i))];
+  const length = placed((i) => last[i] - first[i]);
+  return [
+    { key: "name", title: "Tensor", className: "name", value: (i) => name[i], cell: named },
+    layout.marksChanges && words("change", "Change", (i) => changeOf(layout, i)),
+    layout.pools.length > 1 && words("pool", "Pool", placed((i) => layout.pools[pool[i]])),
+    number("offset", "Offset", (i) => offset[i]),
+    { ...number("size", "Bytes", (i) => layout.bytesOf(i)), descends: true },
+    number("first", "Steps", (i) => first[i], (i) => (pool[i] < 0 ? "-" : stepSpan(first[i], last[i]))),
+    { key: "lifetime", title: "Lifetime", value: length, cell: (i) => lifetimeBar(layout, i), descends: true },
+    words("lifespan", "Lifespan", (i) => layout.lifespans[layout.lifespan[i]]),
+    layout.shape.some(Boolean) && words("shape", "Shape", (i) => layout.shape[i] || null),
+    (layout.links.size || pool.includes(-1)) && words("note", "Memory", (i) => noteOn(layout, i) || null),
+  ].filter(Boolean);
+}
+
+const descending = (column) => Boolean(column.descends) !== order.reversed;
+
+function sortRows() {
+  const { layout } = state.panel;
+  const column = columnsOf(layout).find(({ key }) => key === order.key);
+  rows = [...matchesIn(layout)];
+  if (column) {
+    const values = layout.name.map((_, i) => column.value(i));
+    const [versus, sign] = [column.key === "name" ? byName : compare, descending(column) ? -1 : 1];
+    rows.sort((a, b) => (values[a] === null) - (values[b] === null) || sign * versus(values[a], values[b]));
+  }
+  turnTo(0);
+}
+
+function header(column) {
+  const button = link(column.title, () => {
+    order = { key: column.key, reversed: order.key === column.key && !order.reversed };
+    sortRows();
+    document.querySelector("#offsets th[aria-sort] button").focus();
+  });
+  const cell = make("th", { className: column.className ?? "" }, button);
+  if (order.key === column.key) cell.ariaSort = descending(column) ? "descending" : "ascending";
+  return cell;
+}
+
+function turnTo(row) {
+  const { layout } = state.panel;
+  const columns = columnsOf(layout);
+  firstRow = row - (row % PAGE);
+  const shown = rows.slice(firstRow, firstRow + PAGE);
+  const cells = (i) => columns.map(({ className = "", cell }) => make("td", { className }, cell(i)));
+  const part = (selector) => byId("offsets").querySelector(selector);
+  fill(part("h2"), layout.title ? `Offsets: ${layout.title}` : "Offsets");
+  fill(part("thead"), make("tr", {}, columns.map(header)));
+  fill(part("tbody"), shown.map((i) => make("tr", { ariaCurrent: i === state.selected }, cells(i))));
+  const range = `${grouped(firstRow + 1)}-${grouped(firstRow + shown.length)} of ${grouped(rows.length)}`;
+  byId("rows").value = `${rows.length ? range : "No tensors"}${state.query ? " that match the search" : ""}`;
+  byId("page-back").disabled = firstRow === 0;
+  byId("page-on").disabled = firstRow + PAGE >= rows.length;
+  byId("page-on").parentNode.hidden = rows.length <= PAGE;
+}
+
+export function startTable() {
+  subscribe(["panel", "query"], sortRows);
+  subscribe(["panel", "selected"], () => {
+    const row = rows.indexOf(state.selected);
+    turnTo(row < 0 ? firstRow : row);
+  });
+  byId("page-back").onclick = () => turnTo(firstRow - PAGE);
+  byId("page-on").onclick = () => turnTo(firstRow + PAGE);
+}
