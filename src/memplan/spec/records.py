@@ -14,9 +14,9 @@ from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.files import Source
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
-from memplan.core.units import parse_bytes
+from memplan.core.units import parse_bytes, parse_integer
 from memplan.spec.document import Document, Fields, Items, Key
-from memplan.spec.fields import plain_key
+from memplan.spec.fields import boolean, plain_key
 
 T = TypeVar("T")
 Route = tuple[str | int, ...]
@@ -51,6 +51,25 @@ def words(value: object) -> str:
     if isinstance(value, list | dict):
         raise InputError("a list or object is given where one value belongs", "Give one value.")
     return json.dumps(value)
+
+
+def integer(value: object) -> int:
+    return parse_integer(words(value))
+
+
+def flag(value: object) -> bool:
+    return boolean(words(value))
+
+
+def named(parse: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
+    """A parser of an object whose keys are the user's names. An absent one is empty."""
+
+    def parse_all(value: object) -> dict[str, T]:
+        if not isinstance(value, dict | None):
+            raise InputError("this is not a mapping", "Give names and values, as in {batch: 8}.")
+        return {name.strip(): parse(entry) for name, entry in (value or {}).items()}
+
+    return parse_all
 
 
 def optional(parse: Callable[[object], T]) -> Callable[[object], T | None]:
@@ -88,10 +107,16 @@ class Records:
         return plain
 
     def each(self, fields: dict[str, Any], route: Route) -> Iterator[tuple[Route, Any]]:
-        """The entries of the list under the route's last key, each with its own route."""
+        """The entries under the route's last key, each with its own route.
+
+        They are a list, or an object whose keys then become their `name`.
+        """
         entries = fields.get(str(route[-1]))
         if isinstance(entries, list):
             yield from (((*route, i), entry) for i, entry in enumerate(entries))
+        elif isinstance(entries, dict):
+            for name, entry in entries.items():
+                yield (*route, name), {**entry, "name": name} if isinstance(entry, dict) else entry
         else:
             self.fault(route, f"there is no list of {route[-1]}", f'Write "{route[-1]}": [...].')
 
@@ -148,6 +173,8 @@ def _follow(node: object, route: Route) -> tuple[int, Key]:
         if isinstance(node, Items) and isinstance(step, int) and step < len(node):
             where, node = (node.at, step), node[step]
         elif isinstance(node, Fields):
-            key = next((k for k in node if step in (k, plain_key(k))), None)
+            key = (
+                str(step) if step in node else next((k for k in node if plain_key(k) == step), None)
+            )
             where, node = (node.at, key), None if key is None else node[key]
     return where

@@ -88,6 +88,9 @@ class Diff(NamedTuple):
     def holes_bytes(self) -> int:
         return sum(pool.holes_bytes for pool in self.pools)
 
+    def shortened(self) -> list[Change]:
+        return [change for change in self.changes if "shorter" in change.kinds]
+
 
 def diff_snapshots(old: Snapshot, new: Snapshot) -> Diff:
     before = {row.name: row for row in old.tensors}

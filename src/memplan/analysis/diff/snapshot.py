@@ -1,19 +1,18 @@
 """One side of a comparison, as plain data: from an analysis, a saved report or a baseline."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from memplan.analysis.analyze import Budget, with_budget
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.pool.request import PoolSpec, Window
-from memplan.spec.fields import boolean
 from memplan.spec.layouts import ANALYSIS_SCHEMA
-from memplan.spec.records import Records, Route, optional, whole, words
-
-DEFAULT_POOL = PoolSpec().name
+from memplan.spec.model import Spec
+from memplan.spec.records import Records, Route, flag, integer, named, optional, whole, words
 
 _REPORT_KEY = re.compile(r'"\s*(schema|peak[ _-]bytes)\s*"\s*:', re.I)
 _maybe_whole, _maybe_words = optional(whole), optional(words)
@@ -53,6 +52,18 @@ class Snapshot(NamedTuple):
     valid: bool
     pools: Sequence[PoolFigures]
     tensors: Sequence[Row]
+    symbols: Mapping[str, int]
+    capacities: Mapping[str, int]
+    """Of the pools that have one."""
+
+    @property
+    def excess_bytes(self) -> int:
+        return sum(max(peak - self.capacities.get(name, peak), 0) for name, peak in self.pools)
+
+    def with_budget(self, budget: Budget | None) -> Self:
+        pools = [PoolSpec(name, self.capacities.get(name)) for name, _ in self.pools]
+        limited = with_budget(Spec(self.name, (), pools=pools), budget)
+        return self._replace(capacities=_capacities(limited.pools))
 
     @classmethod
     def of(cls, analysis: Analysis) -> Self:
@@ -65,7 +76,13 @@ class Snapshot(NamedTuple):
             analysis.valid,
             [PoolFigures(pool.name, pool.peak_bytes) for pool in analysis.pools],
             [Row._make(tensor[: len(Row._fields)]) for tensor in analysis.tensors],
+            analysis.spec.symbols,
+            _capacities(analysis.spec.pools),
         )
+
+
+def _capacities(pools: Sequence[PoolSpec]) -> dict[str, int]:
+    return {pool.name: pool.capacity for pool in pools if pool.capacity is not None}
 
 
 def saved_analysis(source: Source) -> Snapshot | None:
@@ -94,10 +111,11 @@ def read_snapshot(
 ) -> Snapshot:
     """The figures, pools and tensors under `route`. Faults wait in `records`."""
     peak = records.get(fields, route, "peak_bytes", whole, 0)
-    pools = [PoolFigures(DEFAULT_POOL, peak)]
+    listed = [(PoolSpec(), peak)]
     if "pools" in fields:
-        pools = [_pool(records, *entry) for entry in records.each(fields, (*route, "pools"))]
+        listed = [_pool(records, *entry) for entry in records.each(fields, (*route, "pools"))]
     records.finish()
+    pools = [PoolFigures(pool.name, peak_bytes) for pool, peak_bytes in listed]
     names = [pool.name for pool in pools]
     if not pools or len(set(names)) < len(names) or sum(p.peak_bytes for p in pools) != peak:
         cause = "the pools do not add up to 'peak_bytes'"
@@ -108,7 +126,7 @@ def read_snapshot(
         row = _row(records, at, entry, names)
         if rows.setdefault(row.name, row) is not row:
             records.fault(at, f"{quoted(row.name)} is listed twice", "Remove one.")
-    valid = records.get(fields, route, "valid", optional(lambda v: boolean(words(v))), None)
+    valid = records.get(fields, route, "valid", optional(flag), None)
     return Snapshot(
         name,
         planner,
@@ -118,6 +136,8 @@ def read_snapshot(
         valid is not False,
         pools,
         list(rows.values()),
+        records.get(fields, route, "symbols", named(integer), {}),
+        _capacities([pool for pool, _ in listed]),
     )
 
 
@@ -127,12 +147,11 @@ def read_window(value: object) -> Window:
     return whole(value[0]), whole(value[1])
 
 
-def _pool(records: Records, route: Route, entry: object) -> PoolFigures:
+def _pool(records: Records, route: Route, entry: object) -> tuple[PoolSpec, int]:
     fields = records.fields(entry, route)
-    return PoolFigures(
-        records.get(fields, route, "name", words, ""),
-        records.get(fields, route, "peak_bytes", whole, 0),
-    )
+    name = records.get(fields, route, "name", words, "")
+    capacity = records.get(fields, route, "capacity_bytes", _maybe_whole, None)
+    return PoolSpec(name, capacity), records.get(fields, route, "peak_bytes", whole, 0)
 
 
 def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) -> Row:

@@ -1,0 +1,194 @@
+"""memplan check"""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from memplan.analysis.analyze import Budget
+from memplan.analysis.arena import ArenaOptions
+from memplan.analysis.gate.config import CONFIG_NAMES, find_config, open_config
+from memplan.analysis.gate.outcome import Rules
+from memplan.analysis.gate.run import run_gate
+from memplan.analysis.gate.targets import Choices, Target, Tolerance, file_targets
+from memplan.analysis.gate.workers import usable_cores
+from memplan.cli import options
+from memplan.cli.arena import arena_options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.progress import Progress
+from memplan.core.errors import InputError, Place, suggest
+from memplan.core.text import counted, quoted
+from memplan.output.check import FORMATS, render_check
+from memplan.output.check.report import DEFAULT_ROWS, Style
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.spec.model import ReadOptions
+
+_ARGUMENTS = "memplan.check.arguments"
+_OUTPUT_OPTIONS = ("--report", "--format", "--output", "-o", "--jobs", "-j")
+
+
+class _Check(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
+
+
+def _report(text: str) -> Destination:
+    format, _, path = text.partition("=")
+    if not path:
+        raise InputError(f"{quoted(text)} is not FORMAT=PATH", "Write, for example, junit=out.xml.")
+    if (format := format.strip().lower()) not in FORMATS:
+        raise InputError(f"unknown format {quoted(format)}", suggest(format, FORMATS))
+    return Destination(format, None if path == "-" else path)
+
+
+@click.command("check", cls=_Check, short_help="Fail if memory is over budget or has grown.")
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=options.FILE)
+@click.option("--config", type=options.FILE, metavar="FILE", help="Default: memplan.yaml.")
+@options.budget_option
+@click.option("--baseline", type=options.FILE, metavar="FILE", help="Fail on growth over this.")
+@click.option(
+    "--tolerance",
+    type=options.Parsed("size|n%", Tolerance.parse),
+    help="Growth that passes, such as 4KiB or 2% (default: 0).",
+)
+@click.option("--update", is_flag=True, help="Write the present figures to the baseline.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--warn-only", is_flag=True, help="Report findings, but exit with 0.")
+@click.option("--planner", metavar="NAME", help="Default: best; for a TFLite model, tflm.")
+@options.read_options
+@options.search_options
+@arena_options
+@click.option("-j", "--jobs", type=options.COUNT, help="Targets at once (default: one per core).")
+@click.option("--all", "show_all", is_flag=True, help="Show every tensor that changed.")
+@destination_options(FORMATS)
+@click.option(
+    "--report",
+    "reports",
+    type=options.Parsed("format=path", _report),
+    multiple=True,
+    help="Also write this report; may repeat.",
+)
+def command(
+    files: Sequence[str],
+    config: str | None,
+    budget: Budget | None,
+    baseline: str | None,
+    tolerance: Tolerance | None,
+    update: bool,
+    strict: bool,
+    warn_only: bool,
+    planner: str | None,
+    reading: ReadOptions,
+    search: SearchOptions,
+    arena: ArenaOptions,
+    jobs: int | None,
+    show_all: bool,
+    destination: Destination,
+    reports: Sequence[Destination],
+) -> None:
+    """Fail if a FILE is over its budget, or larger than its baseline.
+
+    With no FILE, the targets, budgets and baseline come from memplan.yaml, and options override
+    it. With --config, each FILE picks targets of that config by name or path.
+
+    \b
+    Examples:
+      memplan check spec.yaml --budget 2MiB
+      memplan check specs/*.yaml --baseline memplan-baseline.json --update
+      memplan check --report junit=memplan.xml --report markdown=summary.md
+    """
+    context = click.get_current_context()
+    given = {
+        **asdict(reading),
+        **arena._asdict(),
+        "planner": None if planner is None else get_planner(planner).name,
+        "effort": context.params["effort"],
+        "budget": budget,
+        "tolerance": tolerance,
+    }
+    choices = {k: v for k, v in given.items() if v is not False and v not in (None, (), {})}
+    targets, config, baseline = _targets(files, config, baseline, choices)
+    if tolerance is not None and baseline is None:
+        raise InputError("--tolerance is for growth over a baseline", "Give --baseline FILE too.")
+    destinations = [destination, *reports]
+    written = [*(d.path for d in destinations), baseline if update else None]
+    _check_writable([path for path in written if path])
+    inputs = [*(target.file for target in targets), *filter(None, [config, baseline])]
+    for each in destinations:
+        each.protect(*inputs)
+
+    rules = Rules(update, strict, search.time_limit, _update_command(context.meta[_ARGUMENTS]))
+    with Progress(checking := f"Checking {counted(len(targets), 'target')}") as progress:
+        result = run_gate(
+            targets,
+            baseline,
+            rules,
+            jobs or usable_cores(),
+            lambda done: progress.show(f"{checking}: {done:,} done"),
+        )
+    if result.baseline and (result.recorded or result.dropped):
+        result.baseline.save()
+    style = Style(None if show_all else DEFAULT_ROWS, warn_only)
+    for each in destinations:
+        each.write(render_check(result, each.format, style, each.terminal))
+    raise SystemExit(0 if result.passed or warn_only else 1)
+
+
+def _targets(
+    files: Sequence[str], config: str | None, baseline: str | None, choices: Choices
+) -> tuple[list[Target], str | None, str | None]:
+    """The targets, with the config and the baseline that apply."""
+    if config is None:
+        # A shell's `*.yaml` or `*.json` takes in the gate's own files, which are no targets.
+        configs = [file for file in files if Path(file).name in CONFIG_NAMES]
+        own = [*configs, *CONFIG_NAMES, *filter(None, [baseline])]
+        real = set(map(os.path.realpath, own))
+        if inputs := [file for file in files if os.path.realpath(file) not in real]:
+            return file_targets(inputs, choices, own), None, baseline
+        if len(configs) > 1:
+            raise InputError("several configs are named", "Run 'check' once for each.")
+        config, files = next(iter(configs), None if files else find_config()), ()
+    if config is None:
+        raise InputError(
+            "there is nothing to check: no FILE is given, and this folder has no memplan.yaml",
+            "Run, for example: memplan check spec.yaml --budget 2MiB",
+        )
+    project = open_config(config)
+    return project.targets(choices, files), config, baseline or project.baseline
+
+
+def _check_writable(paths: Sequence[str]) -> None:
+    """Find out before the first file is written that the last can be."""
+    seen = set()
+    for path in paths:
+        real = Path(os.path.realpath(path))
+        if os.access(path, os.F_OK) and not real.is_file() and not real.is_dir():
+            continue  # a device or a pipe
+        if real in seen:
+            raise InputError("two outputs go to this file", "Give each its own.", Place(path))
+        seen.add(real)
+        read_only = os.access(real, os.F_OK) and not os.access(real, os.W_OK)
+        if (
+            os.access(f"{real}/.", os.F_OK)
+            or read_only
+            or not os.access(f"{real.parent}/.", os.W_OK)
+        ):
+            remedy = "Name a writable file in a folder that exists."
+            raise InputError("cannot write the file", remedy, Place(path))
+
+
+def _update_command(arguments: Sequence[str]) -> str:
+    """The command as typed, with `--update`, and without what only shapes its reports."""
+    kept, words = [], iter(arguments)
+    for word in words:
+        if word in _OUTPUT_OPTIONS:
+            next(words, None)
+        elif word.partition("=")[0] not in (*_OUTPUT_OPTIONS, "--update", "--warn-only"):
+            kept.append(word)
+    end = kept.index("--") if "--" in kept else len(kept)
+    return shlex.join(["memplan", "check", *kept[:end], "--update", *kept[end:]])

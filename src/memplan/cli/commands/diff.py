@@ -1,0 +1,77 @@
+"""memplan diff"""
+
+import click
+
+from memplan.analysis.analyze import Budget, analyze_spec, with_budget
+from memplan.analysis.diff import Snapshot, diff_snapshots
+from memplan.analysis.diff.snapshot import saved_analysis
+from memplan.analysis.inputs import prepare
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.progress import Progress
+from memplan.core.errors import InputError
+from memplan.core.files import Source
+from memplan.output.diff import DEFAULT_ROWS, FORMATS, render_diff
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.spec.model import ReadOptions
+
+
+@click.command("diff", short_help="What changed, and which tensors did it.")
+@click.argument("old", type=options.FILE)
+@click.argument("new", type=options.FILE)
+@options.planner_option
+@options.read_options
+@options.budget_option
+@options.search_options
+@click.option("--top", type=options.COUNT, default=DEFAULT_ROWS, help="Show this many tensors.")
+@click.option("--all", "show_all", is_flag=True, help="Show every tensor that changed.")
+@destination_options(FORMATS)
+def command(
+    old: str,
+    new: str,
+    planner: str,
+    reading: ReadOptions,
+    budget: Budget | None,
+    search: SearchOptions,
+    top: int,
+    show_all: bool,
+    destination: Destination,
+) -> None:
+    """List the tensors that differ between OLD and NEW, by their effect on the peak.
+
+    Each is an input, planned with the options given, or a report saved by
+    'analyze --format json', taken as it is. Growth alone is no finding here: 'check' gates it.
+
+    \b
+    Examples:
+      memplan diff old.yaml new.yaml
+      git show HEAD:spec.yaml | memplan diff - spec.yaml
+    """
+    if old == new == "-":
+        raise InputError("both OLD and NEW are standard input", "Save one of them to a file.")
+    destination.protect(old, new)
+    chosen = get_planner(planner)
+    with Progress(f"Reading {old} and {new}") as progress:
+        sources = Source.open(old), Source.open(new)
+        sides = [saved_analysis(source) or prepare(source, reading) for source in sources]
+        planning = (chosen.name, reading, search) != ("best", ReadOptions(), SearchOptions())
+        if planning and all(isinstance(side, Snapshot) for side in sides):
+            raise InputError(
+                "both files are saved reports, so the options for planning have no effect",
+                "Drop them, or name the inputs themselves.",
+            )
+        snapshots = []
+        for side in sides:
+            if isinstance(side, Snapshot):
+                snapshots.append(side.with_budget(budget))
+                continue
+            progress.show(f"Planning {side.name}")
+            analysis = analyze_spec(with_budget(side, budget), chosen, progress.watching(search))
+            if analysis.stop == "interrupted":  # half a search would pass for a change
+                raise KeyboardInterrupt
+            snapshots.append(Snapshot.of(analysis))
+        diff = diff_snapshots(*snapshots)
+    limit = None if show_all else top
+    destination.write(render_diff(diff, destination.format, limit, destination.terminal))
+    raise SystemExit(0 if diff.new.valid and not diff.new.excess_bytes else 1)

@@ -1,0 +1,109 @@
+"""A run of the gate for people: the verdict, each target's figures, then who is responsible."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memplan.analysis.diff.wording import signed
+from memplan.analysis.gate.outcome import Outcome
+from memplan.analysis.gate.run import GateResult
+from memplan.core.text import counted, listed, quoted
+from memplan.core.units import format_bytes
+from memplan.output.blocks import Block, Cell, Column, Heading, Paragraph, Table, Tone, Toned
+from memplan.output.diagnostics import diagnostic_blocks
+from memplan.output.diff import changes_table
+
+DEFAULT_ROWS = 10
+
+
+class Style(NamedTuple):
+    limit: int | None = DEFAULT_ROWS
+    """The changed tensors to show for each target; None shows them and every diagnostic."""
+    warn_only: bool = False
+
+
+def verdict(result: GateResult, style: Style) -> Toned:
+    targets = counted(len(result.outcomes), "target")
+    if result.passed:
+        return Toned(f"Memory check passed: {targets}", "good")
+    words = f"Memory check FAILED: {sum(not o.passed for o in result.outcomes):,} of {targets}"
+    return Toned(f"{words} (--warn-only)", "warning") if style.warn_only else Toned(words, "bad")
+
+
+def check_blocks(result: GateResult, style: Style) -> Iterator[Block]:
+    yield Heading(*verdict(result, style), 1)
+    yield _figures(result)
+    for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
+        if details := list(target_blocks(outcome, style)):
+            yield Heading(outcome.target.name, "strong" if outcome.passed else "bad")
+            yield from details
+    yield from map(Paragraph, closing_words(result))
+
+
+def target_blocks(outcome: Outcome, style: Style) -> Iterator[Block]:
+    for block in diagnostic_blocks(outcome.diagnostics, style.limit is None):
+        if not isinstance(block, Heading):
+            yield block
+    if (diff := outcome.diff) and (diff.changes or diff.change_bytes):
+        yield changes_table(diff, style.limit)
+
+
+def closing_words(result: GateResult) -> Iterator[str]:
+    """What happened to the baseline, or what should."""
+    command = result.rules.update_command
+    codes = {diagnostic.code for o in result.outcomes for diagnostic in o.diagnostics}
+    if result.baseline and result.rules.update:
+        yield f"Recorded {counted(len(result.recorded), 'target')} in {result.baseline.file}."
+        if unsafe := [quoted(o.target.name) for o in result.outcomes if not o.entry.snapshot.valid]:
+            yield f"Not recorded, being unsafe: {listed(unsafe)}."
+        if dropped := [quoted(key) for key in result.dropped]:
+            yield f"Dropped, being gone from disk: {listed(dropped, len(dropped))}."
+    elif "regression" in codes:
+        yield f"If the growth is intended, accept it with: {command}"
+    elif "shrinkage" in codes:
+        yield f"To keep the saving, tighten the baseline with: {command}"
+
+
+def _figures(result: GateResult) -> Table:
+    outcomes = result.outcomes
+    titles = ["Old", "New", "Change"] if result.baseline else ["Peak"]
+    if any(outcome.entry.arena_bytes is not None for outcome in outcomes):
+        titles.append("Arena")
+    if any(outcome.headroom_bytes is not None for outcome in outcomes):
+        titles += ["Headroom"] if result.baseline else ["Budget", "Headroom"]
+    rows: list[list[Cell]] = []
+    for outcome in outcomes:
+        pools = outcome.pools if outcome.pools[1:] else ()
+        cells = _cells(outcome.peak_bytes, outcome.baseline_bytes, outcome.budget_bytes)
+        cells["Headroom"] = _headroom(None if pools else outcome.headroom_bytes)
+        cells["Arena"] = _size(outcome.entry.arena_bytes)
+        status = Toned("pass", "good") if outcome.passed else Toned("FAIL", "bad")
+        rows.append([status, outcome.target.name, *(cells[title] for title in titles)])
+        for pool in pools:
+            cells = _cells(pool.peak_bytes, pool.baseline_bytes, pool.budget_bytes)
+            cells["Headroom"] = _headroom(pool.headroom_bytes)
+            rows.append(["", f"  pool {pool.name}", *(cells.get(title, "") for title in titles)])
+    numbers = (Column(title, "number") for title in titles)
+    return Table([Column(""), Column("Target", "name"), *numbers], rows)
+
+
+def _cells(peak: int, baseline: int | None, budget: int | None) -> dict[str, Cell]:
+    change: Cell = "-"
+    if baseline is not None:
+        tone: Tone = "warning" if peak > baseline else "good" if peak < baseline else "quiet"
+        change = Toned(signed(peak - baseline), tone)
+    new = format_bytes(peak)
+    return {
+        "Old": _size(baseline),
+        "New": new,
+        "Peak": new,
+        "Change": change,
+        "Budget": _size(budget),
+    }
+
+
+def _size(count: int | None) -> str:
+    return "-" if count is None else format_bytes(count)
+
+
+def _headroom(count: int | None) -> Toned:
+    return Toned(_size(count), "bad" if (count or 0) < 0 else "plain")
