@@ -28,7 +28,7 @@ def render_analysis(
 
         return render_svg(analysis)
     if format == "html":
-        from memplan.output.pictures.page import analysis_page
+        from memplan.output.pictures.page.analysis import analysis_page
 
         return analysis_page(analysis, selection)
     from memplan.output.analysis.report import analysis_blocks

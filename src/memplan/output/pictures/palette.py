@@ -20,10 +20,11 @@ BLUE = Colour("#77aadd", "blue")
 YELLOW = Colour("#eedd88", "yellow")
 MINT = Colour("#44bb99", "green")
 ORANGE = Colour("#ee8866", "magenta")
+PINK = Colour("#ffaabb", "bright_magenta")
 GREY = Colour("#cccccc", "white")
 _SPARE = (
     Colour("#99ddff", "cyan"),
-    Colour("#ffaabb", "bright_magenta"),
+    PINK,
     Colour("#bbcc33", "bright_green"),
     Colour("#aaaa00", "bright_yellow"),
 )

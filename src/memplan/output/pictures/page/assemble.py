@@ -14,10 +14,15 @@ _IMPORT = re.compile(r'^import [^;]* from "\./([\w.]+)";\n', re.M)
 
 
 def assemble(
-    title: str, verdict: Iterable[Block], details: Iterable[Block], data: str
+    title: str,
+    data: str,
+    verdict: Iterable[Block],
+    findings: Iterable[Block] = (),
+    details: Iterable[Block] = (),
 ) -> Iterator[str]:
-    """`verdict` goes above the map and `details` below it. The result is ASCII, so no encoding
-    of a pipe can harm it, and its policy lets no other script run and nothing be fetched.
+    """`verdict` goes above the map, `findings` below it, and `details` below the diagnostics.
+
+    The page is ASCII, which any pipe carries. Its policy lets nothing else run or be fetched.
     """
     script = "\n".join(_modules("main.js", set()))
     page = Template(_asset("page.html")).substitute(
@@ -25,6 +30,7 @@ def assemble(
         digest=b64encode(sha256(script.encode()).digest()).decode(),
         style=_asset("page.css"),
         verdict=render_markup(verdict),
+        findings=render_markup(findings),
         details=render_markup(details),
         data=data,
         script=script,

@@ -13,7 +13,7 @@ from memplan.analysis.reasons import why_live
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.text import printable
 from memplan.output.pictures.axes import Axis
-from memplan.output.pictures.palette import TINTS, Colour, tinted
+from memplan.output.pictures.palette import TINTS, Colour, lifespan_colours, tinted
 from memplan.output.pictures.scene import Scene, scenes_of, shared_axes
 from memplan.pool.request import TensorRequest
 
@@ -23,32 +23,47 @@ _MOST_EXPLAINED = 20_000
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
+class Mark(NamedTuple):
+    """How a tensor changed."""
+
+    kind: str
+    """The entry of the legend that colours it."""
+    words: str
+
+
 class Shown(NamedTuple):
     """An analysis on a page."""
 
     analysis: Analysis
-    title: str
-    kinds: Sequence[str]
-    """For each tensor, the entry of the legend that colours it."""
-    marks_changes: bool = False
-    """Whether the kinds are changes; otherwise they are lifespans."""
+    title: str = ""
+    marks: Sequence[Mark] = ()
+    """One for each tensor. Without them, colours go by lifespan."""
+    saved_as_valid: bool | None = None
+    """What a saved report said, if the analysis replays one. It knows no lifespan or bound."""
+
+
+def lifespan_legend(analyses: Iterable[Analysis]) -> dict[str, Colour]:
+    lifespans = (share.lifespan for analysis in analyses for share in analysis.by_lifespan)
+    return {lifespan.label: colour for lifespan, colour in lifespan_colours(lifespans).items()}
 
 
 def page_data(
-    groups: Sequence[Sequence[Shown]], legend: Mapping[str, Colour], start: Mapping[str, object]
+    groups: Mapping[str, Sequence[Shown]],
+    legend: Mapping[str, Colour],
+    opening: Mapping[str, object],
 ) -> str:
     """JSON that is safe inside a script element. Each group gives one sheet for each pool."""
     columns: dict[str, int] = {}
     layouts: list[dict[str, object]] = []
     sheets = []
-    for group in groups:
+    for name, group in groups.items():
         pools: dict[str, list[tuple[int, Scene]]] = {}
         for shown in group:
             for scene in scenes_of(shown.analysis):
                 pools.setdefault(scene.pool.name, []).append((len(layouts), scene))
             layouts.append(_layout(shown, list(legend), columns))
         for pool, panels in pools.items():
-            parts = [group[0].analysis.name] * (len(groups) > 1) + [pool] * (len(pools) > 1)
+            parts = [name] * (len(groups) > 1) + [pool] * (len(pools) > 1)
             sheets.append(_sheet(printable(": ".join(parts)), panels, columns))
     document = {
         "legend": [
@@ -57,7 +72,7 @@ def page_data(
         ],
         "layouts": layouts,
         "sheets": sheets,
-        "start": start,
+        "opening": opening,
     }
     text = f'{{"columns":[{",".join(columns)}],{_encode(document)[1:]}'
     return text.replace("<", "\\u003c")
@@ -77,7 +92,9 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
     pools = {pool.name: i for i, pool in enumerate(analysis.pools)}
     lifespans = {lifespan: i for i, lifespan in enumerate(sorted({r.lifespan for r in rows}))}
     kinds = {kind: i for i, kind in enumerate(legend)}
-    explained = range(len(rows) if len(rows) <= _MOST_EXPLAINED else 0)
+    coloured = [mark.kind for mark in shown.marks] or [row.lifespan.label for row in rows]
+    replayed = shown.saved_as_valid is not None
+    explained = range(0 if replayed or len(rows) > _MOST_EXPLAINED else len(rows))
     tensors: dict[str, Iterable[object]] = {
         "name": (printable(row.name) for row in rows),
         "pool": (-1 if row.pool is None else pools[row.pool] for row in rows),
@@ -87,17 +104,18 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
         "first": (exact(row.first) for row in rows),
         "last": (exact(row.last) for row in rows),
         "lifespan": (lifespans[row.lifespan] for row in rows),
-        "kind": (kinds.get(kind, 0) for kind in shown.kinds),
+        "kind": (kinds.get(kind, 0) for kind in coloured),
+        "change": (printable(mark.words) for mark in shown.marks),
         "shape": map(_shape, layout.requests),
         "why": (printable(why_live(analysis, i)) for i in explained),
         "stepNames": ((str(step), printable(name)) for step, name in analysis.step_names.items()),
     }
     return {
         "title": printable(shown.title),
-        "marksChanges": shown.marks_changes,
-        "safe": analysis.valid,
+        "replayed": replayed,
+        "safe": analysis.valid and shown.saved_as_valid is not False,
         "pools": [printable(pool) for pool in pools],
-        "lifespans": [lifespan.label for lifespan in lifespans],
+        "lifespans": [] if replayed else [lifespan.label for lifespan in lifespans],
         "columns": {key: _store(values, columns) for key, values in tensors.items()},
         "links": [
             (i, layout.groups.root_of(i), layout.index[row.shares], request.view_of is not None)

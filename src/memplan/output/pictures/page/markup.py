@@ -54,7 +54,9 @@ def _lines(block: Block) -> Iterator[str]:
 
 def _row(tag: str, columns: Iterable[Column], cells: Iterable[Cell]) -> str:
     pairs = zip(columns, cells, strict=True)
-    return f"<tr>{''.join(f'<{tag} class={c.kind}>{_cell(cell)}</{tag}>' for c, cell in pairs)}</tr>"
+    return (
+        f"<tr>{''.join(f'<{tag} class={c.kind}>{_cell(cell)}</{tag}>' for c, cell in pairs)}</tr>"
+    )
 
 
 def _cell(cell: Cell) -> str:

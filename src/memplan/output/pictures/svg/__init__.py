@@ -59,13 +59,13 @@ class _Figure:
             match block:
                 case Heading(words, tone):
                     ink = ALARM if tone == "bad" else INK
-                    self._write(words, 16, font_weight="bold", fill=ink)
+                    self._write(words, size=16, font_weight="bold", fill=ink)
                     self.y += 3
                 case Paragraph(words):
                     self._write(words, fill=QUIET)
                 case Facts(rows):
                     facts = (f"{k}: {v if isinstance(v, str) else v.text}" for k, v in rows)
-                    self._write(" \u00b7 ".join(facts), fill=QUIET)
+                    self._write(*facts, fill=QUIET)
 
     def add_map(self, scene: Scene, colours: Mapping[Lifespan, Colour]) -> None:
         several, pool = len(scene.analysis.pools) > 1, scene.pool
@@ -73,12 +73,14 @@ class _Figure:
             limit = pool.capacity_bytes
             room = "" if limit is None else f" of {format_bytes(limit)}"
             self.y += 10
-            self._write(f"{pool.name}: {format_bytes(pool.peak_bytes)}{room}", 13, font_weight="bold")
+            self._write(
+                f"{pool.name}: {format_bytes(pool.peak_bytes)}{room}", size=13, font_weight="bold"
+            )
         if not scene.roots:
             self._write("No tensor takes memory here.", fill=QUIET)
             return
         height = _HEIGHT_STACKED if several else _HEIGHT_ALONE
-        self.plots.append(Plot(scene, Box(_LEFT, self.y + 24, _WIDTH - _LEFT - _RIGHT, height)))
+        self.plots.append(Plot(scene, Box(_LEFT, self.y + 34, _WIDTH - _LEFT - _RIGHT, height)))
         self.elements.extend(self.plots[-1].draw(colours))
         self.y = self.plots[-1].bottom
 
@@ -95,10 +97,17 @@ class _Figure:
             self.elements.append(shapes.text(words, x + 24, y + 10))
             x, self.y = x + width + 14, y + 12
 
-    def _write(self, words: str, size: int = shapes.FONT_SIZE, **style: str) -> None:
-        for part in textwrap.wrap(printable(words), int((_WIDTH - 2 * _MARGIN) / (0.56 * size))):
+    def _write(self, *phrases: str, size: int = shapes.FONT_SIZE, **style: str) -> None:
+        """As many phrases to a line as fit. One that is longer than a line is wrapped."""
+        room, lines = _WIDTH - 2 * _MARGIN, list[str]()
+        for phrase in map(printable, phrases):
+            if lines and shapes.text_width(joined := f"{lines[-1]} \u00b7 {phrase}", size) <= room:
+                lines[-1] = joined
+            else:
+                lines += textwrap.wrap(phrase, int(room / (0.56 * size)))
+        for words in lines:
             self.y += size + 5
-            self.elements.append(shapes.text(part, _MARGIN, self.y, font_size=size, **style))
+            self.elements.append(shapes.text(words, _MARGIN, self.y, font_size=size, **style))
 
 
 def _legend(

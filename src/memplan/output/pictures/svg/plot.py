@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from memplan.analysis.reasons import step_label
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import printable, step_range
 from memplan.core.units import format_bytes, format_exact
@@ -24,6 +25,7 @@ MEMBER: Style = {"fill": "none", "stroke": INK, "stroke_opacity": 0.45, "stroke_
 HAZARD: Style = {"fill": "url(#hatch)", "stroke": ALARM, "stroke_width": 2}
 FOLD: Style = {"fill": QUIET, "fill_opacity": 0.18}
 
+_LABEL: Style = {"text_anchor": "middle", "pointer_events": "none", "stroke_linejoin": "round"}
 _SMALLEST_OUTLINED = 2.5
 _MOST_TIPS = 500
 _STEP_NAME_WIDTH = 110
@@ -46,7 +48,7 @@ class Plot:
         }
         longest = max(map(shapes.text_width, self.step_names.values()), default=0)
         self.slanted = longest > area.width / self.time.length - 6
-        names_height = longest * 0.72 + 12 if self.slanted else 14 if longest else 0
+        names_height = longest * 0.65 + 10 if self.slanted else 14 if longest else 0
         self.bottom = area.bottom + 38 + names_height
         """Where the time axis and its labels end."""
 
@@ -60,7 +62,10 @@ class Plot:
         for code, first, last, start, end in self.scene.hazards:
             tip = f"{code}: bytes [{start}, {end}) at {step_range(first, last)}"
             yield rect(self._box(first, last + 1, start, end).at_least(5), tip, **HAZARD)
-        yield shapes.element("g", "".join(labels), text_anchor="middle", pointer_events="none")
+        names = "".join(labels)
+        if self.scene.hazards:  # a halo keeps them legible over hatching
+            yield shapes.element("g", names, **_LABEL, stroke="#fff", stroke_width=3)
+        yield shapes.element("g", names, **_LABEL)
 
     def _x(self, step: int) -> float:
         return self.area.x + self.area.width * self.time.share(step)
@@ -76,11 +81,13 @@ class Plot:
         return Box(x, y, self._x(right) - x, self._y(bottom) - y)
 
     def _address_axis(self) -> Iterator[str]:
-        area = self.area
+        area, previous = self.area, ""
         for address in self.addresses.ticks(8, binary=True):
-            y = self._y(address)
+            y, words = self._y(address), format_bytes(address)
             yield line(area.x - 4, y, area.right, y, stroke=RULE)
-            yield text(format_bytes(address), area.x - 8, y + 4, text_anchor="end", fill=QUIET)
+            if words != previous:  # beyond a fold, neighbours can round alike
+                yield text(words, area.x - 8, y + 4, text_anchor="end", fill=QUIET)
+            previous = words
         yield line(area.x, area.y, area.x, area.bottom, stroke=QUIET)
         middle = area.y + area.height / 2
         yield shapes.turned("Offset", area.x - 68, middle, -90, text_anchor="middle")
@@ -97,7 +104,9 @@ class Plot:
         for step, name in self.step_names.items():
             x, y = self._middle(step), area.bottom + 30
             if self.slanted:
-                yield shapes.turned(name, x + 3, y - 3, -45, text_anchor="end", fill=QUIET)
+                yield shapes.turned(
+                    name, x + 3, y - 3, -45, text_anchor="end", fill=QUIET, font_size=10
+                )
             else:
                 yield text(name, x, y, text_anchor="middle", fill=QUIET)
         yield text("Step", area.x + area.width / 2, self.bottom - 4, text_anchor="middle")
@@ -149,7 +158,12 @@ class Plot:
         pool, area = self.scene.pool, self.area
         if pool.peak_step is not None:
             x = self._middle(pool.peak_step)
-            yield line(x, area.y - 6, x, area.bottom, **PEAK_STEP)
+            yield line(x, area.y - 5, x, area.bottom, **PEAK_STEP)
+            where = printable(step_label(self.scene.analysis, pool.peak_step))
+            words = f"{format_bytes(pool.live_bytes)} live at {shapes.clipped(where, 300)}"
+            half = shapes.text_width(words) / 2
+            x = min(max(x, area.x + half), area.right - half)
+            yield text(words, x, area.y - 9, text_anchor="middle")
         tight = pool.peak_bytes == pool.lower_bound_bytes
         limits = [(pool.lower_bound_bytes, "peak = bound" if tight else "bound", BOUND)]
         if not tight:
@@ -163,7 +177,9 @@ class Plot:
             y = self._y(value)
             lowest = max(y + 4, lowest + 13)
             yield line(area.x, y, area.right + 4, y, **style)
-            yield text(f"{name} {format_bytes(value)}", area.right + 8, lowest, fill=style["stroke"])
+            yield text(
+                f"{name} {format_bytes(value)}", area.right + 8, lowest, fill=style["stroke"]
+            )
 
 
 def _tip(row: PlacedTensor) -> str:

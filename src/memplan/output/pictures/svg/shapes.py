@@ -73,16 +73,16 @@ def line(x1: float, y1: float, x2: float, y2: float, **attributes: str | float) 
 
 
 def text_width(words: str, size: float = FONT_SIZE) -> float:
-    """An estimate for Helvetica and its likes that errs on the wide side."""
+    """An estimate for Helvetica and its likes."""
     return size * sum(map(_character_width, words))
 
 
 def _character_width(character: str) -> float:
     if character in _NARROW:
-        return 0.34
+        return 0.3
     if character in _WIDE or cell_len(character) > 1:
         return 1.0
-    return 0.74 if character.isupper() else 0.58
+    return 0.72 if character.isupper() else 0.556
 
 
 def clipped(words: str, width: float, size: float = FONT_SIZE) -> str:

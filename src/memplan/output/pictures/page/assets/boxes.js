@@ -17,6 +17,8 @@ function pixel(hex, other = hex, share = 0) {
   return new Uint32Array(new Uint8ClampedArray([...mixed, 255]).buffer)[0];
 }
 
+const darker = (colour) => colour - ((colour >>> 2) & 0x3f3f3f);
+
 /** Each buffer's colour, and whether it is lit, given the selection and the search. */
 export function shade(panel, theme) {
   const { layout, roots } = panel;
@@ -64,6 +66,12 @@ export function rasterize(image, panel, { fills, lit, order, picked }, theme, ro
   const [scaleX, scaleY] = [width / across.span, height / up.span];
   const [fromX, toX, fromY, toY] = [across.from, across.to, up.from, up.to];
   const pixels = new Uint32Array(image.data.buffer).fill(pixel(theme.plot));
+  const paint = (x0, x1, y0, y1, colour) => {
+    for (let row = y0 * width; row < y1 * width; row += width) {
+      if (x1 - x0 > 16) pixels.fill(colour, row + x0, row + x1);
+      else for (let at = row + x0; at < row + x1; at++) pixels[at] = colour;
+    }
+  };
   const labelled = [];
   for (const i of order) {
     if (right[i] <= fromX || left[i] >= toX || top[i] <= fromY || bottom[i] >= toY) continue;
@@ -78,12 +86,13 @@ export function rasterize(image, panel, { fills, lit, order, picked }, theme, ro
       if (x1 === x0) x1 = (x0 = Math.min(x0, width - 1)) + 1;
       if (y1 === y0) y1 = (y0 = Math.min(y0, height - 1)) + 1;
     }
-    if (x1 - x0 >= SMALLEST_EDGED) x1--;
-    if (y1 - y0 >= SMALLEST_EDGED) y0++;
-    for (let row = y0 * width; row < y1 * width; row += width) {
-      if (x1 - x0 > 16) pixels.fill(fills[i], row + x0, row + x1);
-      else for (let at = row + x0; at < row + x1; at++) pixels[at] = fills[i];
+    if (x1 - x0 >= SMALLEST_EDGED && y1 - y0 >= SMALLEST_EDGED) {
+      paint(x0, x1, y0, y0 + 1, darker(fills[i]));
+      paint(x1 - 1, x1, y0, y1, darker(fills[i]));
+      x1--;
+      y0++;
     }
+    paint(x0, x1, y0, y1, fills[i]);
   }
   return labelled;
 }

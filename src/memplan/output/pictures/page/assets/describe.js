@@ -2,18 +2,12 @@
 
 import { make } from "./dom.js";
 import { formatExact, grouped } from "./format.js";
-import { legend } from "./model.js";
 
 /** Whose bytes a tensor lies in, or that it has none. */
 export function noteOn(layout, tensor) {
   const tie = layout.links.get(tensor);
   if (tie) return `${tie.isView ? "view of" : "in place of"} ${layout.name[tie.parent]}`;
   return layout.pool[tensor] < 0 ? "no pool memory" : "";
-}
-
-/** In a diff, how the tensor changed. Otherwise its colour says no more than its lifespan. */
-export function changeOf(layout, tensor) {
-  return layout.marksChanges ? legend[layout.kind[tensor]].name : "";
 }
 
 export function factsOn(layout, i) {
@@ -29,7 +23,7 @@ export function factsOn(layout, i) {
     ["Steps", placed && steps.join(" to ")],
     ["Lifespan", layout.lifespans[layout.lifespan[i]]],
     ["Memory", noteOn(layout, i)],
-    ["Change", changeOf(layout, i)],
+    ["Change", layout.change[i]],
   ];
   const pairs = facts.filter(([, value]) => value);
   return make("dl", { className: "pairs" }, pairs.map(([k, v]) => [make("dt", {}, k), make("dd", {}, v)]));

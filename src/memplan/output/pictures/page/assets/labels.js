@@ -48,8 +48,11 @@ function* placesIn(box, length) {
 const meet = (a, b) =>
   a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 
-/** Writes the first title that fits clear of the places `taken`, and adds its own to them. */
-export function writeLabel(context, titles, box, taken) {
+/**
+ * Writes the first title that fits clear of the places `taken`, and adds its own to them.
+ * A halo keeps it legible over hatching.
+ */
+export function writeLabel(context, titles, box, taken, haloed) {
   if (Math.min(box.width, box.height) < LINE) return;
   const cut = clipped(context, titles.at(-1), Math.max(box.width, box.height) - 2 * PADDING);
   for (const title of cut.length >= SHORTEST_CUT ? [...titles, cut] : titles) {
@@ -59,6 +62,11 @@ export function writeLabel(context, titles, box, taken) {
       context.save();
       context.translate(place.x + place.width / 2, place.y + place.height / 2);
       if (place.upright) context.rotate(-Math.PI / 2);
+      if (haloed) {
+        Object.assign(context, { strokeStyle: "#ffffff", lineWidth: 4, lineJoin: "round" });
+        context.setLineDash([]);
+        context.strokeText(title, 0, 0);
+      }
       context.fillText(title, 0, 0);
       context.restore();
       return;

@@ -1,6 +1,7 @@
 // Starts the page.
 
 import { startDiagnostics } from "./diagnostics.js";
+import { byId } from "./dom.js";
 import { startInspector } from "./inspector.js";
 import { opening, sheets } from "./model.js";
 import { startPanels } from "./panels.js";
@@ -8,13 +9,18 @@ import { activate, goToStep, goToTensor } from "./state.js";
 import { startTable } from "./table.js";
 import { startToolbar } from "./toolbar.js";
 
-startToolbar();
-startPanels();
-startInspector();
-startDiagnostics();
-startTable();
+if (sheets.length) {
+  startToolbar();
+  startPanels();
+  startInspector();
+  startDiagnostics();
+  startTable();
 
-const troubled = ({ sources }) => sources.some(({ troubled }) => troubled);
-activate((sheets.find(troubled) ?? sheets[0]).panels[0], -1);
-if (Number.isInteger(opening.tensor)) goToTensor(opening.tensor);
-if ((opening.step ?? null) !== null) goToStep(BigInt(opening.step));
+  const { panel = 0, tensor = null, step = null } = opening;
+  const sheet = sheets.find(({ sources }) => sources.at(panel).troubled) ?? sheets[0];
+  activate(sheet.panels.at(panel), -1);
+  if (tensor !== null) goToTensor(tensor);
+  if (step !== null) goToStep(BigInt(step));
+} else {
+  byId("viewer").hidden = byId("offsets").hidden = true; // no planner made a layout
+}

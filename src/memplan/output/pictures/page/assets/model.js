@@ -18,7 +18,7 @@ export const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 class Layout {
   constructor({ columns, links, ...rest }) {
     Object.assign(this, rest);
-    for (const key of ["name", "pool", "lifespan", "kind", "shape", "why"]) {
+    for (const key of ["name", "pool", "lifespan", "kind", "change", "shape", "why"]) {
       this[key] = data.columns[columns[key]];
     }
     for (const key of ["offset", "size", "extent", "first", "last"]) {
@@ -64,6 +64,7 @@ class Panel {
     this.layout = layouts[source.layout];
     this.pool = source.pool;
     for (const key of ["peak", "bound", "budget", "peakStep"]) this[key] = big(source[key]);
+    if (this.layout.replayed) this.bound = null;
     this.curveSteps = bigColumn(source.curveSteps);
     this.curveLive = bigColumn(source.curveLive);
     this.curveX = Float64Array.from(this.curveSteps, (step) => sheet.time.position(step));
@@ -180,7 +181,7 @@ class Sheet {
 }
 
 export const legend = data.legend;
-export const opening = data.start;
+export const opening = data.opening;
 const layouts = data.layouts.map((source) => new Layout(source));
 export const sheets = data.sheets.map((source) => new Sheet(source));
 

@@ -97,15 +97,17 @@ export class Plot {
     context.textAlign = "center";
     for (const root of roomy) {
       const ink = shades.lit[root] ? LABEL_INK : this.theme.quiet;
+      const haloed = shades.lit[root] && panel.hazards.length > 0;
       const taken = [];
+      const label = (titles, box) => writeLabel(context, titles, box, taken, haloed);
       context.fillStyle = ink;
       for (const member of layout.members.get(root) ?? []) {
         const box = this.boxOf(panel.edgesOf(member));
         if (!box) continue;
         this.#outline(box, `${ink}66`, 1, [3, 2]);
-        if (layout.links.get(member).isView) writeLabel(context, [layout.name[member]], box, taken);
+        if (layout.links.get(member).isView) label([layout.name[member]], box);
       }
-      writeLabel(context, titlesOf(layout, root), this.boxOf(panel.edgesOf(root)), taken);
+      label(titlesOf(layout, root), this.boxOf(panel.edgesOf(root)));
     }
     if (!panel.roots.length) {
       const [x, y] = [map.x + map.width / 2, map.y + map.height / 2];
@@ -198,10 +200,11 @@ export class Plot {
 
   #limits() {
     const { panel, theme } = this;
+    const tight = panel.peak === panel.bound;
     const limits = [
       { name: "budget", bytes: panel.budget, colour: theme.bad, dash: [] },
-      { name: "peak", bytes: panel.peak, colour: theme.quiet, dash: [] },
-      { name: "bound", bytes: panel.bound, colour: theme.ink, dash: [6, 4] },
+      { name: "peak", bytes: tight ? null : panel.peak, colour: theme.quiet, dash: [] },
+      { name: tight ? "peak = bound" : "bound", bytes: panel.bound, colour: theme.ink, dash: [6, 4] },
     ];
     return limits.filter(({ bytes }) => bytes !== null && panel.roots.length);
   }

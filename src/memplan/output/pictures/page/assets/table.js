@@ -1,6 +1,6 @@
 // The offset table: sorted by any column, cut by the search, a page at a time.
 
-import { changeOf, noteOn } from "./describe.js";
+import { noteOn } from "./describe.js";
 import { byId, fill, link, make, swatch } from "./dom.js";
 import { grouped, stepSpan } from "./format.js";
 import { compare, opening } from "./model.js";
@@ -46,13 +46,13 @@ function columnsOf(layout) {
   const length = placed((i) => last[i] - first[i]);
   return [
     { key: "name", title: "Tensor", className: "name", value: (i) => name[i], cell: named },
-    layout.marksChanges && words("change", "Change", (i) => changeOf(layout, i)),
+    layout.change.length && words("change", "Change", (i) => layout.change[i] || null),
     layout.pools.length > 1 && words("pool", "Pool", placed((i) => layout.pools[pool[i]])),
     number("offset", "Offset", (i) => offset[i]),
     { ...number("size", "Bytes", (i) => layout.bytesOf(i)), descends: true },
     number("first", "Steps", (i) => first[i], (i) => (pool[i] < 0 ? "-" : stepSpan(first[i], last[i]))),
     { key: "lifetime", title: "Lifetime", value: length, cell: (i) => lifetimeBar(layout, i), descends: true },
-    words("lifespan", "Lifespan", (i) => layout.lifespans[layout.lifespan[i]]),
+    !layout.replayed && words("lifespan", "Lifespan", (i) => layout.lifespans[layout.lifespan[i]]),
     layout.shape.some(Boolean) && words("shape", "Shape", (i) => layout.shape[i] || null),
     (layout.links.size || pool.includes(-1)) && words("note", "Memory", (i) => noteOn(layout, i) || null),
   ].filter(Boolean);
