@@ -1,7 +1,6 @@
 """The public API: everything that `import memplan` offers, and all that is promised to last."""
 
-from memplan.analysis.analyze import analyze
-from memplan.analysis.inputs import load
+from memplan.analysis.library import analyze, load
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.errors import (
     InputError,
@@ -12,17 +11,24 @@ from memplan.core.errors import (
     UnsafeLayoutError,
 )
 from memplan.core.lifespans import Lifespan
+from memplan.planning.arrays import plan
 from memplan.planning.planner import SearchOptions
 from memplan.planning.problem import Problem
 from memplan.pool.memory_pool import MemoryPool
 from memplan.pool.request import PoolSpec
 from memplan.pool.tensor import Tensor
 from memplan.pool.tensor_pool import TensorPool
+from memplan.runtime.descriptor import Access, Descriptor
+from memplan.runtime.host_tensor import HostTensor
+from memplan.runtime.view import View, ViewListener
 from memplan.spec.model import Spec
 
 __all__ = [
+    "Access",
     "Analysis",
+    "Descriptor",
     "Diagnostic",
+    "HostTensor",
     "InputError",
     "Lifespan",
     "MemoryPool",
@@ -37,6 +43,9 @@ __all__ = [
     "Tensor",
     "TensorPool",
     "UnsafeLayoutError",
+    "View",
+    "ViewListener",
     "analyze",
     "load",
+    "plan",
 ]

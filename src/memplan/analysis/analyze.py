@@ -19,22 +19,6 @@ Budget = int | str | Mapping[str, int | str]
 """A size, or a size per pool name."""
 
 
-def analyze(
-    spec: Spec,
-    planner: PlannerLike = "best",
-    *,
-    budget: Budget | None = None,
-    effort: float = 1.0,
-    time_limit: float | None = None,
-) -> Analysis:
-    """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
-    if not isinstance(spec, Spec):
-        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
-    return analyze_spec(
-        with_budget(spec, budget), planner, SearchOptions(effort, time_limit), advise=True
-    )
-
-
 def analyze_spec(
     spec: Spec, planner: PlannerLike, options: SearchOptions, advise: bool = False
 ) -> Analysis:

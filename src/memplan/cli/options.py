@@ -186,6 +186,18 @@ budget_option = gathered(
 )
 """Gives a command `budget: Budget | None`."""
 
+
+def planner_names(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+    """For shell completion."""
+    from memplan.planning.planners import all_planners
+
+    return [planner.name for planner in all_planners() if planner.name.startswith(begun)]
+
+
 planner_option = click.option(
-    "--planner", default="best", metavar="NAME", help="How to place tensors (default: best)."
+    "--planner",
+    default="best",
+    metavar="NAME",
+    shell_complete=planner_names,
+    help="How to place tensors (default: best).",
 )

@@ -72,6 +72,8 @@ def window_cuts(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def view_overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.spec.runtime:
+        return  # an accelerator's compiler lays tensors over its scratch tensor on purpose
     groups = analysis.layout.groups
     pairs = islice(_written_views_that_meet(groups), _MOST_VIEW_PAIRS)
     for a, b in islice((pair for pair in pairs if _overlap_in_part(groups, *pair)), LISTED):

@@ -1,0 +1,58 @@
+"""`load` and `analyze` as programs call them: checked keywords in place of option objects."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from memplan.analysis.analyze import Budget, with_budget
+from memplan.analysis.arena import ArenaOptions, analyze_arena
+from memplan.analysis.inputs import open_spec
+from memplan.analysis.result import Analysis
+from memplan.core.errors import InputError
+from memplan.core.units import parse_bytes
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import PlannerLike
+from memplan.pool import arguments
+from memplan.pool.request import Window
+from memplan.spec.model import ReadOptions, Spec
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    symbols: Mapping[str, int] | None = None,
+    window: Window | None = None,
+    keep: str | Sequence[str] = (),
+    alignment: int | None = None,
+    bounds: Mapping[str, int | str] | None = None,
+    alias: bool = False,
+    reorder: bool = False,
+) -> Spec:
+    """Read a spec, a trace or a model. The keywords act as the command line's options do."""
+    options = ReadOptions(
+        symbols={k: arguments.whole(f"symbol {k!r}", v) for k, v in (symbols or {}).items()},
+        window=None if window is None else arguments.window(*window),
+        keep=(keep,) if isinstance(keep, str) else tuple(keep),
+        alignment=arguments.optional_whole("alignment", alignment, 1),
+        bounds={name: parse_bytes(size) for name, size in (bounds or {}).items()},
+        alias=alias,
+        reorder=reorder,
+    )
+    return open_spec(path, options)
+
+
+def analyze(
+    spec: Spec,
+    planner: PlannerLike = "best",
+    *,
+    budget: Budget | None = None,
+    effort: float = 1.0,
+    time_limit: float | None = None,
+    measure: bool = False,
+    reserve: int | str | None = None,
+) -> Analysis:
+    """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
+    if not isinstance(spec, Spec):
+        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
+    search = SearchOptions(effort, time_limit)
+    arena = ArenaOptions(measure, None if reserve is None else parse_bytes(reserve))
+    return analyze_arena(with_budget(spec, budget), planner, search, arena, advise=True)
