@@ -1,0 +1,213 @@
+import io
+import struct
+import zipfile
+
+import pytest
+
+from tests.tflite import models
+from tests.tflite.models import Graph, build, flatbuffers
+
+
+@pytest.fixture
+def export(run, write, tmp_path):
+    """The exported model, and what was said of it."""
+
+    def invoke(data, *flags):
+        source = write(data, "in.tflite")
+        result = run("export", source, "-o", "out.tflite", *flags)
+        assert result.exit_code == 0, result.output
+        assert source.read_bytes() == data
+        return (tmp_path / "out.tflite").read_bytes(), " ".join(result.stdout.split())
+
+    return invoke
+
+
+class Table(flatbuffers.table.Table):
+    """Raw access through the flatbuffers library, by slot."""
+
+    @classmethod
+    def root(cls, data):
+        return cls(data, struct.unpack_from("<I", data)[0])
+
+    def at(self, slot):
+        return self.Offset(4 + 2 * slot)
+
+    def number(self, slot, form):
+        return struct.unpack_from(form, self.Bytes, self.Pos + self.at(slot))[0]
+
+    def text(self, slot):
+        return self.String(self.Pos + self.at(slot))
+
+    def tables(self, slot):
+        start, count = self.Vector(self.at(slot)), self.VectorLen(self.at(slot))
+        return [Table(self.Bytes, self.Indirect(start + 4 * i)) for i in range(count)]
+
+
+def metadata(data):
+    root = Table.root(data)
+    return [(m.text(0), root.tables(4)[m.number(1, "<I")].text(0)) for m in root.tables(6)]
+
+
+@pytest.mark.parametrize(
+    "graphs", [[models.loose()], models.conditional(), models.loop(), [models.stateful()]]
+)
+def test_the_real_head_shrinks_and_the_outputs_stay(graphs, export, real, report):
+    data = build(*graphs)
+    planned, said = export(data)
+    before, after = real(data), real(planned)
+    assert after.head == report(data)["peak_bytes"] < before.head
+    assert (after.tail, after.outputs) == (before.tail, before.outputs)
+    assert f"head {after.head:,} B in place of {before.head:,} B" in said and "identical" in said
+    assert report(planned, command="verify")["peak_bytes"] == after.head
+
+
+@pytest.mark.parametrize("flags", [[], ["--reorder"]])
+def test_unmeasured_plans_are_sound_too(flags, export, real, report, without_interpreter):
+    cases = [[models.random_graph(seed)] for seed in range(25)]
+    cases += [models.conditional(calls=2), models.loop(), models.accumulator()]
+    for graphs in [*cases, [models.with_strays(3)], [models.with_strays(150, 101)]]:
+        data = build(*graphs)
+        planned, said = export(data, *flags)
+        assert "unmeasured" in said
+        assert real(planned).outputs == real(data).outputs
+        assert real(planned).head == report(data, *flags)["peak_bytes"]
+
+
+@pytest.mark.parametrize("graphs", [[models.branches()], models.accumulator()])
+def test_reorder_moves_the_operators(graphs, export, real, report):
+    data = build(*graphs)
+    planned, said = export(data, "--reorder")
+    assert real(planned).head < report(data)["lower_bound_bytes"]
+    assert real(planned).outputs == real(data).outputs
+    assert "operators moved" in said
+
+
+def test_alias_is_exported_only_when_tested(export, real, run, monkeypatch):
+    graph = models.chain(4, 64)
+    flat = graph.apply("RESHAPE", "flat", graph.outputs[0], shape=(64,))
+    graph.outputs = [graph.apply("TANH", "y", graph.apply("ADD", "twice", flat, flat))]
+    planned, said = export(build(graph), "--alias")
+    assert (real(build(graph)).head, real(planned).head) == (512, 272)
+    assert real(planned).outputs == real(build(graph)).outputs and "on purpose" in said
+    monkeypatch.setattr("memplan.analysis.tflm.interpreter._PACKAGE", "an_absent_package")
+    assert run("export", "in.tflite", "-o", "other.tflite", "--alias").exit_code == 2
+
+
+def test_everything_else_survives(export, without_interpreter):
+    graph, payload = models.loose(), b"data after the flatbuffer"
+    options = {"metadata": [("note", b"kept")], "alignment": 256, "newer": True}
+    length = len(build(graph, outside=(2, 1), **options))
+    file = io.BytesIO(build(graph, outside=(length, len(payload)), **options) + payload)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("labels.txt", "cat")
+    planned, _ = export(file.getvalue())
+
+    old, new = Table.root(file.getvalue()), Table.root(planned)
+    assert (new.text(3), new.text(20)) == (b"a test model", b"newer in the root")
+    assert [new.number(0, "<I"), new.number(21, "<Q"), new.number(22, "<I")] == [3, 2**40 + 7, 64]
+    assert {t.text(20) for t in new.tables(2)[0].tables(0)} == {b"newer in a tensor"}
+    _, *weights, outside, plan = new.tables(4)
+    assert [b.text(0) for b in weights] == [b.text(0) for b in old.tables(4)[1:-1]]
+    assert {b.Vector(b.at(0)) % 256 for b in weights} == {0} == {plan.Vector(plan.at(0)) % 16}
+    assert planned[outside.number(1, "<Q") :].startswith(payload)
+    assert [name for name, _ in metadata(planned)] == [b"note", b"OfflineMemoryAllocation"]
+    assert zipfile.ZipFile(io.BytesIO(planned)).read("labels.txt") == b"cat"
+    assert planned.endswith(file.getvalue()[length:])
+
+
+def test_an_old_plan_is_replaced(export, without_interpreter):
+    old = [1024 * i for i in range(7)]
+    planned, _ = export(build(models.loose(), plan=old))
+    assert [name for name, _ in metadata(planned)] == [b"OfflineMemoryAllocation"]
+    assert max(struct.unpack("<10i", metadata(planned)[0][1])[3:]) < 448
+    assert export(planned)[0] == planned
+    shared = build(models.loose(), plan=old, metadata=[("twin", models.plan_bytes(old))])
+    assert metadata(export(shared)[0]) == [(b"twin", models.plan_bytes(old)), *metadata(planned)]
+
+
+def test_an_unsafe_old_plan_is_no_baseline(export, real):
+    planned, said = export(build(models.loose(), plan=[0] * 7))
+    assert real(planned).outputs == real(build(models.loose())).outputs
+    assert real(planned).head == 448 and "unsafe" in said
+
+
+def test_a_variable_goes_back_to_the_tail(export, real, without_interpreter):
+    graph = models.stateful()
+    plan = [2048 if name == "svdf/state" else -1 for name, *_ in graph.tensors]
+    planned, _ = export(build(graph, plan=plan))
+    assert real(planned)[1:2] == real(build(graph))[1:2] and real(planned).head == 448
+
+
+def test_a_larger_plan_is_not_written(export, without_interpreter):
+    data = build(models.chain(8, 8, 8, 8))
+    planned, said = export(data, "--planner", "basic")
+    assert planned == data and "none is added" in said
+
+
+def test_a_plan_that_changes_the_outputs_is_not_written(export, real, monkeypatch):
+    data = build(models.loose())
+    monkeypatch.setattr(
+        "memplan.analysis.tflm.export.offsets_of", lambda _: {"input": 0, "dense1": 0}
+    )
+    planned, said = export(data)
+    assert "changes the model's outputs" in said
+    assert real(planned).outputs == real(data).outputs
+
+
+def test_a_model_that_does_not_load_is_exported_unmeasured(export, run, tflm):
+    graph = models.loose()
+    graph.op("CUSTOM", graph.outputs, [], custom="Mine")
+    assert "Unmeasured TFLite Micro's interpreter does not load" in export(build(graph))[1]
+    assert run("export", "in.tflite", "-o", "other.tflite", "--measure").exit_code == 2
+
+
+def huge():
+    graph = Graph()
+    graph.outputs = [graph.apply("TANH", "y", graph.input("x", (2**15, 2**14)))]
+    return build(graph)
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "cause"),
+    [
+        (lambda: build(models.loose()), ["--window", "0:1"], "every step"),
+        (lambda: build(models.loose()), ["--keep", "dense1"], "kernel scratch"),
+        (lambda: build(models.loose()), ["--alignment", "24"], "multiples of 16"),
+        (lambda: build(models.loose()), ["--budget", "1MiB"], "whole arena"),
+        (lambda: build(models.loose(), metadata=[("vela_version", b"4")]), [], "built in"),
+        (huge, [], "32-bit"),
+        (lambda: b"tensors: [{name: a, size: 8, exec_order: 0}]", [], "needs a TFLite model"),
+    ],
+)
+def test_refusals(model, flags, cause, run, write, tmp_path):
+    result = run("export", write(model(), "in.bin"), "-o", "out.tflite", *flags)
+    assert result.exit_code == 2 and cause in result.stderr
+    assert not (tmp_path / "out.tflite").exists()
+
+
+def test_the_budget_is_for_the_exported_arena(export, run, tmp_path, without_interpreter):
+    export(build(models.loose()), "--reserve", "1000", "--budget", "1448")
+    result = run(
+        "export", "in.tflite", "-o", "over.tflite", "--reserve", "1000", "--budget", "1447"
+    )
+    assert result.exit_code == 1 and not (tmp_path / "over.tflite").exists()
+
+
+def test_a_pipe_gets_the_model_alone(export, run, without_interpreter):
+    data = build(models.loose())
+    result = run("export", "-", "--to", "tflite", stdin=data)
+    assert result.stdout_bytes == export(data)[0] and "448 B" in result.stderr
+
+
+def test_vww_shrinks(public_data, export, real):
+    data = (public_data / "models/vww_96_int8.tflite").read_bytes()
+    before, after = real(data), real(export(data)[0])
+    assert (before.head, after.head) == (73_728, 55_296)
+    assert after.outputs == before.outputs
+
+
+def test_kernel_scratch_does_not_grow_the_audio_preprocessor(public_data, export, real):
+    data = (public_data / "models/audio_preprocessor_int8.tflite").read_bytes()
+    planned, said = export(data)
+    assert "grows the head to 3,120 B" in said
+    assert real(planned) == real(data)
