@@ -2,6 +2,7 @@
 
 from memplan.analysis.library import analyze, load
 from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.simulation import Simulation, simulate
 from memplan.core.errors import (
     InputError,
     MemplanError,
@@ -38,6 +39,7 @@ __all__ = [
     "PoolSpec",
     "Problem",
     "SearchOptions",
+    "Simulation",
     "Spec",
     "StateError",
     "Tensor",
@@ -48,4 +50,5 @@ __all__ = [
     "analyze",
     "load",
     "plan",
+    "simulate",
 ]
