@@ -161,6 +161,12 @@ def test_several_pools_are_summed_and_shown(run, write):
     assert "psram" in run("compare", "spec.yaml").stdout
 
 
+def test_a_models_figures_are_said_to_be_for_tensors_alone(run, write):
+    write("{runtime: tflm, tensors: {a: {size: 4, exec_order: 0}}}")
+    assert "for tensors alone" in run("compare", "spec.yaml").stdout
+    assert "for tensors alone" in document(run, "spec.yaml")["inputs"][0]["caveats"][0]
+
+
 def test_an_input_that_needs_no_memory(run, write):
     write("tensors: {a: {size: 4, lifespan: unmanaged}}")
     [compared] = document(run, "spec.yaml", "--against", "tflm")["inputs"]

@@ -23,6 +23,10 @@ from memplan.spec.schedule import build_pool
 
 Status = Literal["optimal", "valid", "over-budget", "unsafe", "refused", "failed"]
 
+_TENSORS_ALONE = (
+    "Peaks are for tensors alone: the runtime's arena also holds kernel scratch and its own "
+    "state, which a model file does not tell."
+)
 _STANDING = {"optimal": 0, "valid": 0, "over-budget": 1, "unsafe": 2, "refused": 3, "failed": 4}
 
 
@@ -74,6 +78,12 @@ class InputComparison:
     def winner(self) -> PlannerResult | None:
         """The smallest usable result; of equals, the planner that was named first."""
         return self.results[0] if self.results[0].usable else None
+
+    @property
+    def caveats(self) -> list[str]:
+        """What every planner's figure leaves out or assumes."""
+        warnings = [note.message for note in self.spec.notes if note.severity != "info"]
+        return [_TENSORS_ALONE, *warnings] if self.spec.runtime else warnings
 
     def result(self, planner: str) -> PlannerResult:
         return {result.planner: result for result in self.results}[planner]

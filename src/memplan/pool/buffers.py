@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from math import lcm
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from memplan.core.errors import Fault, InputError, MemplanError, suggest
 from memplan.core.limits import INT_LIMIT
@@ -39,8 +40,23 @@ class Buffer(NamedTuple):
         return lcm(self.alignment, pool.alignment or self.natural_alignment)
 
 
+_MADE: WeakKeyDictionary[Groups, tuple[Window, dict[Policy, list[Buffer]]]] = WeakKeyDictionary()
+
+
 def make_buffers(groups: Groups, window: Window, policy: Policy) -> list[Buffer]:
-    """The buffers, in the order of their roots. The groups must be free of faults."""
+    """The buffers, in the order of their roots. The groups must be free of faults.
+
+    Planners that are compared on the same groups share them, for as long as the groups last.
+    """
+    if groups not in _MADE or _MADE[groups][0] != window:
+        _MADE[groups] = window, {}
+    made = _MADE[groups][1]
+    if policy not in made:
+        made[policy] = _buffers(groups, window, policy)
+    return list(made[policy])
+
+
+def _buffers(groups: Groups, window: Window, policy: Policy) -> list[Buffer]:
     buffers = []
     for index, request in enumerate(groups.requests):
         if not request.lifespan or request.view_of or request.in_place:

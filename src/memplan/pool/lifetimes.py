@@ -93,10 +93,7 @@ def _clobbers_among(
 ) -> Iterator[Clobber]:
     requests, (start, end) = groups.requests, window
     index = {requests[value].name: value for value in by_value}
-    needed = {
-        value: max((_needed_until(requests[i], window), i) for i in tensors)
-        for value, tensors in by_value.items()
-    }
+    needed = {value: _last_need(tensors, requests, window) for value, tensors in by_value.items()}
     # A value counts as earlier than those written over it, even if its own orders come later.
     inherited = dict.fromkeys(by_value, (-1, -1))
     births = []
@@ -113,6 +110,18 @@ def _clobbers_among(
         if depth and step <= end and until > step:
             yield Clobber(value, victim, step, min(until, end))
         earlier = max(earlier, needed[value])
+
+
+def _last_need(
+    tensors: Sequence[int], requests: Sequence[TensorRequest], window: Window
+) -> tuple[int, int]:
+    """The last step that needs the value which these tensors share, and the tensor that does."""
+    start, end = window
+    used = sorted((step, i) for i in tensors for step in uses(requests[i], window))
+    following = bisect_left(used, (start,))
+    if 0 < following < len(used) and used[following][0] > end:  # carried across the window
+        return end + 1, used[following][1]
+    return max((_needed_until(requests[i], window), i) for i in tensors)
 
 
 def _needed_until(request: TensorRequest, window: Window) -> int:

@@ -34,6 +34,7 @@ def _input(compared: InputComparison) -> dict[str, object]:
         "symbols": dict(compared.spec.symbols),
         "lower_bound_bytes": compared.lower_bound_bytes,
         "winner": compared.winner and compared.winner.planner,
+        "caveats": compared.caveats,
         "results": [
             {
                 **_figures(result),

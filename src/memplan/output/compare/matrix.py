@@ -26,10 +26,11 @@ class _Strip(NamedTuple):
 
 def matrix(comparison: Comparison, width: int | None) -> Iterator[Block]:
     """Columns that do not fit in `width` go on in a further table."""
-    yield _verdict(comparison)
+    subject = _subject(comparison)
+    yield _verdict(comparison, subject)
     names = [row.planner for row in comparison.summary]
     labels = _plain("Planner", names, "Smallest", "Lower bound")
-    groups = [[_peaks(compared, names)] for compared in comparison.inputs]
+    groups = [[_peaks(compared, names, subject)] for compared in comparison.inputs]
     tables = [[labels]]
     for group in [*groups, _totals(comparison)]:
         needed = sum(strip.width for strip in [*tables[-1], *group])
@@ -48,15 +49,22 @@ def matrix(comparison: Comparison, width: int | None) -> Iterator[Block]:
         )
 
 
-def _verdict(comparison: Comparison) -> Heading:
+def _subject(comparison: Comparison) -> str:
+    """The spec's name, if every input is that spec with other symbols."""
+    name = comparison.inputs[0].spec.name
+    return name if all(one.name.startswith(f"{name} ") for one in comparison.inputs) else ""
+
+
+def _verdict(comparison: Comparison, subject: str) -> Heading:
     if lacking := [compared.name for compared in comparison.inputs if not compared.winner]:
         return Heading(f"NO USABLE LAYOUT from these planners for {listed(lacking, 3)}", "bad", 1)
     leader = max(comparison.summary, key=lambda row: row.wins)
     inputs = counted(len(comparison.inputs), "input")
-    return Heading(f"{leader.planner} has the smallest peak on {leader.wins} of {inputs}", level=1)
+    words = f"{leader.planner} has the smallest peak on {leader.wins} of {inputs}"
+    return Heading(f"{subject}: {words}" if subject else words, level=1)
 
 
-def _peaks(compared: InputComparison, planners: Sequence[str]) -> _Strip:
+def _peaks(compared: InputComparison, planners: Sequence[str], subject: str) -> _Strip:
     cells = []
     for result in map(compared.result, planners):
         if result.valid:
@@ -67,7 +75,7 @@ def _peaks(compared: InputComparison, planners: Sequence[str]) -> _Strip:
             cells.append(status_cell(result))
     smallest = f"{compared.winner.peak_bytes:,}" if compared.winner else "-"
     summary = _plain("", [], smallest, f"{compared.lower_bound_bytes:,}")
-    return _Strip(compared.name, [*cells, *summary.cells])
+    return _Strip(compared.name.removeprefix(f"{subject} "), [*cells, *summary.cells])
 
 
 def _totals(comparison: Comparison) -> list[_Strip]:

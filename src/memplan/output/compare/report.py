@@ -1,4 +1,4 @@
-"""A comparison as blocks: the ranking or the matrix, then why some rows have no safe layout."""
+"""A comparison as blocks: the ranking or the matrix, then the reasons and caveats."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ def comparison_blocks(comparison: Comparison, width: int | None = None) -> Itera
         yield from ranking(comparison.inputs[0], comparison.against, width)
     else:
         yield from matrix(comparison, width)
-    if reasons := list(_reasons(comparison)):
+    if reasons := [*_reasons(comparison), *_caveats(comparison)]:
         yield Bullets(reasons)
 
 
@@ -34,3 +34,13 @@ def _reasons(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
     for (tag, reason, names), inputs in inputs_of.items():
         where = f" on {listed(inputs, 3)}" if len(comparison.inputs) > 1 else ""
         yield tag, f"{listed(names, 4)}{where}: {reason}"
+
+
+def _caveats(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
+    inputs_of: dict[str, list[str]] = {}
+    for compared in comparison.inputs:
+        for caveat in compared.caveats:
+            inputs_of.setdefault(caveat, []).append(compared.name)
+    for caveat, inputs in inputs_of.items():
+        where = f"{listed(inputs, 3)}: " if len(inputs) < len(comparison.inputs) else ""
+        yield Toned("note", "warning"), where + caveat
