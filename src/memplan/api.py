@@ -1,5 +1,6 @@
 """The public API: everything that `import memplan` offers, and all that is promised to last."""
 
+from memplan.analysis.compare import Comparison, compare
 from memplan.analysis.library import analyze, load
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.simulation import Simulation, simulate
@@ -27,6 +28,7 @@ from memplan.spec.model import Spec
 __all__ = [
     "Access",
     "Analysis",
+    "Comparison",
     "Descriptor",
     "Diagnostic",
     "HostTensor",
@@ -48,6 +50,7 @@ __all__ = [
     "View",
     "ViewListener",
     "analyze",
+    "compare",
     "load",
     "plan",
     "simulate",

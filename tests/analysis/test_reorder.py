@@ -206,3 +206,52 @@ def test_operators_stay_inside_the_window(analyze):
 def test_an_input_without_operators_is_refused(analyze):
     with pytest.raises(InputError, match="needs operators"):
         analyze("tensors: [{name: a, size: 1, exec_order: 0}]", reorder=True)
+
+
+def tangled_spec(rng):
+    """Views, in-place writes, state and bodies, all used lawfully in the order given."""
+    tensors = {"x": {"size": 8}, "state": {"size": 8, "lifespan": "max"}}
+    values, ops = ["x"], []
+    for k in range(rng.randint(4, 14)):
+        reads, name = rng.sample(values, min(len(values), rng.randint(1, 2))), f"t{k}"
+        op = {"name": f"op{k}", "reads": reads + ["state"] * (rng.random() < 0.15)}
+        kind, base = rng.random(), rng.choice(values)
+        if kind < 0.2 and "view" not in tensors[base]:
+            tensors[name] = {"size": tensors[base]["size"], "in_place": base}
+            values = [v for v in values if base not in (v, tensors[v].get("view", {}).get("of"))]
+        elif kind < 0.45 and "view" not in tensors[base]:
+            start = rng.randrange(tensors[base]["size"])
+            size = rng.randint(1, tensors[base]["size"] - start)
+            tensors[name] = {"size": size, "view": {"of": base, "start": start}}
+        else:
+            tensors[name] = {"size": rng.choice([2, 8, 40, 90])}
+        values.append(name)
+        op["writes"] = [name] + ["state"] * (rng.random() < 0.1)
+        if kind > 0.9:
+            op = {"name": f"loop{k}", "body": [op]}
+        ops.append(op)
+    return {"inputs": ["x"], "outputs": values[-2:], "tensors": tensors, "ops": ops}
+
+
+def execute(analysis):
+    """What each operator reads when the plan is run on an arena of labels."""
+    arena, seen = [None] * analysis.peak_bytes, {}
+    where = {row.name: slice(row.offset, row.offset + row.size) for row in analysis.tensors}
+    for name in ("x", "state"):
+        arena[where[name]] = [name] * 8
+    for op in (inner for outer in analysis.spec.ops for inner in outer.body or [outer]):
+        seen[op.name] = [arena[where[name]] for name in op.reads]
+        for name in op.writes:
+            arena[where[name]] = [op.name] * len(arena[where[name]])
+    return seen, [arena[where[name]] for name in (*analysis.spec.outputs, "state")]
+
+
+def test_every_operator_reads_the_same_values_in_the_new_order(analyze):
+    moved = 0
+    for seed in range(120):
+        spec = tangled_spec(random.Random(seed))
+        given, best = analyze(spec), analyze(spec, reorder=True)
+        assert given.valid and best.valid
+        assert execute(best) == execute(given)
+        moved += order_of(best) != order_of(given)
+    assert moved > 20
