@@ -46,7 +46,7 @@ def verify_spec(spec: Spec, given: GivenLayout | None) -> Analysis:
 
 
 def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
-    known = {tensor.name: tensor for tensor in spec.tensors}
+    known = dict.fromkeys(tensor.name for tensor in spec.tensors)
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
     pools = dict(given.pools)
     if strangers := [name for name in offsets if name not in known]:
@@ -58,8 +58,8 @@ def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
                     pools[name] = pools.pop(saved)
         _refuse_strangers(given, [name for name in strangers if name in offsets], spec)
     _refuse_unknown_pools(given, spec)
-    moved = tuple(n for n, at in offsets.items() if known[n].offset not in (None, at))
-    if moved:
+    pinned = (tensor for tensor in spec.tensors if tensor.offset is not None)
+    if moved := tuple(t.name for t in pinned if offsets.get(t.name, t.offset) != t.offset):
         message = (
             f"The layout moves {counted(len(moved), 'tensor')} from the offset that the input "
             f"gives: {names(moved)}. The layout's offsets are the ones checked."

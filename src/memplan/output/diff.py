@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 
 from memplan.analysis.diff import Change, Diff, Snapshot
-from memplan.analysis.diff.wording import cause, change_text, describe, other_symbols, signed
+from memplan.analysis.diff.wording import (
+    PART_OF_ARENA,
+    cause,
+    change_text,
+    describe,
+    other_symbols,
+    signed,
+)
 from memplan.core.text import counted
 from memplan.core.units import format_bytes, format_exact
 from memplan.output.blocks import Block, Cell, Column, Facts, Heading, Paragraph, Table, Tone, Toned
@@ -11,12 +18,12 @@ from memplan.output.json import render_json
 from memplan.output.render import render_blocks
 from memplan.output.terminal import Terminal
 
-FORMATS = ("text", "json", "markdown")
+FORMATS = ("text", "json", "markdown", "html")
 DEFAULT_ROWS = 20
 
 
 def render_diff(diff: Diff, format: str, limit: int | None, terminal: Terminal) -> Iterator[str]:
-    """`limit` cuts the table of changes; JSON has them all."""
+    """As text, Markdown or JSON. `limit` cuts the table of changes; JSON has them all."""
     if format == "json":
         return render_json(_document(diff))
     return render_blocks(diff_blocks(diff, limit), format, terminal)
@@ -44,6 +51,8 @@ def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]
         yield changes_table(diff, limit)
     else:
         yield Paragraph("No tensor differs in name, size or lifetime.")
+    if old.has_arena or new.has_arena:
+        yield Paragraph(PART_OF_ARENA, "quiet")
 
 
 def _side(side: Snapshot) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
@@ -71,7 +72,7 @@ def _from_csv(source: Source) -> GivenLayout:
     key = "name" if "name" in table.columns and "id" not in table.columns else "id"
     table.require(key, "offset")
     name_at, offset_at = table.columns[key], table.columns["offset"]
-    pool_at = table.columns.get("pool")
+    pool_at, pool_name = table.columns.get("pool"), cache(cell_name)
     offsets: dict[str, int | None] = {}
     pools: dict[str, str] = {}
     lines: dict[str, int] = {}
@@ -90,7 +91,7 @@ def _from_csv(source: Source) -> GivenLayout:
             cause, remedy, _ = error.faults[0]
             place = table.place(line, cells, "offset")
             table.faults.append(Fault(f"offset: {cause}", remedy, place))
-        if pool_at is not None and (pool := cell_name(cells[pool_at])):
+        if pool_at is not None and (pool := pool_name(cells[pool_at])):
             pools[name] = pool
         if len(table.faults) >= MAX_FAULTS:
             break

@@ -23,7 +23,6 @@ Route = tuple[str | int, ...]
 """The keys and indices that lead from the top of the file to a value."""
 
 _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)|^={7}$", re.M)
-_plain_key = lru_cache(maxsize=256)(plain_key)
 
 
 def refuse_conflicts(source: Source, remedy: str = "Finish the merge.") -> None:
@@ -101,7 +100,9 @@ class Records:
         if not isinstance(node, dict):
             self.fault(route, "this is not an object", 'Write {"key": value, ...}.')
             return {}
-        plain = dict(zip(map(_plain_key, node), node.values(), strict=True))
+        if _are_plain(*node):
+            return node
+        plain = {plain_key(key): value for key, value in node.items()}
         if len(plain) < len(node):
             self.fault(route, "two keys differ only in letter case or spaces", "Remove one.")
         return plain
@@ -158,6 +159,11 @@ class Records:
             return [Place(self._source.name)] * len(routes)
         found = self._document.locate(wanted)
         return [found[where] for where in wanted]
+
+
+@lru_cache(maxsize=64)
+def _are_plain(*keys: str) -> bool:
+    return all(key == plain_key(key) for key in keys)
 
 
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:

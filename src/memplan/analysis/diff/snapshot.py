@@ -55,6 +55,8 @@ class Snapshot(NamedTuple):
     symbols: Mapping[str, int]
     capacities: Mapping[str, int]
     """Of the pools that have one."""
+    has_arena: bool
+    """Whether it is a model whose runtime needs more than the tensors' peak."""
 
     @property
     def excess_bytes(self) -> int:
@@ -78,6 +80,7 @@ class Snapshot(NamedTuple):
             [Row._make(tensor[: len(Row._fields)]) for tensor in analysis.tensors],
             analysis.spec.symbols,
             _capacities(analysis.spec.pools),
+            bool(analysis.spec.runtime),
         )
 
 
@@ -138,6 +141,7 @@ def read_snapshot(
         list(rows.values()),
         records.get(fields, route, "symbols", named(integer), {}),
         _capacities([pool for pool, _ in listed]),
+        bool(fields.get("arena")),
     )
 
 

@@ -7,6 +7,11 @@ from memplan.analysis.diff.snapshot import Row
 from memplan.core.text import listed, quoted, step_range
 from memplan.core.units import format_bytes, format_percent
 
+PART_OF_ARENA = (
+    "A TFLite model's peak is only its tensors' part of the arena: kernel scratch and the "
+    "persistent tail come on top."
+)
+
 
 def signed(count: int) -> str:
     """`+4 KiB`, `-96 B`, `0 B`."""
@@ -25,7 +30,7 @@ def cause(diff: Diff) -> str:
     model = f"live bytes {'rose' if diff.model_bytes > 0 else 'fell'} by "
     model += format_bytes(abs(diff.model_bytes))
     planner = f"the layout wastes {format_bytes(abs(diff.planner_bytes))} "
-    planner += "more" if diff.planner_bytes > 0 else "less"
+    planner += f"{'more' if diff.planner_bytes > 0 else 'less'} on holes and alignment"
     if diff.model_bytes and diff.planner_bytes:
         return f"the model and the planner: {model}, and {planner}"
     if diff.planner_bytes:

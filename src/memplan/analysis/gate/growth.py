@@ -40,8 +40,12 @@ def growth(diff: Diff, old: Entry, new: Entry, tolerance: Tolerance) -> Iterator
 
 
 def responsible(diff: Diff) -> list[Change]:
-    """The tensors that push the peak the way it went, the hardest first."""
-    return [change for change in diff.changes if change.effect_bytes * diff.change_bytes > 0]
+    """The tensors that push the peak the way it went, the hardest first.
+
+    There are none if the model, taken as a whole, did not push that way.
+    """
+    way = diff.change_bytes if diff.model_bytes * diff.change_bytes > 0 else 0
+    return [change for change in diff.changes if change.effect_bytes * way > 0]
 
 
 def _compared(what: str, was: int, now: int, tolerance: Tolerance) -> Diagnostic:

@@ -27,6 +27,8 @@ class Rules(NamedTuple):
     update: bool = False
     strict: bool = False
     time_limit: float | None = None
+    picked: bool = False
+    """Whether only some of a config's targets run. The others' files need not be there."""
     update_command: str = "memplan check --update"
     """What a user types to accept this run's figures."""
 

@@ -47,7 +47,7 @@ def run_gate(
             Job(target, rules, baseline.path_of(target), baseline.entries.get(key))
             for target, key in zip(targets, keys, strict=True)
         ]
-        unrun = sorted(baseline.entries.keys() - set(keys))
+        unrun = [] if rules.picked else sorted(baseline.entries.keys() - set(keys))
         gone = [key for key in unrun if not baseline.is_on_disk(baseline.entries[key])]
         _refuse(list(_mismatches(baseline, jobs, keys, gone, rules)))
     outcomes, faults = [], []
@@ -99,7 +99,13 @@ def _mismatches(
     for job in jobs:
         if job.target.file == "-":
             yield Fault("standard input has no path for a baseline to record", "Name the file.")
-        elif not job.recorded and not rules.update and os.access(job.target.file, os.F_OK):
+        elif not os.access(job.target.file, os.F_OK):
+            if job.recorded:  # else reading it says what is wrong
+                yield Fault(
+                    f"{quoted(job.target.file)} is gone from disk",
+                    f"Restore or build it; or take it off the targets, and run: {command}",
+                )
+        elif not job.recorded and not rules.update:
             cause = f"the baseline has no entry for {quoted(job.target.name)}"
             yield Fault(cause, f"Add it with: {command}", place)
     for key in () if rules.update else gone:

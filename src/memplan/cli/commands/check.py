@@ -112,6 +112,7 @@ def command(
         "tolerance": tolerance,
     }
     choices = {k: v for k, v in given.items() if v is not False and v not in (None, (), {})}
+    picked = bool(files and config)
     targets, config, baseline = _targets(files, config, baseline, choices)
     if tolerance is not None and baseline is None:
         raise InputError("--tolerance is for growth over a baseline", "Give --baseline FILE too.")
@@ -122,7 +123,8 @@ def command(
     for each in destinations:
         each.protect(*inputs)
 
-    rules = Rules(update, strict, search.time_limit, _update_command(context.meta[_ARGUMENTS]))
+    update_command = _update_command(context.meta[_ARGUMENTS])
+    rules = Rules(update, strict, search.time_limit, picked, update_command)
     with Progress(checking := f"Checking {counted(len(targets), 'target')}") as progress:
         result = run_gate(
             targets,

@@ -6,15 +6,16 @@ from memplan.analysis.analyze import Budget, analyze_spec, with_budget
 from memplan.analysis.diff import Snapshot, diff_snapshots
 from memplan.analysis.diff.snapshot import saved_analysis
 from memplan.analysis.inputs import prepare
+from memplan.analysis.result import Analysis
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.output.diff import DEFAULT_ROWS, FORMATS, render_diff
-from memplan.planning.planner import SearchOptions
+from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.spec.model import ReadOptions
+from memplan.spec.model import ReadOptions, Spec
 
 
 @click.command("diff", short_help="What changed, and which tensors did it.")
@@ -61,17 +62,30 @@ def command(
                 "both files are saved reports, so the options for planning have no effect",
                 "Drop them, or name the inputs themselves.",
             )
-        snapshots = []
-        for side in sides:
-            if isinstance(side, Snapshot):
-                snapshots.append(side.with_budget(budget))
-                continue
-            progress.show(f"Planning {side.name}")
-            analysis = analyze_spec(with_budget(side, budget), chosen, progress.watching(search))
-            if analysis.stop == "interrupted":  # half a search would pass for a change
-                raise KeyboardInterrupt
-            snapshots.append(Snapshot.of(analysis))
-        diff = diff_snapshots(*snapshots)
+        planned = [_plan(side, chosen, budget, search, progress) for side in sides]
+        diff = diff_snapshots(*(snapshot for snapshot, _ in planned))
     limit = None if show_all else top
-    destination.write(render_diff(diff, destination.format, limit, destination.terminal))
+    if destination.format == "html":
+        from memplan.output.pictures.page.diff import diff_page
+
+        destination.write(diff_page(diff, limit, [analysis for _, analysis in planned]))
+    else:
+        destination.write(render_diff(diff, destination.format, limit, destination.terminal))
     raise SystemExit(0 if diff.new.valid and not diff.new.excess_bytes else 1)
+
+
+def _plan(
+    side: Snapshot | Spec,
+    planner: Planner,
+    budget: Budget | None,
+    search: SearchOptions,
+    progress: Progress,
+) -> tuple[Snapshot, Analysis | None]:
+    """A saved report is taken as it is, and has no analysis."""
+    if isinstance(side, Snapshot):
+        return side.with_budget(budget), None
+    progress.show(f"Planning {side.name}")
+    analysis = analyze_spec(with_budget(side, budget), planner, progress.watching(search))
+    if analysis.stop == "interrupted":  # half a search would pass for a change
+        raise KeyboardInterrupt
+    return Snapshot.of(analysis), analysis

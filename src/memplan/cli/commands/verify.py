@@ -3,9 +3,11 @@
 import click
 
 from memplan.analysis.analyze import Budget, with_budget
+from memplan.analysis.arena import ArenaOptions, with_arena
 from memplan.analysis.inputs import open_spec
 from memplan.analysis.verify import verify_spec
 from memplan.cli import options
+from memplan.cli.arena import arena_options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.layout import given_layout, layout_option
 from memplan.cli.progress import Progress
@@ -19,6 +21,7 @@ from memplan.spec.model import ReadOptions
 @layout_option
 @options.read_options
 @options.budget_option
+@arena_options
 @click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
 @destination_options(FORMATS)
 def command(
@@ -26,6 +29,7 @@ def command(
     layout: str | None,
     reading: ReadOptions,
     budget: Budget | None,
+    arena: ArenaOptions,
     show_all: bool,
     destination: Destination,
 ) -> None:
@@ -45,6 +49,8 @@ def command(
         spec = with_budget(open_spec(file, reading), budget)
         progress.show("Verifying")
         analysis = verify_spec(spec, given)
+        if arena.given:
+            analysis = with_arena(analysis, arena)
     destination.write(
         render_verification(analysis, destination.format, show_all, destination.terminal)
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memplan.analysis.diff.wording import signed
+from memplan.analysis.diff.wording import PART_OF_ARENA, signed
 from memplan.analysis.gate.outcome import Outcome
 from memplan.analysis.gate.run import GateResult
 from memplan.core.text import counted, listed, quoted
@@ -32,6 +32,8 @@ def verdict(result: GateResult, style: Style) -> Toned:
 def check_blocks(result: GateResult, style: Style) -> Iterator[Block]:
     yield Heading(*verdict(result, style), 1)
     yield _figures(result)
+    if any(o.entry.snapshot.has_arena and o.entry.arena_bytes is None for o in result.outcomes):
+        yield Paragraph(f"{PART_OF_ARENA} --measure or --reserve counts them.", "quiet")
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
         if details := list(target_blocks(outcome, style)):
             yield Heading(outcome.target.name, "strong" if outcome.passed else "bad")
