@@ -18,6 +18,9 @@ def ranking(compared: InputComparison, against: str | None, width: int | None) -
     rows = list(_rows(compared, against, "{:,}".format))
     if width is not None and _width(rows) > width:
         rows = list(_rows(compared, against, format_bytes))
+    note = f"Savings are over {against}." if against else "The gap is the peak above the bound."
+    if _largest(compared) > _longest_bar(compared):
+        note += " Bars are cut at twice the bound."
     numbers = ("Peak", "Saves" if against else "Gap", "%")
     yield Table(
         [
@@ -28,7 +31,7 @@ def ranking(compared: InputComparison, against: str | None, width: int | None) -
             Column("Result"),
         ],
         rows,
-        f"Savings are over {against}." if against else "The gap is the peak above the lower bound.",
+        note,
     )
     if len(compared.spec.pools) > 1:
         yield _by_pool(compared)
@@ -77,7 +80,7 @@ def _saving(winner: PlannerResult, other: PlannerResult) -> str:
 def _rows(
     compared: InputComparison, against: str | None, format_peak: Callable[[int], str]
 ) -> Iterator[list[Cell]]:
-    largest = max(result.peak_bytes or 0 for result in compared.results)
+    track = min(_largest(compared), _longest_bar(compared))
     whole = (compared.result(against).peak_bytes or 0) if against else compared.lower_bound_bytes
     for result in compared.results:
         peak, part = result.peak_bytes, result.saving_bytes if against else result.gap_bytes
@@ -85,10 +88,19 @@ def _rows(
             Toned(result.planner, "strong" if compared.is_smallest(result) else "plain"),
             "-" if peak is None else format_peak(peak),
             *(("-", "-") if part is None else (format_bytes(part), percent_cell(part, whole))),
-            "" if peak is None else Bar(0, peak, largest, tone_of(result)),
+            "" if peak is None else Bar(0, min(peak, track), track, tone_of(result)),
             "-" if result.status == "refused" else time_cell(result.seconds),
             status_cell(result),
         ]
+
+
+def _largest(compared: InputComparison) -> int:
+    return max(result.peak_bytes or 0 for result in compared.results)
+
+
+def _longest_bar(compared: InputComparison) -> int:
+    """One planner that reuses nothing would otherwise squeeze the other bars to one length."""
+    return 2 * compared.lower_bound_bytes
 
 
 def _width(rows: Sequence[Sequence[Cell]]) -> int:
