@@ -9,7 +9,7 @@ cdef class Partial:
     cdef readonly i64 work
     cdef bint overflowed
     cdef i64 count, sections, capacity, caution, mark, culprit
-    cdef i64 start, end, changed_lo, changed_hi, changed_top
+    cdef i64 start, end, changed_lo, changed_hi, changed_top, reason_lo, reason_hi
     cdef i64[::1] lo, hi, size, alignment, spare, pin, pins, pin_reach, starts, kind
     cdef i64[::1] release, refused, support, blocker, ceiling
     cdef i64[::1] floor, load, tall, crossing
@@ -53,6 +53,8 @@ cdef class Partial:
         lo=i64, kind=i64, first=i64, beyond=i64, least_top=i64, least_release=i64, support=i64,
         blocker=i64, i=i64, release=i64)
     cdef bint _lift(self, i64 buffer) noexcept
+
+    cdef void _rely_on(self, i64 lo, i64 hi) noexcept
 
     @cython.locals(
         lo=i64, hi=i64, top=i64, s=i64, covered=i64, k=i64, i=i64, release=i64, size=i64,

@@ -27,7 +27,8 @@ With room to spare, gaps left low down are noticed only near the top, too late t
 keeps that many 65,536ths of the room above each release in reserve, so that gaps are spent evenly
 on the way up. It rules out some layouts that fit, and so a cautious search proves nothing.
 
-Only the sections from `start` to `end` are worked on. A dead end names the section that
+After a step, `changed` spans the buffers that it changed, and `reason` the sections whose buffers
+it drew its conclusions from. Only the sections from `start` to `end` are worked on. A dead end names the section that
 overflowed as `culprit` (-1 if none did). All changes go on a trail, from which `undo` takes them
 back. An entry is 4 x index + (0 release, 1 floor, 2 refusal, 3 placement), then the old value.
 """
@@ -72,6 +73,7 @@ class Partial:
         self.queue, self.room = filled(count), filled(sections + 1)
         self.lowest = filled(sections + 1)
         self.start = self.end = self.changed_lo = self.changed_hi = self.changed_top = 0
+        self.reason_lo = self.reason_hi = 0
         self.culprit, self.caution, self.overflowed = 0, 0, False
 
     def _index(self) -> None:
@@ -142,6 +144,7 @@ class Partial:
         self._record(4 * buffer + 3, bottom)
         self.release[buffer] = NONE
         self.changed_lo, self.changed_hi, self.changed_top = lo, hi, top
+        self.reason_lo, self.reason_hi = lo, hi
         self._count(buffer, -1)
         if self.ceiling[buffer] > self.capacity:
             self.changed_top = NONE
@@ -159,6 +162,7 @@ class Partial:
     def refuse(self, buffer: int) -> bool:
         """Rule out `buffer` at its release. False if the rest can no longer fit."""
         self.changed_lo, self.changed_hi, self.changed_top = self.lo[buffer], self.hi[buffer], 0
+        self.reason_lo, self.reason_hi = self.lo[buffer], self.hi[buffer]
         twin = self.kind[buffer]
         while twin < self.count and self.kind[twin] == self.kind[buffer]:
             if self.release[twin] != NONE:
@@ -281,11 +285,18 @@ class Partial:
                 if release < least_release:
                     least_release, blocker = release, i
         if least_release >= self.refused[buffer] + self.size[buffer]:
+            self._rely_on(lo, self.hi[buffer])
             self.culprit = -1
             return False
         self.support[buffer], self.blocker[buffer] = support, blocker
         release = self._settle(buffer, least_top)
-        return release <= self.release[buffer] or self._raise(buffer, release)
+        if release <= self.release[buffer]:
+            return True
+        self._rely_on(lo, self.hi[buffer])
+        return self._raise(buffer, release)
+
+    def _rely_on(self, lo: int, hi: int) -> None:
+        self.reason_lo, self.reason_hi = min(self.reason_lo, lo), max(self.reason_hi, hi)
 
     def _check_sections(self) -> bool:
         """Check what changed against the capacity, and renew the floors there."""

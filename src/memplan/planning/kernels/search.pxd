@@ -9,13 +9,14 @@ cdef i64 _RUNNING, _FOUND, _EXHAUSTED, _GAVE_UP, _HIGH, _LEAST_WEIGHT, _BLAME
 @cython.final
 cdef class Search:
     cdef readonly i64 area
-    cdef readonly i64[::1] offsets, furthest
+    cdef readonly i64[::1] offsets, furthest, weight
     cdef Partial partial
     cdef bint fits
     cdef i64 period, random, depth, owner, patience, coarseness, wall_bonus, level_bonus
     cdef i64 state, valley_lo, valley_hi, section, its_choices, its_weight
-    cdef i64[::1] weight, choices, priority, guide
+    cdef i64[::1] choices, priority, guide
     cdef i64[::1] chosen, forced, mark, parent, start, end, covered
+    cdef i64[::1] changed_lo, changed_hi, reason_lo, reason_hi, refusal_lo, refusal_hi
 
     @cython.locals(partial=Partial, s=i64, i=i64)
     cpdef void restart(
@@ -24,10 +25,10 @@ cdef class Search:
     @cython.locals(partial=Partial, until=i64)
     cpdef bint advance(self, i64 work)
 
-    @cython.locals(partial=Partial, buffer=i64, depth=i64, length=i64, area=i64)
+    @cython.locals(partial=Partial, buffer=i64, depth=i64, length=i64, area=i64, fits=bint)
     cdef bint _step(self) noexcept
 
-    @cython.locals(partial=Partial, depth=i64)
+    @cython.locals(partial=Partial, lo=i64, hi=i64, depth=i64, fits=bint)
     cdef bint _backtrack(self) noexcept
 
     @cython.locals(i=i64)

@@ -15,6 +15,10 @@ some noise, and a bonus for each end that meets a wall of the valley, more if le
 **No choice.** A pin is placed when the floor reaches it. So is a buffer that covers all of the
 part being solved, since moving it to the bottom would only shift the others up.
 
+**Backjumping.** A dead end rests on a range of sections. Going back, steps that changed nothing in
+that range are dropped untried, and only guide what follows; the others widen it by the sections
+that they rested on. Refusals are kept as one such range per step, for the part being solved.
+
 **Parts.** Once no unplaced buffer joins two runs of sections they are solved one by one. A dead
 end in one goes straight back to the step that parted them. Steps are kept in arrays, by depth:
 each has the part it was taken in, and its `parent`, the step that left that part. Step 0 is the
@@ -49,6 +53,9 @@ class Search:
         self.chosen, self.forced = filled(count + 1), filled(count + 1)
         self.mark, self.parent = filled(count + 1), filled(count + 1)
         self.start, self.end, self.covered = filled(count + 1), filled(count + 1), filled(count + 1)
+        self.changed_lo, self.changed_hi = filled(count + 1), filled(count + 1)
+        self.reason_lo, self.reason_hi = filled(count + 1), filled(count + 1)
+        self.refusal_lo, self.refusal_hi = filled(count + 1), filled(count + 1)
         self.depth = self.owner = self.patience = self.wall_bonus = self.level_bonus = 0
         self.valley_lo = self.valley_hi = self.section = self.its_choices = self.its_weight = 0
         self.state, self.fits, self.coarseness = _GAVE_UP, False, 1
@@ -104,18 +111,31 @@ class Search:
         self.covered[depth] = self.covered[depth - 1] + area
         self.depth = self.owner = depth
         self.offsets[buffer] = partial.release[buffer]
-        if not partial.place(buffer):
-            return False
-        self._enter_part()
-        return True
+        self.refusal_lo[depth], self.refusal_hi[depth] = _HIGH, -1
+        fits = partial.place(buffer)
+        self.changed_lo[depth], self.changed_hi[depth] = partial.changed_lo, partial.changed_hi
+        self.reason_lo[depth], self.reason_hi[depth] = partial.reason_lo, partial.reason_hi
+        if fits:
+            self._enter_part()
+        return fits
 
     def _backtrack(self) -> bool:
         """Take back the last choice that led to this dead end, and refuse it."""
         partial = self.partial
+        lo, hi, depth = partial.reason_lo, partial.reason_hi, self.owner
         if partial.culprit >= 0:
+            lo, hi = min(lo, partial.culprit), max(hi, partial.culprit)
             self._note_dead_end()
-        depth = self.owner
-        while depth and self.forced[depth]:
+        while depth:
+            partial.work += 5
+            if self.refusal_lo[depth] <= hi and self.refusal_hi[depth] >= lo:
+                lo, hi = min(lo, self.refusal_lo[depth]), max(hi, self.refusal_hi[depth])
+            if self.changed_lo[depth] <= hi and self.changed_hi[depth] >= lo:
+                lo, hi = min(lo, self.reason_lo[depth]), max(hi, self.reason_hi[depth])
+                if not self.forced[depth]:
+                    break
+            else:
+                self.guide[self.chosen[depth]] = self.offsets[self.chosen[depth]]
             depth = self.parent[depth]
         if partial.overflowed or depth == 0 or self.patience < 0:
             self.state = _EXHAUSTED if depth == 0 and not partial.overflowed else _GAVE_UP
@@ -123,7 +143,10 @@ class Search:
         partial.undo(self.mark[depth])
         partial.start, partial.end = self.start[depth], self.end[depth]
         self.depth, self.owner = depth - 1, self.parent[depth]
-        return partial.refuse(self.chosen[depth])
+        fits = partial.refuse(self.chosen[depth])
+        self.refusal_lo[self.owner] = min(self.refusal_lo[self.owner], lo, partial.reason_lo)
+        self.refusal_hi[self.owner] = max(self.refusal_hi[self.owner], hi, partial.reason_hi)
+        return fits
 
     def _note_dead_end(self) -> None:
         self.weight[self.partial.culprit] = min(self.weight[self.partial.culprit] + _BLAME, 1 << 30)
@@ -147,6 +170,7 @@ class Search:
                         heaviest, partial.start, partial.end = weight, start, s
                     weight, start = 0, s + 1
             if heaviest:
+                self.refusal_lo[self.owner], self.refusal_hi[self.owner] = _HIGH, -1
                 return
             if self.owner == 0:
                 self.state = _FOUND

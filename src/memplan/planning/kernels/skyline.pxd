@@ -2,12 +2,12 @@ cimport cython
 
 ctypedef long long i64
 
-cdef i64 NONE, SLICE
+cdef i64 NONE, SLICE, CACHED
 
 @cython.final
 cdef class Skyline:
     cdef i64 sections, count, leaves, pin_leaves, section_leaves, found, work
-    cdef i64[::1] size, alignment, min_lo, max_lo, min_hi, max_hi, best
+    cdef i64[::1] size, alignment, curve, box, best
     cdef i64[::1] pin_lo, pin_hi, pin_bottom, pin_top, height, end, before
 
     @cython.locals(
@@ -18,13 +18,16 @@ cdef class Skyline:
     @cython.locals(node=i64)
     cdef i64 _lowest(self) noexcept
 
-    @cython.locals(child=i64)
+    @cython.locals(left=i64, right=i64)
+    cdef i64 _enclosing(self, i64 start, i64 end) noexcept
+
+    @cython.locals(box=i64, child=i64)
     cdef void _search(self, i64 node, i64 start, i64 end) noexcept
 
-    @cython.locals(leaf=i64)
+    @cython.locals(box=i64)
     cdef i64 _clear_of_pins(self, i64 node, i64 buffer, i64 offset) noexcept
 
-    @cython.locals(lo=i64, hi=i64, end=i64, level=i64, left=i64)
+    @cython.locals(box=i64, lo=i64, hi=i64, end=i64, level=i64, left=i64)
     cdef void _cover(self, i64 start, i64 buffer, i64 top) noexcept
 
     @cython.locals(level=i64)
@@ -46,5 +49,8 @@ cdef i64 _leaves_for(i64 count) noexcept
 
 @cython.locals(tree=i64[::1], i=i64)
 cdef i64[::1] _tree(i64[::1] values, i64 leaves, i64 sign)
+
+@cython.locals(box=i64[::1], i=i64, at=i64, k=i64)
+cdef i64[::1] _boxes(i64[::1] lo, i64[::1] hi, i64 leaves)
 
 cdef void _set(i64[::1] tree, i64 node, i64 value) noexcept

@@ -23,10 +23,14 @@ from memplan.planning.kernels import filled
 
 NONE = 1 << 62
 SLICE = 1_000_000
+CACHED = 80_000  # with more buffers than this, the trees outgrow the cache and work is slower
 
 
 class Skyline:
-    """Give buffers with near (lo, hi) near each other, and pins by rising offset."""
+    """Give buffers along a Z curve through (lo, hi), and pins by rising offset.
+
+    `curve[s]` is the number of buffers that come before the point (s, s) on that curve.
+    """
 
     def __init__(
         self,
@@ -35,18 +39,18 @@ class Skyline:
         hi: memoryview,
         size: memoryview,
         alignment: memoryview,
+        curve: memoryview,
         pin_lo: memoryview,
         pin_hi: memoryview,
         pin_bottom: memoryview,
         pin_top: memoryview,
     ) -> None:
         self.sections, self.count = sections, len(lo)
-        self.size, self.alignment = size, alignment
+        self.size, self.alignment, self.curve = size, alignment, curve
 
         # Buffers: each node knows its box of (lo, hi) and the best rank still waiting in it.
         self.leaves = _leaves_for(self.count)
-        self.min_lo, self.max_lo = _tree(lo, self.leaves, 1), _tree(lo, self.leaves, -1)
-        self.min_hi, self.max_hi = _tree(hi, self.leaves, 1), _tree(hi, self.leaves, -1)
+        self.box = _boxes(lo, hi, self.leaves)
         self.best = filled(0)
         self.found, self.work = NONE, 0
 
@@ -81,7 +85,7 @@ class Skyline:
             if self.work > SLICE:
                 report(self.work)
                 self.work = 0
-            self.work += 100
+            self.work += 100 if self.count < CACHED else 350
             start = self._lowest()
             level = self.height[1]
             while alarm <= level:
@@ -89,7 +93,7 @@ class Skyline:
                 _set(self.best, self.leaves + by_rank[position], position)
                 alarm = sleeping[0][0] if sleeping else NONE
             self.found = NONE
-            self._search(1, start, self.end[start])
+            self._search(self._enclosing(start, self.end[start]), start, self.end[start])
             if self.found == NONE:
                 self._lift(start, alarm)
                 continue
@@ -115,12 +119,21 @@ class Skyline:
                 node += 1
         return node - self.section_leaves
 
+    def _enclosing(self, start: int, end: int) -> int:
+        """A low node with every buffer that lies within [start, end] under it."""
+        left = self.leaves + min(self.curve[start], self.count - 1)
+        right = self.leaves + max(self.curve[end + 1] - 1, 0)
+        while left != right:
+            left, right = left >> 1, right >> 1
+        return left
+
     def _search(self, node: int, start: int, end: int) -> None:
         """Lower `found` to the best rank under `node` that lies within [start, end]."""
-        self.work += 6
-        if self.best[node] >= self.found or self.max_lo[node] < start or self.min_hi[node] > end:
+        self.work += 6 if self.count < CACHED else 12
+        box = 4 * node
+        if self.best[node] >= self.found or self.box[box + 2] < start or self.box[box + 1] > end:
             return
-        if self.min_lo[node] >= start and self.max_hi[node] <= end:
+        if self.box[box] >= start and self.box[box + 3] <= end:
             self.found = self.best[node]
             return
         child = 2 * node + (self.best[2 * node + 1] < self.best[2 * node])
@@ -129,13 +142,13 @@ class Skyline:
 
     def _clear_of_pins(self, node: int, buffer: int, offset: int) -> int:
         """The first aligned offset from `offset` on where `buffer` hits no pin under `node`."""
-        leaf = self.leaves + buffer
+        box = 4 * (self.leaves + buffer)
         self.work += 4
         if (
             self.pin_top[node] <= offset
             or self.pin_bottom[node] >= offset + self.size[buffer]
-            or self.pin_hi[node] < self.min_lo[leaf]
-            or self.pin_lo[node] > self.min_hi[leaf]
+            or self.pin_hi[node] < self.box[box]
+            or self.pin_lo[node] > self.box[box + 1]
         ):
             return offset
         if node >= self.pin_leaves:
@@ -145,7 +158,8 @@ class Skyline:
 
     def _cover(self, start: int, buffer: int, top: int) -> None:
         """Split the segment at `start` around a buffer just placed on it."""
-        lo, hi = self.min_lo[self.leaves + buffer], self.min_hi[self.leaves + buffer]
+        box = 4 * (self.leaves + buffer)
+        lo, hi = self.box[box], self.box[box + 1]
         end, level, left = self.end[start], self._level(start), self.before[start]
         if lo > start:
             self.end[start] = lo - 1
@@ -199,6 +213,23 @@ def _tree(values: memoryview, leaves: int, sign: int) -> memoryview:
     for i in range(leaves - 1, 0, -1):
         tree[i] = sign * min(sign * tree[2 * i], sign * tree[2 * i + 1])
     return tree
+
+
+def _boxes(lo: memoryview, hi: memoryview, leaves: int) -> memoryview:
+    """Four numbers a node, side by side for the cache: least lo and hi, greatest lo and hi."""
+    box = filled(8 * leaves, NONE)
+    for i in range(leaves):
+        at = 4 * (leaves + i)
+        if i < len(lo):
+            box[at] = box[at + 2] = lo[i]
+            box[at + 1] = box[at + 3] = hi[i]
+        else:
+            box[at + 2] = box[at + 3] = -1
+    for i in range(leaves - 1, 0, -1):
+        for k in range(2):
+            box[4 * i + k] = min(box[8 * i + k], box[8 * i + 4 + k])
+            box[4 * i + 2 + k] = max(box[8 * i + 2 + k], box[8 * i + 6 + k])
+    return box
 
 
 def _set(tree: memoryview, node: int, value: int) -> None:

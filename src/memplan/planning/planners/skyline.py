@@ -35,11 +35,13 @@ class SkylinePasses:
         pins = np.flatnonzero((size > 0) & (pin != UNPINNED))
         pins = pins[np.lexsort((lo[pins], pin[pins]))]
         nearness = _spread(lo[free]) << 1 | _spread(hi[free])
-        self._free = free[np.lexsort((-problem.alignment[free], -size[free], nearness))]
+        order = np.lexsort((-problem.alignment[free], -size[free], nearness))
+        self._free = free[order]
         self._fixed = np.maximum(pin, 0)
         self._kernel = Skyline(
             len(step),
             *(cells(column[self._free]) for column in (lo, hi, size, problem.alignment)),
+            cells(np.searchsorted(nearness[order], 3 * _spread(np.arange(len(step) + 1)))),
             *(cells(column[pins]) for column in (lo, hi, pin, pin + size)),
         )
 

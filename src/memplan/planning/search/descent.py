@@ -1,4 +1,4 @@
-"""Which peaks to ask the exact search about, and which strategy to give the next turn.
+"""Which peaks to ask the exact search about.
 
 The bound is often reachable, and a search that has no room to waste prunes best, so the goal
 itself is tried first. Meanwhile a second line of runs works down from the best layout, in strides

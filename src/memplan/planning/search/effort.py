@@ -32,6 +32,12 @@ class Effort:
             return self.work >= self._options.effort * DEFAULT_WORK
         return monotonic() - self._started >= self._options.time_limit
 
+    def affords(self, work: int) -> bool:
+        """Is there room for a heuristic of this cost? Some are run however small the effort."""
+        if self._options.time_limit is None:
+            return self.work + work <= max(self._options.effort, 1) * DEFAULT_WORK
+        return not self.spent or self.work + work <= DEFAULT_WORK // 8
+
     def count(self, work: int) -> None:
         """Record work that goes on whatever the limit."""
         self.work += work

@@ -1,14 +1,17 @@
 """Does a problem fit within a given peak? Short, randomised runs of the exact kernel find out.
 
 A run that starts badly stays lost, so runs are cut short, at lengths that follow Luby's sequence.
-Most of them keep the lower part of the layout that has come furthest of late, and redo the rest.
+Most of them keep the lower part of the layout that has come furthest of late and redo the rest;
+or they keep all of it but the stretch of time where the search has been failing.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memplan.planning.kernels import cells
 from memplan.planning.kernels.partial import Partial
@@ -43,6 +46,7 @@ class ExactSearch:
         pins = np.argsort(pin, kind="stable")[np.count_nonzero(pin == UNPINNED) :]
         self._partial = Partial(len(step), *(cells(each[order]) for each in columns), cells(pins))
         self._kernel = Search(self._partial, period(grid.alignment), int(random.random() * 2**30))
+        self._lo, self._hi = lo[order], hi[order]
         length, size = (hi - lo + 1.0)[order], grid.size[order]
         ranks = length * np.sqrt(size), length, length * size
         self._ranks = [cells(1 + rank / rank.max() * 2**24) for rank in ranks]
@@ -51,13 +55,15 @@ class ExactSearch:
         """The answers of successive runs. The further `peak` is above `bound`, the more caution."""
         kernel, random = self._kernel, self._random.random
         pinned = (self._grid.pin != UNPINNED).any()
-        caution = 0 if pinned else max(peak - bound, 0) * 59_000 // peak
+        caution = 0 if pinned else max(peak - bound, 0) * 59_000 // (peak + 1)
         furthest, area = np.full(len(self._order), -1), 0
         for count, length in enumerate(_luby()):
             careful = caution if count % 8 != 1 else 0
-            patience = length * max(300 if careful else 30, len(self._order) // 8)
-            kept = random() * int(furthest.max()) if random() < (0.9 if caution else 0.5) else 0
-            self._run(peak, careful, patience, np.where(furthest < kept, furthest, -1))
+            patience = length * max(300 if careful else 50, len(self._order) // 8)
+            guided = random() < (0.9 if caution else 0.5)
+            self._run(
+                peak, careful, patience, np.where(guided & self._kept(furthest), furthest, -1)
+            )
             if kernel.found:
                 offsets = np.empty(len(self._order), dtype=np.int64)
                 offsets[self._order] = np.asarray(kernel.offsets) * self._grid.unit
@@ -71,10 +77,24 @@ class ExactSearch:
                     furthest, area = np.array(kernel.furthest), kernel.area
                 yield Answer()
 
+    def settle(self, peak: int, runs: int) -> Answer:
+        """The first answer that settles the matter, if one of so many runs does."""
+        answers = islice(self.runs(peak, peak), runs)
+        return next((each for each in answers if each.bound or each.offsets is not None), Answer())
+
+    def _kept(self, offsets: Ints) -> NDArray[np.bool_]:
+        """A random choice of the buffers whose offsets will guide the next run."""
+        random = self._random.random
+        if random() < 0.5:
+            return offsets < int(random() * int(offsets.max()))
+        weight = np.asarray(self._kernel.weight)
+        worst, width = int(weight.argmax()), int(0.3 * random() * len(weight))
+        return (self._lo > worst + width) | (self._hi < worst - width)
+
     def _run(self, peak: int, caution: int, patience: int, guide: Ints) -> None:
         rank = self._ranks[int(self._random.random() * len(self._ranks))]
         counted, running = self._partial.work, True
-        self._effort.spend(25_000)
+        self._effort.spend(30_000 + 10 * len(guide))
         self._kernel.restart(peak, self._grid.unit, caution, patience, rank, cells(guide))
         while running:
             running = self._kernel.advance(_SLICE)

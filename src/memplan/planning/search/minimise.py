@@ -27,7 +27,10 @@ def minimise(
     stop: Stop = "finished"
     try:
         effort.peak, effort.bound = problem.peak_of(best), bound
-        while effort.peak > bound and (offsets := next(plans, None)) is not None:
+        cost = effort.work
+        while effort.peak > bound and effort.affords(cost):
+            if (offsets := next(plans, None)) is None:
+                break
             best = min(best, offsets, key=problem.peak_of)
             effort.peak = problem.peak_of(best)
         if effort.peak > bound and not _pins_overlap(problem):

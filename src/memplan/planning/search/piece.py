@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from random import Random
 
+import numpy as np
+
 from memplan.planning.bounds import lower_bound
 from memplan.planning.problem import Problem
 from memplan.planning.search.effort import Effort
@@ -18,6 +20,7 @@ class Piece:
         self.problem, self.effort = problem, effort
         self.offsets, self.peak = offsets, problem.peak_of(offsets)
         self.plain_bound = self.bound = lower_bound(problem)
+        self.widest_alignment = int(problem.alignment.max())
         self.enough = 0
         """A peak at which this piece no longer matters."""
         self.random = Random(seed)
@@ -28,12 +31,21 @@ class Piece:
         """The lowest peak that is worth looking for."""
         return max(self.bound, self.enough)
 
-    def learn(self, answer: Answer) -> bool:
-        """Keep a better layout or bound. False if the answer holds neither a layout nor a bound."""
+    def fullest_section(self, buffer: int) -> int:
+        _, load, lo, hi = self.problem.sections
+        return int(lo[buffer] + load[lo[buffer] : hi[buffer] + 1].argmax())
+
+    def stretch(self, centre: int, count: int) -> tuple[int, int]:
+        """The first and last of the sections around `centre` in which `count` buffers start."""
+        lo = self.problem.sections.lo
+        middle = int(np.searchsorted(lo, centre, side="right")) - 1
+        return int(lo[max(middle - count // 2, 0)]), int(lo[min(middle + count // 2, len(lo) - 1)])
+
+    def learn(self, answer: Answer) -> None:
+        """Keep a better layout or bound."""
         self.bound = max(self.bound, answer.bound)
         if answer.offsets is not None and self.problem.peak_of(answer.offsets) < self.peak:
             self.offsets, self.peak = answer.offsets, self.problem.peak_of(answer.offsets)
-        return answer.offsets is not None or answer.bound > 0
 
 
 Strategy = Callable[[Piece], Iterator[None]]

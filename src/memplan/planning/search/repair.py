@@ -7,9 +7,6 @@ wide a stretch of time, is drawn at random, and grows with each failure.
 A repair cannot close a gap deep in a stack of long-lived buffers. So when repairs stall they
 begin again from an *anchored* skyline: one that first stacks the buffers spanning the most crowded
 stretch of time, which leaves no gap among them there.
-
-The buffers of a stretch of time, taken alone, also give a bound: what they cannot fit in, the
-whole cannot either.
 """
 
 from collections.abc import Iterator
@@ -21,7 +18,6 @@ from memplan.planning.planners.skyline import SkylinePasses
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.exact import Answer, ExactSearch
 from memplan.planning.search.piece import Piece
-from memplan.planning.search.reduction import Reduction
 from memplan.planning.sections import Ints
 
 _FEWEST_FREED = 24
@@ -33,7 +29,6 @@ def improve_locally(piece: Piece) -> Iterator[None]:
     anchored = _anchored_plans(piece)
     while True:
         yield from _repairs(piece, piece.offsets)
-        yield from _bounds(piece)
         for offsets in islice(anchored, 4):
             piece.learn(Answer(offsets))
             yield
@@ -64,9 +59,8 @@ def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None
     piece.effort.spend(250_000 + 8 * len(problem))
     top = offsets + problem.size
     topmost = int(top.argmax())
-    start, end = _stretch(
-        piece, topmost, count << int(4 * piece.random.random() * piece.random.random())
-    )
+    reach = count << int(4 * piece.random.random() * piece.random.random())
+    start, end = piece.stretch(piece.fullest_section(topmost), reach)
     near = np.flatnonzero((lo <= end) & (hi >= start) & (problem.pin == UNPINNED))
     piece.effort.count(60 * len(near))
     highest = near[np.argsort(-top[near], kind="stable")[:count]]
@@ -76,20 +70,12 @@ def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None
         around = _surroundings(piece, offsets, free, target)
         if len(around) <= min(8 * count, _MOST_BUFFERS):
             search = ExactSearch(around, piece.effort, piece.random)
-            if (found := _try(search, target).offsets) is None:
+            if (found := search.settle(target, 3).offsets) is None:
                 return None
             offsets = offsets.copy()
             offsets[free] = found[: len(free)]
             return offsets
     return None
-
-
-def _stretch(piece: Piece, buffer: int, count: int) -> tuple[int, int]:
-    """Sections in which about `count` buffers start, around the fullest section of `buffer`."""
-    _, load, lo, hi = piece.problem.sections
-    centre = lo[buffer] + load[lo[buffer] : hi[buffer] + 1].argmax()
-    middle = int(np.searchsorted(lo, centre, side="right")) - 1
-    return int(lo[max(middle - count // 2, 0)]), int(lo[min(middle + count // 2, len(lo) - 1)])
 
 
 def _surroundings(piece: Piece, offsets: Ints, free: Ints, target: int) -> Problem:
@@ -126,28 +112,6 @@ def _fused(boxes: Ints) -> Ints:
     opens = np.ones(boxes.shape[1], dtype=bool)
     opens[1:] = (boxes[:2, 1:] != boxes[:2, :-1]).any(axis=0) | (boxes[2, 1:] != boxes[3, :-1])
     return np.vstack([boxes[:3, opens], boxes[3, np.roll(opens, -1)]])
-
-
-def _try(search: ExactSearch, peak: int) -> Answer:
-    """A few runs, stopping at the first that settles the matter."""
-    answers = islice(search.runs(peak, peak), 3)
-    return next((each for each in answers if each.bound or each.offsets is not None), Answer())
-
-
-def _bounds(piece: Piece) -> Iterator[None]:
-    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
-    for count in (_FEWEST_FREED, 4 * _FEWEST_FREED):
-        start, end = _stretch(piece, int((piece.offsets + problem.size).argmax()), count)
-        near = np.flatnonzero((lo <= end) & (hi >= start))
-        piece.effort.spend(400_000 + 8 * len(problem) + 400 * len(near))
-        stretch = Reduction(problem.select(near))
-        if len(stretch.rest) <= _MOST_BUFFERS:
-            search = ExactSearch(stretch.rest, piece.effort, piece.random)
-            for peak in (piece.peak - 1, piece.goal):
-                if bound := _try(search, peak - stretch.base).bound:
-                    piece.learn(Answer(bound=bound + stretch.base))
-                    break
-        yield
 
 
 def _anchored_plans(piece: Piece) -> Iterator[Ints]:
