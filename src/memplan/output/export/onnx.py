@@ -8,6 +8,7 @@ from memplan.core.errors import InputError, Place
 from memplan.core.files import refuse_overwriting
 from memplan.core.text import quoted
 from memplan.spec.model import Spec
+from memplan.spec.readers.onnx.functions import inline
 from memplan.spec.readers.onnx.graph import Node, in_running_order, model_in
 from memplan.spec.readers.onnx.protos import Proto, all_nodes, parse, subgraphs, text
 from memplan.spec.readers.onnx.tensors import EXTERNAL
@@ -24,6 +25,7 @@ def reordered_model(spec: Spec, output: str | None) -> bytes:
             source and Place(source.name),
         )
     model, nodes = parse(source.data), model_in(source.data).graph.nodes
+    inline(model)
     _check_external_weights(model, source.name, output)
     steps = {op.origin: step for step, op in enumerate(spec.ops)}
     order = in_running_order(nodes, _ranks(nodes, steps))

@@ -10,6 +10,7 @@ from memplan.pool.request import TensorRequest
 from memplan.spec.model import Note, Operator, ReadOptions, Spec
 from memplan.spec.readers import Reading
 from memplan.spec.readers.onnx.graph import Graph, Model, model_in
+from memplan.spec.readers.onnx.rules import NEWEST_OPSET
 from memplan.spec.readers.onnx.sizes import Doubt, Sizes
 from memplan.spec.readers.onnx.symbols import Symbols
 from memplan.spec.readers.onnx.values import Kind
@@ -54,7 +55,7 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
         tuple(dict.fromkeys(graph.outputs)),
         _ALIGNMENT,
         symbols=dict(sorted(symbols.values.items())),
-        notes=[*sizes.notes(planned), *_folding_notes(model, ops, constants)],
+        notes=[*sizes.notes(planned), *_folding_notes(model, ops, constants), *_age_notes(graph)],
     )
 
 
@@ -70,6 +71,16 @@ def _with_hidden_order(graph: Graph, ops: Sequence[Operator]) -> list[Operator]:
             ordered.append(op._replace(after=tuple(name for name in needed if name not in plain)))
         makers |= dict.fromkeys(node.outputs, {op.name: None} if op else needed)
     return ordered
+
+
+def _age_notes(graph: Graph) -> Iterator[Note]:
+    version = max((node.version for node in graph.nodes if "." not in node.op), default=0)
+    if version > NEWEST_OPSET:
+        message = (
+            f"The model uses operator set {version}, and is sized by the rules of set "
+            f"{NEWEST_OPSET}. An operator that has changed since may be sized wrongly."
+        )
+        yield Note("newer-opset", "warning", message)
 
 
 def _folding_notes(

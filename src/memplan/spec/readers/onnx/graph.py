@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from memplan.core.errors import LimitError
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import quoted
+from memplan.spec.readers.onnx.functions import inline
 from memplan.spec.readers.onnx.protos import Proto, corrupt, parse, subgraphs, text
 from memplan.spec.readers.onnx.tensors import Declared, declared, sparse_weight, weight
 from memplan.spec.readers.onnx.values import Value
@@ -59,6 +60,7 @@ class Model:
 def model_in(data: bytes) -> Model:
     """Kept for the next call, which often reads the same file with other symbols."""
     proto = parse(data)
+    inline(proto)
     builder = _Builder(proto)
     graph = builder.graph(proto.graph, ChainMap(), "")
     return Model(graph, builder.weights, builder.declared, list(builder.values))

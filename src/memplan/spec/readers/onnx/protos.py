@@ -1,17 +1,14 @@
-"""An ONNX file as protobuf messages, with its local functions inlined."""
+"""An ONNX file as protobuf messages."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from graphlib import CycleError, TopologicalSorter
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import Any
 
-from memplan.core.errors import InputError, LimitError
+from memplan.core.errors import InputError
 from memplan.core.extras import require
-from memplan.core.limits import MAX_NESTING, MAX_TENSORS
 
 Proto = Any
 """A message of onnx.proto."""
@@ -57,7 +54,7 @@ def parse(data: bytes) -> Proto:
         raise corrupt("it has no graph with outputs")
     if not model.opset_import:
         raise corrupt("it names no operator set")
-    return _inlined(model) if model.functions else model
+    return model
 
 
 def subgraphs(node: Proto) -> Iterator[tuple[str, Proto]]:
@@ -69,40 +66,8 @@ def subgraphs(node: Proto) -> Iterator[tuple[str, Proto]]:
 
 
 def all_nodes(graph: Proto) -> Iterator[Proto]:
-    """Those of a graph or a function, and of the graphs nested in it."""
+    """Those of a graph, and of the graphs nested in it."""
     for node in graph.node:
         yield node
         for _, body in subgraphs(node):
             yield from all_nodes(body)
-
-
-def _inlined(model: Proto) -> Proto:
-    _check_expansion(model)
-    try:
-        return library("onnx.inliner").inline_local_functions(model)
-    except (RuntimeError, ValueError, IndexError, library("onnx.checker").ValidationError) as error:
-        raise corrupt("its local functions cannot be inlined") from error
-
-
-def _check_expansion(model: Proto) -> None:
-    """Inlining must end, and give a graph of a size that can be planned."""
-    bodies = {(f.domain, f.name, f.overload): f for f in model.functions} | {None: model.graph}
-    calls: dict[object, Counter[object]] = {
-        key: Counter((node.domain, node.op_type, node.overload) for node in all_nodes(body))
-        for key, body in bodies.items()
-    }
-    nodes: dict[object, int] = {}
-    depth: dict[object, int] = {}
-    try:
-        for key in TopologicalSorter(calls).static_order():
-            made = calls.get(key, Counter())
-            nodes[key] = sum(nodes[callee] * times for callee, times in made.items()) or 1
-            depth[key] = max((depth[callee] + 1 for callee in made), default=0)
-    except CycleError as error:
-        raise corrupt("a local function calls itself") from error
-    if nodes[None] > MAX_TENSORS or depth[None] > MAX_NESTING:
-        raise LimitError(
-            f"the local functions expand to more than {MAX_TENSORS:,} operators or "
-            f"{MAX_NESTING} levels",
-            "Plan the model in parts.",
-        )

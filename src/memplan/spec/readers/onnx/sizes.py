@@ -66,7 +66,8 @@ class Sizes:
         if value.element == STRING:
             doubt = Doubt("depends on the length of its text")
         worst, bound = value.nbytes, self._bound_of(name)
-        if worst is not None and not doubt.asks and (bound is None or bound > worst):
+        asks = doubt.asks and worst != 0
+        if worst is not None and not asks and (bound is None or bound > worst):
             self._inexact[name] = _Size(worst)
             return value
         if bound is None:

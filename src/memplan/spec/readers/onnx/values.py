@@ -26,6 +26,7 @@ _TYPE_NAMES = (
 ELEMENTS = {code: DTYPES[name] for code, name in enumerate(_TYPE_NAMES.split()) if name != "-"}
 """By ONNX's number for it, each element type of a fixed size."""
 ELEMENTS |= {25: DType("uint2", 2), 26: DType("int2", 2)}
+ELEMENTS |= {27: DType("float6_e2m3fn", 6), 28: DType("float6_e3m2fn", 6)}
 
 
 class Upto(NamedTuple):

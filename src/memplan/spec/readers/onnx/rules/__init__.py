@@ -36,6 +36,8 @@ _RANDOM = frozenset(
     {"Bernoulli", "Multinomial"}
     | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+NEWEST_OPSET = 29
+"""The rules have been held against the standard's own examples up to this version."""
 SELECTING = frozenset({*selection.RULES, "Slice", "Split", "TopK"})
 """Their worst case is known, but it is the data that decides."""
 

@@ -35,13 +35,16 @@ def matmul(left: Dims, right: Dims) -> Dims:
     return (*broadcast(left[:-2], right[:-2]), *left[-2:-1], *columns)
 
 
+def transposed(dims: Dims, flag: int) -> Dims:
+    """`dims` with the last two swapped, if the flag is set."""
+    return (*dims[:-2], *dims[-2:][::-1]) if flag else dims
+
+
 def gemm(call: Call, right: int) -> Dims:
-    (rows, inner), (depth, columns) = (
-        call.dims(index)[:: -1 if call.attribute(flag, 0) else 1]
-        for index, flag in ((0, "transA"), (right, "transB"))
+    return matmul(
+        transposed(call.dims(), call.attribute("transA", 0)),
+        transposed(call.dims(right), call.attribute("transB", 0)),
     )
-    agreed(inner, depth)
-    return rows, columns
 
 
 def _windows(call: Call, kernel: Sequence[Dim]) -> list[tuple[int, int, int, int]]:

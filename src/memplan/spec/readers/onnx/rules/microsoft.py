@@ -82,9 +82,7 @@ def _fused_matmul(call: Call) -> Value:
         dims = call.dims(index)
         if call.attribute(f"transBatch{side}", 0):
             dims = (*dims[1:-1], dims[0], dims[-1])
-        if call.attribute(f"trans{side}", 0):
-            dims = (*dims[:-2], *dims[-2:][::-1])
-        operands.append(dims)
+        operands.append(layers.transposed(dims, call.attribute(f"trans{side}", 0)))
     return Value(call.arg().element, layers.matmul(*operands))
 
 
