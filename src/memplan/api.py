@@ -1,9 +1,11 @@
 """The public API: everything that `import memplan` offers, and all that is promised to last."""
 
 from memplan.analysis.compare import Comparison, compare
+from memplan.analysis.diff import Change, Diff, diff
 from memplan.analysis.library import analyze, load
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.simulation import Simulation, simulate
+from memplan.analysis.verify import verify
 from memplan.core.errors import (
     InputError,
     MemplanError,
@@ -28,9 +30,11 @@ from memplan.spec.model import Spec
 __all__ = [
     "Access",
     "Analysis",
+    "Change",
     "Comparison",
     "Descriptor",
     "Diagnostic",
+    "Diff",
     "HostTensor",
     "InputError",
     "Lifespan",
@@ -51,7 +55,9 @@ __all__ = [
     "ViewListener",
     "analyze",
     "compare",
+    "diff",
     "load",
     "plan",
     "simulate",
+    "verify",
 ]

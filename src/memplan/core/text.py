@@ -12,7 +12,9 @@ def printable(text: str) -> str:
 
 def quoted(text: str, limit: int = 120) -> str:
     """A user's word as a message cites it: in quotes, on one line and of bounded length."""
-    return f"'{printable(text if len(text) <= limit else text[: limit - 3] + '...')}'"
+    if len(text) > limit:  # cut in the middle: names tend to differ at their ends
+        text = f"{text[: limit // 2]}...{text[len(text) - (limit - 3 - limit // 2) :]}"
+    return f"'{printable(text)}'"
 
 
 def counted(count: int, noun: str) -> str:

@@ -19,6 +19,7 @@ _ADVISED = 3
 _CONSIDERED = 2000
 """Advice is sought among this many of the largest tensors at the peak."""
 _PAIRED = 40
+_NAME_LIMIT = 60
 _DISTANT = 3
 """Uses this many steps apart leave two steps free, time enough to move a tensor out and back."""
 
@@ -27,7 +28,7 @@ def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool, step in _tightest_steps(analysis):
         names = tuple(analysis.tensors[root].name for root, _ in pool.at_peak)
         shares = [
-            f"{quoted(name)} ({format_percent(size, pool.live_bytes)})"
+            f"{quoted(name, _NAME_LIMIT)} ({format_percent(size, pool.live_bytes)})"
             for name, (_, size) in zip(names[:3], pool.at_peak, strict=False)
         ]
         message = (
@@ -53,7 +54,7 @@ def _costliest(analysis: Analysis, pool: PoolSummary) -> str:
         one, other = _buffer_of(pool, a), _buffer_of(pool, b)
         first, last = max(one.first, other.first), min(one.last, other.last)
         if (cost := pool.curve.saving(smaller, first, last)) > best:
-            pair = f"{quoted(analysis.tensors[a].name)} with {quoted(analysis.tensors[b].name)}"
+            pair = " with ".join(quoted(analysis.tensors[i].name, _NAME_LIMIT) for i in (a, b))
             best = cost
             words = (
                 f" The costliest overlap is {pair} at {step_range(first, last)}, "
