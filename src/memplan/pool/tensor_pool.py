@@ -137,13 +137,18 @@ class TensorPool(Declarations):
         self._layout = None
 
     def _prepare(self, start: int, end: int | None) -> tuple[Groups, Window]:
+        planned = self._layout  # any change to the requests has discarded it
         self._invalidate()
-        groups = Groups(list(self._requests.values()))
-        if faults := list(islice(request_faults(groups, self._pools), MAX_FAULTS)):
-            raise InputError.of(faults)
+        groups = planned.groups if planned else self._checked_groups()
         return groups, arguments.window(
             start, last_step_named(groups.requests) if end is None else end
         )
+
+    def _checked_groups(self) -> Groups:
+        groups = Groups(list(self._requests.values()))
+        if faults := list(islice(request_faults(groups, self._pools), MAX_FAULTS)):
+            raise InputError.of(faults)
+        return groups
 
     def _accept(self, layout: TensorLayout, allow_unsafe: bool) -> TensorLayout:
         if not layout.valid and not allow_unsafe:

@@ -50,7 +50,7 @@ def make_arenas(backend: str, blocks: Sequence[tuple[int, int]], spare: int = 0)
         raise InputError(
             f"unknown back end {quoted(str(backend))}", suggest(str(backend), BACKENDS)
         )
-    require_host_memory(sum(size + alignment for size, alignment in blocks) + spare)
+    require_host_memory(sum(size + alignment - ALIGNMENT for size, alignment in blocks) + spare)
     if backend == "host":
         return [Arena(*block) for block in blocks]
     from memplan.runtime.opencl import device_arenas

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from memplan.core.errors import LimitError
+from memplan.core.limits import INT_LIMIT
 from memplan.core.units import format_exact
 
 REMEDY = "Use a smaller batch or window, or a machine with more memory; planning alone needs none."
@@ -51,8 +52,9 @@ def tightest_limit(root: Path) -> tuple[int, str] | None:
 def _cgroup_rooms(root: Path) -> Iterator[int]:
     for kind, folder in _cgroup_folders(root):
         limit_file, use_file, cache = _CGROUP_FILES[kind]
-        limit, use = (_text(folder / name).strip() for name in (limit_file, use_file))
-        if limit.isdecimal():
+        limit = _text(folder / limit_file).strip()
+        if limit.isdecimal() and int(limit) < INT_LIMIT:  # no limit is "max", or a vast number
+            use = _text(folder / use_file).strip()
             droppable = _figures(folder / "memory.stat").get(cache, 0)
             yield int(limit) - (max(int(use) - droppable, 0) if use.isdecimal() else 0)
 
@@ -66,7 +68,8 @@ def _cgroup_folders(root: Path) -> Iterator[tuple[str, Path]]:
             groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
     for line in _text(root / "proc/self/mountinfo").splitlines():
         mount, _, system = line.partition(" - ")
-        if (kind := system.partition(" ")[0]) in groups:
+        kind, options = system.partition(" ")[0], system.rpartition(" ")[2].split(",")
+        if kind in groups and (kind == "cgroup2" or "memory" in options):
             top, mounted_at = mount.split()[3:5]
             group = groups[kind]
             below = group.relative_to(top) if group.is_relative_to(top) else PurePosixPath()
@@ -81,6 +84,6 @@ def _figures(file: Path) -> dict[str, int]:
 
 def _text(file: Path) -> str:
     try:
-        return file.read_text("utf-8", "replace")
+        return os.fsdecode(file.read_bytes())
     except OSError:
         return ""

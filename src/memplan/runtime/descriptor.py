@@ -108,7 +108,8 @@ class Descriptor:
         return f"Descriptor({self._dims}, {self.dtype!r})"
 
     def __del__(self) -> None:
-        self.unbind()
+        if getattr(self, "_open", None):  # absent if the constructor was miscalled
+            self.unbind()
 
     def _slice(self, span: Span) -> Array:
         if self._array is None:

@@ -17,21 +17,20 @@ Bytes = NDArray[np.uint8]
 Dims = tuple[int, ...]
 
 
-def is_native(element: DType) -> bool:
-    """Whether NumPy has this type without ml_dtypes."""
-    return hasattr(np, element.name) or element.name == "bool"
-
-
 def numpy_dtype(element: DType) -> np.dtype[Any]:
-    """NumPy's type for elements of a byte or more."""
+    """NumPy's type, in which a 4-bit element takes a whole byte."""
     name = element.name
-    return np.dtype(name if is_native(element) else getattr(import_module("ml_dtypes"), name))
+    native = name in np.sctypeDict  # ml_dtypes adds its own once it is imported
+    return np.dtype(name if native else getattr(import_module("ml_dtypes"), name))
 
 
 def typed_array(memory: Bytes, element: DType, dims: Sequence[int]) -> Array:
     """The start of `memory` as an array. Packed elements come as a row of their bytes."""
     used = memory[: element.bytes_for(dims)]
-    return used if element.bits < 8 else np.ndarray(tuple(dims), numpy_dtype(element), used)
+    try:
+        return used if element.bits < 8 else np.ndarray(tuple(dims), numpy_dtype(element), used)
+    except ValueError as error:  # empty, but with vast other dimensions
+        raise InputError(f"NumPy has no array of dims {dims}", "Check them for a slip.") from error
 
 
 def bytes_of(memory: Any) -> Bytes:

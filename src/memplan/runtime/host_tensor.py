@@ -49,6 +49,12 @@ class HostTensor:
         element = None if element_type is None else parse_dtype(element_type)
         try:
             array = np.asarray(values, None if element is None else numpy_dtype(element))
+            if (
+                element
+                and element.name.endswith("int4")
+                and (array != np.trunc(np.asarray(values))).any()
+            ):
+                raise OverflowError(f"one is out of bounds for {element}")
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"the values do not make a tensor ({error})",

@@ -68,7 +68,7 @@ def _stretched(first: Ranked, second: Ranked) -> Ranked | None:
 def _anchored(first: Ranked, second: Ranked, axis: int) -> Ranked | None:
     if _merged(first, second) is not None:
         return first
-    start = len(first) - len(second) if axis == -1 else axis
+    start = len(first) - len(second) if axis == -1 else dimension(axis)
     while second and second[-1] == 1:
         second = second[:-1]
     fits = start >= 0 and _merged(first[start : start + len(second)], second) is not None

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memplan.core.units import align_up
 from memplan.runtime.arena import Arena
 from memplan.runtime.elements import Array, Dims
 
 _PERIOD, _PRIME = 8, 251
-_TILE = 1 << 15
-"""Bytes of pattern that are made at once: few enough to stay in the processor's cache."""
-_BLOCK = 1 << 16
+SMALL = 1 << 16
+"""Up to this size, spelling the pattern out as `bytes` costs less than calling NumPy."""
+_BLOCK = 1 << 18
 """Elements that NumPy is given at once, which bounds its temporary arrays."""
 
 Axes = Sequence[tuple[int, int]]
@@ -45,7 +46,7 @@ class Patterns:
 
 
 class Region:
-    """A contiguous tensor's bytes, `start` to `stop` of an arena, and the pattern they hold.
+    """A small contiguous tensor's bytes, `start` to `stop` of an arena, and the pattern they hold.
 
     A `mask` says which bytes of the value have been written. It starts at byte `origin`.
     """
@@ -59,21 +60,12 @@ class Region:
         self.origin, self.start, self.stop, self.size = origin, start, start + size, size
 
     def write(self) -> None:
-        start, stop = self.start, self.stop
-        tile = self._word * (min(self.size, _TILE) // _PERIOD + 1)
-        while stop - start > len(tile):
-            self._memory[start : start + len(tile)] = tile
-            start += len(tile)
-        self._memory[start:stop] = tile[: stop - start]
+        size = self.size
+        self._memory[self.start : self.stop] = (self._word * (size // _PERIOD + 1))[:size]
 
     def is_intact(self) -> bool:
-        start, stop = self.start, self.stop
-        tile = self._word * (min(self.size, _TILE) // _PERIOD + 1)
-        while stop - start > len(tile):
-            if not tile.startswith(self._memory[start : start + len(tile)]):
-                return False
-            start += len(tile)
-        return tile.startswith(self._memory[start:stop])
+        pattern = self._word * (self.size // _PERIOD + 1)
+        return pattern.startswith(self._memory[self.start : self.stop])  # memcmp, which == is not
 
     def within(self, mask: Array) -> Array:
         """The part of `mask` that stands for these bytes."""
@@ -102,14 +94,41 @@ class Region:
                 return False
         return True
 
+    def _expected(self, start: int, stop: int) -> bytes:
+        phase = (start - self.start) % _PERIOD
+        return (self._word * ((stop - start) // _PERIOD + 2))[phase : phase + stop - start]
+
     def _axes(self, unit: int) -> Axes:
         return [(self.size // unit, unit)]
 
     def _actual_and_expected(self, start: int, axes: Axes, unit: int) -> tuple[Array, Array]:
         folded = [(length, stride % _PERIOD) for length, stride in axes]
-        tile = self._word * (sum(length * stride for length, stride in folded) // _PERIOD + 3)
-        phase, dtype = (start - self.start) % _PERIOD, f"u{unit}"
-        return _array(self._memory, dtype, start, axes), _array(tile, dtype, phase, folded)
+        tile = self._expected(start, start + unit + sum((n - 1) * stride for n, stride in folded))
+        return _array(self._memory, f"u{unit}", start, axes), _array(tile, f"u{unit}", 0, folded)
+
+
+class LargeRegion(Region):
+    """Contiguous bytes, handled as aligned 64-bit words and any odd bytes at either end."""
+
+    __slots__ = ("_edges", "_value", "_words")
+
+    def __init__(self, hull: Region) -> None:
+        super().__init__(hull.arena, hull._memory, hull.origin, hull.start, hull.size, hull._word)
+        start, stop = align_up(self.start, _PERIOD), self.stop - self.stop % _PERIOD
+        self._words = self.arena.host[start:stop].view(np.uint64)
+        self._value = np.frombuffer(self._expected(start, start + _PERIOD), np.uint64)[0]
+        self._edges = [(a, b) for a, b in ((self.start, start), (stop, self.stop)) if a < b]
+
+    def write(self) -> None:
+        self._words.fill(self._value)
+        for start, stop in self._edges:
+            self._memory[start:stop] = self._expected(start, stop)
+
+    def is_intact(self) -> bool:
+        for at in range(0, len(self._words), _BLOCK):
+            if (self._words[at : at + _BLOCK] != self._value).any():
+                return False
+        return all(self._memory[a:b] == self._expected(a, b) for a, b in self._edges)
 
 
 class StridedRegion(Region):

@@ -6,7 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.analysis.diagnostics.wording import LISTED
-from memplan.analysis.simulation.patterns import Damage, Patterns, Region, StridedRegion
+from memplan.analysis.simulation.patterns import (
+    SMALL,
+    Damage,
+    LargeRegion,
+    Patterns,
+    Region,
+    StridedRegion,
+)
 from memplan.analysis.simulation.script import CHECK, WRITE, Action, Script
 from memplan.pool.layout import TensorLayout
 from memplan.runtime.arena import Arena
@@ -128,6 +135,8 @@ class Walk:
             if link and link.strides:
                 itemsize = request.element.bits // 8
                 region = StridedRegion(region, request.shape, link.strides, itemsize)
+            elif span > SMALL:
+                region = LargeRegion(region)
         self._regions[tensor] = region
         return region
 
