@@ -161,6 +161,20 @@ def test_several_pools_are_summed_and_shown(run, write):
     assert "psram" in run("compare", "spec.yaml").stdout
 
 
+def test_a_choice_of_pools_ranks_by_the_later_pool_and_bounds_the_sum(run, write):
+    write("""
+        pools: [{name: sram, capacity: 64}, {name: psram}]
+        tensors:
+          a: {size: 64, exec_order: 0, pool: [sram, psram]}
+          b: {size: 96, exec_order: 0, pool: [sram, psram]}
+          c: {size: 8, exec_order: 1, pool: [sram, psram]}
+    """)
+    [compared] = document(run, "spec.yaml")["inputs"]
+    later = [row["pools"][1]["peak_bytes"] for row in compared["results"]]
+    assert later == sorted(later)
+    assert (compared["lower_bound_bytes"], rows(compared)["best"]["gap_bytes"]) == (160, 0)
+
+
 def test_a_models_figures_are_said_to_be_for_tensors_alone(run, write):
     write("{runtime: tflm, tensors: {a: {size: 4, exec_order: 0}}}")
     assert "for tensors alone" in run("compare", "spec.yaml").stdout

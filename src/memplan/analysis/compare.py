@@ -73,6 +73,8 @@ class InputComparison:
     """The best bound that any of the planners proved."""
     results: Sequence[PlannerResult]
     """By peak: the usable ones, then those over budget, the unsafe, and those with no layout."""
+    has_choice: bool
+    """Whether tensors may choose their pool. Results then go by the later pools' peaks first."""
 
     @property
     def winner(self) -> PlannerResult | None:
@@ -89,7 +91,14 @@ class InputComparison:
         return {result.planner: result for result in self.results}[planner]
 
     def is_smallest(self, result: PlannerResult) -> bool:
-        return result.usable and result.peak_bytes == self.results[0].peak_bytes
+        first = self.results[0]
+        return result.usable and _rank(result, self.has_choice) == _rank(first, self.has_choice)
+
+
+def _rank(result: PlannerResult, has_choice: bool) -> tuple[int, ...]:
+    pools = result.layout.pools if result.layout and has_choice else ()
+    later_first = (pool.layout.peak_bytes for pool in reversed(pools))
+    return _STANDING[result.status], *later_first, result.peak_bytes or 0
 
 
 class PlannerSummary(NamedTuple):
@@ -262,10 +271,15 @@ def _ranked(
 ) -> InputComparison:
     layouts = [result.layout for result in results if result.layout] or [plan_spec(spec, "basic")]
     bound = max(layout.lower_bound_bytes for layout in layouts)
+    buffers = [buffer for pool in layouts[0].pools for buffer in pool.demand.buffers]
+    if has_choice := any(len(buffer.pools) > 1 for buffer in buffers):
+        # The pools' own bounds leave out the buffers with a choice, which still go somewhere.
+        columns = zip(*((b.first, b.last, b.size) for b in buffers), strict=True)
+        bound = max(bound, Problem(*columns).live_bytes)
     other = next((r.peak_bytes for r in results if r.planner == against and r.valid), None)
     measured = [_measured(result, bound, other) for result in results]
-    measured.sort(key=lambda result: (_STANDING[result.status], result.peak_bytes or 0))
-    return InputComparison(name, spec, bound, measured)
+    measured.sort(key=lambda result: _rank(result, has_choice))
+    return InputComparison(name, spec, bound, measured, has_choice)
 
 
 def _measured(result: PlannerResult, bound: int, other_peak: int | None) -> PlannerResult:

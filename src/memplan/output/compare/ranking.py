@@ -121,4 +121,7 @@ def _by_pool(compared: InputComparison) -> Table:
             )
             rows.append([result.planner, *peaks])
     pools = (Column(pool.name, "number") for pool in compared.spec.pools)
-    return Table([Column("Planner", "name"), *pools], rows, "The peak is the sum of these pools'.")
+    note = "The peak is the sum of these pools'."
+    if compared.has_choice:
+        note += " Planners that use the later pools least rank first."
+    return Table([Column("Planner", "name"), *pools], rows, note)
