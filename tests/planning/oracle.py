@@ -1,8 +1,15 @@
-"""Small random problems, and their optimum by brute force."""
+"""Small random problems, and their optimum by memplan and by brute force."""
 
 from random import Random
 
+from memplan.planning.layout import run_planner
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
 from memplan.planning.problem import Problem
+
+
+def planned(problem, planner="best", **options):
+    return run_planner(get_planner(planner), problem, SearchOptions(**options))
 
 
 def small_problem(seed, most=7):

@@ -28,9 +28,10 @@ keeps that many 65,536ths of the room above each release in reserve, so that gap
 on the way up. It rules out some layouts that fit, and so a cautious search proves nothing.
 
 After a step, `changed` spans the buffers that it changed, and `reason` the sections whose buffers
-it drew its conclusions from. Only the sections from `start` to `end` are worked on. A dead end names the section that
-overflowed as `culprit` (-1 if none did). All changes go on a trail, from which `undo` takes them
-back. An entry is 4 x index + (0 release, 1 floor, 2 refusal, 3 placement), then the old value.
+it drew its conclusions from. Only the sections from `start` to `end` are worked on. A dead end
+names the section that overflowed as `culprit` (-1 if none did). All changes go on a trail, from
+which `undo` takes them back. An entry is 4 x index + (0 release, 1 floor, 2 refusal, 3 placement),
+then the old value.
 """
 
 from memplan.planning.kernels import filled
