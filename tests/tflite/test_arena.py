@@ -103,3 +103,8 @@ def test_vww_fits_96_kib_only_once_exported(public_data, report, tflm):
     document = report(data, "--measure", "--budget", "96KiB")
     assert document["verdict"] == "fits once exported"
     assert document["arena"]["as_is"]["needed_bytes"] == 103_680
+
+
+def test_a_file_whose_own_plan_is_unsafe_does_not_fit_as_it_is(report):
+    data = build(models.loose(), plan=[0] * 7)
+    assert report(data, "--reserve", "0", "--budget", "1MiB")["verdict"] == "fits once exported"

@@ -187,3 +187,15 @@ def test_only_stateless_known_operators_may_move_or_alias(write):
         "RESHAPE_7": "reshape",
         "TANH_8": "elementwise",
     }
+
+
+def test_an_order_that_the_file_depends_on_is_kept(report):
+    free, decoding = models.branches(), models.branches()
+    decoding.op("CUSTOM", [], [], custom="TFLM_DECODE")
+    assert report(build(free), "--reorder")["reorder"]["saving_bytes"]
+    for data in (build(free, metadata=[("model_control_dependencies", b"1")]), build(decoding)):
+        assert not report(data, "--reorder")["reorder"]["saving_bytes"]
+
+
+def test_the_example_is_made_here(examples):
+    assert (examples / "dense.tflite").read_bytes() == build(models.chain(32, 24, 24, 32))

@@ -151,6 +151,8 @@ def _overflow(analysis: Analysis, arena: Arena) -> list[Diagnostic]:
     outlook = "Only this plan is known not to fit."
     if analysis.verdict == "cannot fit":
         outlook = f"No plan can fit: each needs at least {format_exact(analysis.least_bytes)}."
+    elif arena.fits_as_is:
+        outlook += f" The file as it is needs {format_exact(arena.as_is.needed_bytes or 0)}."
     elif (arena.best_peak_bytes or analysis.peak_bytes) < analysis.peak_bytes:
         outlook += " 'memplan export --to tflite' writes a tighter one into the model."
     message = (

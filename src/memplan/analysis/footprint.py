@@ -45,3 +45,8 @@ class Arena(NamedTuple):
         """The part that no plan changes: the reserve and the measured tail."""
         measured = self.planned.measured
         return (self.reserve_bytes or 0) + (measured.tail_bytes if measured else 0)
+
+    @property
+    def fits_as_is(self) -> bool:
+        """Whether the file as it stands is safe, and within the budget."""
+        return self.as_is_valid and (self.as_is.needed_bytes or 0) <= (self.budget_bytes or 0)

@@ -165,9 +165,7 @@ class Analysis:
         if self.arena and (budget := self.arena.budget_bytes) is not None:
             if self.needed_bytes > budget:
                 return "cannot fit" if self.least_bytes > budget else "not found"
-            return (
-                "fits" if (self.arena.as_is.needed_bytes or 0) <= budget else "fits once exported"
-            )
+            return "fits" if self.arena.fits_as_is else "fits once exported"
         if all(pool.capacity_bytes is None for pool in self.pools):
             return None
         if not any(pool.excess_bytes for pool in self.pools):

@@ -56,8 +56,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
         yield "Budget", _verdict(analysis)
     if analysis.spec.runtime:
         yield from arena_facts(analysis)
-    gap = f"; the gap is {format_bytes(peak - bound)}" if peak > bound and analysis.valid else ""
-    yield "Lower bound", format_exact(bound) + gap
+    yield "Lower bound", format_exact(bound) + _beside_bound(analysis)
     if analysis.live_bytes != bound:
         yield "Live bytes", f"{format_exact(analysis.live_bytes)} at the tightest step"
     saving = "this layout saves nothing"
@@ -73,6 +72,14 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
         f"{counted(len(analysis.tensors), 'tensor')}, {step_range(*analysis.window)}{symbols}",
     )
     yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
+
+
+def _beside_bound(analysis: Analysis) -> str:
+    if any(len(b.pools) > 1 for pool in analysis.layout.pools for b in pool.buffers):
+        return ", for the tensors tied to one pool"
+    gap = analysis.peak_bytes - analysis.lower_bound_bytes
+    has_gap = gap > 0 and analysis.valid and not analysis.optimal
+    return f"; the gap is {format_bytes(gap)}" if has_gap else ""
 
 
 def _verdict(analysis: Analysis) -> Toned:

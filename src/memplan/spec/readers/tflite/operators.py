@@ -30,6 +30,7 @@ class Operators:
                 "Plan the model in parts.",
                 model.place,
             )
+        self._is_ordered = _depends_on_order(model)
         self.read: set[int] = set()
         self.written = set(main.inputs)
         self.ops = list(self._operators(0, ""))
@@ -75,7 +76,9 @@ class Operators:
                 name,
                 self.names(node.inputs),
                 self.names(node.outputs),
-                effects=self._has_effects(node) or any(op.effects for op in body),
+                effects=self._is_ordered
+                or self._has_effects(node)
+                or any(op.effects for op in body),
                 body=tuple(body),
                 place=self._model.place,
                 origin=position,
@@ -131,3 +134,10 @@ class Operators:
             same = all(tensors[i].type == tensors[output].type for i in node.inputs)
             return "elementwise" if same else ""
         return ""
+
+
+def _depends_on_order(model: Model) -> bool:
+    """Control dependencies name operators by position, and decoded weights may share one memory."""
+    return any(entry.name == "model_control_dependencies" for entry in model.metadata) or any(
+        node.kind == "TFLM_DECODE" for graph in model.graphs for node in graph.nodes
+    )
