@@ -14,7 +14,7 @@ ort.set_default_logger_severity(4)
 
 def model_of(text, opset=21, **weights):
     """A weight is an array, a list of whole numbers, or a tuple: the dims of random floats."""
-    sets = f'"": {opset}, "com.microsoft": 1, "local": 1, "acme": 1'
+    sets = f'"": {opset}, "com.microsoft": 1, "ai.onnx.ml": 3, "local": 1, "acme": 1'
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{sets}]> g {text}")
     random = np.random.default_rng(0)
     for name, given in weights.items():

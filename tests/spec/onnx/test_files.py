@@ -157,5 +157,11 @@ def test_external_weights(run, tmp_path):
     assert sizes(memplan.load("m.onnx", symbols={"n": 2})) == sizes(spec_of(wide(), {"n": 2}))
 
 
+def test_shapes_in_an_external_file_are_named_as_the_cause(run, tmp_path):
+    onnx.save(wide(), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    result = run("analyze", "m.onnx", "--set", "n=2")
+    assert result.exit_code == 2 and "size_threshold=1024" in result.stderr
+
+
 def test_only_an_onnx_model_is_written_as_one(run, examples):
     assert run("export", examples / "first.yaml", "--to", "onnx", "-o", "o.onnx").exit_code == 2

@@ -274,6 +274,22 @@ def test_the_operators_of_onnx_runtime(nodes):
     assert is_exact(checked(model_of(text, g=(32,), **MICROSOFT[nodes])))
 
 
+def test_classical_machine_learning():
+    text = """(double[5, 2] x) => (float[] y) {
+        a = ai.onnx.ml.Scaler<offset=[0.0], scale=[2.0]>(x)
+        b = ai.onnx.ml.Imputer<imputed_value_floats=[1.0]>(a)
+        c = ai.onnx.ml.Normalizer<norm="L1">(b)
+        d = ai.onnx.ml.SVMRegressor<coefficients=[1.0, 1.0], rho=[0.0]>(c)
+        e = ai.onnx.ml.LinearRegressor<coefficients=[1.0, 2.0, 3.0], targets=3>(d)
+        y = ai.onnx.ml.TreeEnsembleRegressor<
+            n_targets=2, nodes_treeids=[0], nodes_nodeids=[0], nodes_featureids=[0],
+            nodes_modes=["LEAF"], nodes_values=[0.0], nodes_truenodeids=[0], nodes_falsenodeids=[0],
+            target_treeids=[0], target_nodeids=[0], target_ids=[1], target_weights=[1.0]
+        >(e)
+    }"""
+    assert is_exact(checked(model_of(text)))
+
+
 def test_a_real_transformer():
     hub = pytest.importorskip("huggingface_hub")
     try:

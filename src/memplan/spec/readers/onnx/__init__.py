@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from memplan.core.errors import MAX_FAULTS, InputError, Place
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.files import Source
-from memplan.core.text import counted
+from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_bytes
 from memplan.pool.request import TensorRequest
 from memplan.spec.model import Note, Operator, ReadOptions, Spec
@@ -13,8 +13,8 @@ from memplan.spec.readers.onnx.graph import Graph, Model, model_in
 from memplan.spec.readers.onnx.rules import NEWEST_OPSET
 from memplan.spec.readers.onnx.sizes import Doubt, Sizes
 from memplan.spec.readers.onnx.symbols import Symbols
-from memplan.spec.readers.onnx.values import Kind
-from memplan.spec.readers.onnx.walk import Walk
+from memplan.spec.readers.onnx.values import INT64, Kind
+from memplan.spec.readers.onnx.walk import LONGEST_SHAPE, Walk
 from memplan.spec.schedule import number_steps
 
 _ALIGNMENT = 16
@@ -40,7 +40,7 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
     steps = [step.op for step in number_steps(ops)]
     planned = list(dict.fromkeys((*graph.inputs, *(name for op in steps for name in op.writes))))
     if faults := list(sizes.faults(planned)):
-        raise InputError.of(faults[:MAX_FAULTS])
+        raise InputError.of([*_unread_shapes(model), *faults][:MAX_FAULTS])
     used = dict.fromkeys((*(name for op in steps for name in op.reads), *graph.outputs))
     constants = [
         sizes.constant(name, walk.values[name])
@@ -57,6 +57,19 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
         symbols=dict(sorted(symbols.values.items())),
         notes=[*sizes.notes(planned), *_folding_notes(model, ops, constants), *_age_notes(graph)],
     )
+
+
+def _unread_shapes(model: Model) -> Iterator[Fault]:
+    names = [
+        quoted(name)
+        for name, value in model.weights.items()
+        if value.element == INT64 and value.count <= LONGEST_SHAPE and value.contents is None
+    ]
+    if names:
+        yield Fault(
+            f"sizes may depend on {listed(names, 3)}, kept in an external file, which is not read",
+            "Save the model with its small tensors inside: size_threshold=1024 in onnx.save().",
+        )
 
 
 def _with_hidden_order(graph: Graph, ops: Sequence[Operator]) -> list[Operator]:

@@ -23,7 +23,7 @@ def inline(model: Proto) -> None:
             f"the local functions expand to more than {MAX_TENSORS:,} operators",
             "Plan the model in parts.",
         )
-    inliner.expand(model.graph)
+    inliner.expand(model.graph, 0)
     for function in model.functions:
         named = {entry.domain for entry in model.opset_import}
         model.opset_import.extend(e for e in function.opset_import if e.domain not in named)
@@ -53,20 +53,20 @@ class _Inliner:
                 size += self._sizes[key]
         return size
 
-    def expand(self, graph: Proto) -> None:
-        nodes = [inner for node in graph.node for inner in self._expanded(node, 0)]
+    def expand(self, graph: Proto, depth: int) -> None:
+        nodes = [inner for node in graph.node for inner in self._expanded(node, depth)]
         del graph.node[:]
         graph.node.extend(nodes)
 
     def _expanded(self, node: Proto, depth: int) -> Iterator[Proto]:
         if depth > MAX_NESTING:
-            raise corrupt("its local functions nest too deeply")
+            raise corrupt("its functions and bodies nest too deeply")
         if _key(node) in self._functions:
             for inner in self._called(node, self._functions[_key(node)]):
                 yield from self._expanded(inner, depth + 1)
         else:
             for _, body in subgraphs(node):
-                self.expand(body)
+                self.expand(body, depth + 1)
             yield node
 
     def _called(self, call: Proto, function: Proto) -> Iterator[Proto]:

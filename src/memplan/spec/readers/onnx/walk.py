@@ -30,7 +30,7 @@ from memplan.spec.readers.onnx.values import (
 )
 
 MEASURING = frozenset({"Shape", "Size"})
-_LONGEST_SHAPE = 2 * MAX_RANK
+LONGEST_SHAPE = 2 * MAX_RANK
 _SIZED_FROM = {"ConstantOfShape": 0, "Range": 0, "NonZero": 0} | dict.fromkeys(
     ("Expand", "Tile", "Slice", "Split", "Pad", "Compress"), 1
 )
@@ -124,7 +124,7 @@ class Walk:
             return kind
         sizing = call.given[_SIZED_FROM.get(node.op, len(call.args)) :]
         is_short = all(
-            value.known is not None and value.count <= _LONGEST_SHAPE and name not in self._outputs
+            value.known is not None and value.count <= LONGEST_SHAPE and name not in self._outputs
             for name, value in made
         )
         return kind if is_short and all(a.kind == Kind.CONSTANT for a in sizing) else Kind.PLANNED
@@ -136,11 +136,14 @@ def _flattened(ops: Sequence[Operator]) -> Iterator[Operator]:
         yield from _flattened(op.body)
 
 
+def _cited(node: Node) -> str:
+    return f"{quoted(node.name)} ({printable(node.op[:80])})"
+
+
 def _doubt(call: Call, result: Value, is_known: bool, is_open_ended: bool) -> Doubt:
     if result.is_exact and result.element != STRING:
         return Doubt("depends on an element type that is unknown")
-    node = call.node
-    maker = f"{quoted(node.name)} ({printable(node.op[:80])})"
+    node, maker = call.node, _cited(call.node)
     if not is_known:
         return Doubt(f"is set by {maker}, an unknown operator", is_static=True)
     if is_open_ended:
@@ -167,10 +170,8 @@ def _check(name: str, value: Value) -> None:
 
 def _misfit(call: Call, error: Exception) -> InputError:
     why = str(error) if isinstance(error, MisfitError) else "its inputs or attributes do not fit it"
-    node: Node = call.node
     given = ", ".join(map(describe, call.given[:6])) or "no input"
     return InputError(
-        f"{quoted(node.name)} ({printable(node.op[:80])}) cannot run on {given}: "
-        f"{printable(why[:200])}",
+        f"{_cited(call.node)} cannot run on {given}: {printable(why[:200])}",
         "Check the symbols' values. If they are right, the model is faulty: export it again.",
     )

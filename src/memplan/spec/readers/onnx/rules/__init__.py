@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Literal
 
 from memplan.spec.readers.onnx.rules import (
+    classical,
     elementwise,
     layers,
     microsoft,
@@ -25,6 +26,7 @@ _RULES = {
     **layers.RULES,
     **selection.RULES,
     **sequences.RULES,
+    **classical.RULES,
     **microsoft.RULES,
 }
 _RESHAPES = frozenset(movement.RESHAPES.split())
