@@ -279,7 +279,9 @@ def test_classical_machine_learning():
         a = ai.onnx.ml.Scaler<offset=[0.0], scale=[2.0]>(x)
         b = ai.onnx.ml.Imputer<imputed_value_floats=[1.0]>(a)
         c = ai.onnx.ml.Normalizer<norm="L1">(b)
-        d = ai.onnx.ml.SVMRegressor<coefficients=[1.0, 1.0], rho=[0.0]>(c)
+        d = ai.onnx.ml.SVMRegressor<
+            coefficients=[1.0, 1.0], rho=[0.0], kernel_params=[1.0, 0.0, 1.0], n_supports=0
+        >(c)
         e = ai.onnx.ml.LinearRegressor<coefficients=[1.0, 2.0, 3.0], targets=3>(d)
         y = ai.onnx.ml.TreeEnsembleRegressor<
             n_targets=2, nodes_treeids=[0], nodes_nodeids=[0], nodes_featureids=[0],
