@@ -1,5 +1,6 @@
 """Element types, and the one rule that turns dimensions into bytes."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
@@ -46,7 +47,7 @@ _SHORT_FORMS = {
     **{f"{p}{n}": f"float{n}" for p in ("f", "fp") for n in (16, 32, 64)},
     **{f"{p}{n}": f"int{n}" for p in ("i", "s", "qint") for n in (4, 8, 16, 32, 64)},
     **{f"{p}{n}": f"uint{n}" for p in ("u", "ui", "quint") for n in (4, 8, 16, 32, 64)},
-    **dict.fromkeys(("fp8", "float8", "e4m3", "f8e4m3", "fp8_e4m3"), "float8_e4m3fn"),
+    **dict.fromkeys(("fp8", "float8", "e4m3", "f8e4m3", "f8e4m3fn", "fp8_e4m3"), "float8_e4m3fn"),
     **dict.fromkeys(("e5m2", "f8e5m2", "fp8_e5m2"), "float8_e5m2"),
     "bf16": "bfloat16",
     "fp4": "float4_e2m1fn",
@@ -57,8 +58,17 @@ _SHORT_FORMS = {
     "ubyte": "uint8",
     "short": "int16",
     "ushort": "uint16",
-    "bool_": "bool",
+    "intc": "int32",
+    "uintc": "uint32",
+    "longlong": "int64",
+    "ulonglong": "uint64",
+    "csingle": "complex64",
+    "cdouble": "complex128",
     "boolean": "bool",
+}
+_BY_SPELLING = {
+    spelling.replace("_", ""): DTYPES[name]
+    for spelling, name in (*_SHORT_FORMS.items(), *zip(DTYPES, DTYPES, strict=True))
 }
 _AMBIGUOUS = {
     "float": "float32 or float64",
@@ -76,8 +86,8 @@ def parse_dtype(value: object) -> DType:
     if isinstance(value, DType):
         return value
     text = value.__name__ if isinstance(value, type) else str(value)
-    key = text.strip().lower().rpartition(".")[2]  # torch.float16, np.int8
-    if dtype := DTYPES.get(_SHORT_FORMS.get(key, key)):
+    key = re.sub(r"^(?:[a-z_]+\.){1,3}|_t$", "", text.strip().lower())  # torch.float16, int8_t
+    if dtype := _BY_SPELLING.get(re.sub(r"[\s_-]", "", key)):
         return dtype
     if key in _AMBIGUOUS:
         raise InputError(f"dtype {quoted(text)} is ambiguous", f"Write {_AMBIGUOUS[key]}.")

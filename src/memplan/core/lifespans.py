@@ -50,6 +50,9 @@ _NNTRAINER_NAMES = {
     "backward_func": 14,
     "virtual": 0,
 }
+_BY_SPELLING = {
+    name.replace("_", ""): Lifespan(bits) for name, bits in (_NAMES | _NNTRAINER_NAMES).items()
+}
 
 
 def parse_lifespan(value: LifespanLike) -> Lifespan:
@@ -74,13 +77,11 @@ def parse_lifespan(value: LifespanLike) -> Lifespan:
 
 
 def _named(text: str) -> Lifespan:
-    key = re.sub(r"[\s-]+", "_", text.strip().lower()).rpartition("::")[2]
-    key = key.removesuffix("_lifespan")
-    if key in _NAMES:
-        return _NAMES[key]
-    if key in _NNTRAINER_NAMES:
-        return Lifespan(_NNTRAINER_NAMES[key])
-    raise InputError(f"unknown lifespan {quoted(text)}", suggest(key, _NAMES))
+    """Takes `calc_gradient`, `Calc Gradient` and `TensorLifespan::CALC_GRAD_LIFESPAN` alike."""
+    key = re.sub(r"^(?:\w+(?:::|\.)){1,3}(?=\w)", "", text.strip().lower())
+    if (span := _BY_SPELLING.get(re.sub(r"[\s_-]|lifespan$", "", key))) is None:
+        raise InputError(f"unknown lifespan {quoted(text.strip())}", suggest(key, _NAMES))
+    return span
 
 
 @cache

@@ -8,8 +8,12 @@ from memplan.core.text import quoted
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _INTEGER = re.compile(r"([+-]?(?:0x[0-9a-f]+(?:_[0-9a-f]+)*|[0-9]+(?:_[0-9]+)*))(?:\.00?)?", re.I)
-_SIZE = re.compile(r"\+?([0-9]+(?:_[0-9]+)*)(?:\.([0-9]+))?\s*(?:([kmgtpe])i?)?(?:b|bytes?)?", re.I)
-_GROUPED = re.compile(r"[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+(?![0-9])|[0-9]+,[0-9]")
+_EXPONENT = re.compile(r"([0-9]+)(?:\.([0-9]+))?e\+?([0-9]{1,2})", re.I)
+_SIZE = re.compile(
+    r"\+?([0-9]+(?:_[0-9]+)*|(?=\.))(?:\.([0-9]+))?\s*(?:([kmgtpe])i?)?(?:b|bytes?)?", re.I
+)
+_GROUPED = re.compile(r"[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+(?![0-9])|[0-9]+, ?[0-9]")
+_ENDLESS = re.compile(r"[+-]?(?:[0-9][0-9_]{40}|0x[0-9a-f_]{40})", re.I)
 _LONGEST_NUMBER = 64
 
 
@@ -25,11 +29,23 @@ def within_limit(value: int, written: str) -> int:
 
 def as_integer(text: str) -> int | None:
     """The value of `1024`, `1_024`, `010` (ten) or `0x400`; None if `text` is no such thing."""
-    if not (match := _INTEGER.fullmatch(text)):
-        return None
     if len(text) > _LONGEST_NUMBER:
-        raise _too_large(text)
+        if _ENDLESS.match(text):
+            raise _too_large(text)
+        return None
+    if not (match := _INTEGER.fullmatch(text)):
+        return _with_exponent(text)
     return within_limit(int(match[1], 16 if "x" in text.lower() else 10), text)
+
+
+def _with_exponent(text: str) -> int | None:
+    """`4.096E+03`, but not `1.2E+07`: a spreadsheet writes that for a number it has rounded."""
+    if not (match := _EXPONENT.fullmatch(text)):
+        return None
+    decimals, exponent = match[2] or "", int(match[3])
+    if len(decimals) < exponent or decimals[exponent:].strip("0"):
+        return None
+    return within_limit(int(match[1] + decimals[:exponent]), text)
 
 
 def parse_integer(text: str) -> int:
@@ -43,11 +59,8 @@ def as_bytes(text: str) -> int | None:
     """The value of `4096`, `0x1000`, `4 KiB` or `1.5MB`, where K is 1024; else None."""
     if (value := as_integer(text)) is not None:
         return value
-    match = _SIZE.fullmatch(text)
-    if not match:
+    if len(text) > _LONGEST_NUMBER or not (match := _SIZE.fullmatch(text)):
         return None
-    if len(text) > _LONGEST_NUMBER:
-        raise _too_large(text)
     whole, decimals, prefix = match[1], match[2] or "", match[3]
     if not prefix and len(decimals) == 3:
         return None  # 1.000 is a thousand in much of the world
@@ -62,6 +75,8 @@ def as_bytes(text: str) -> int | None:
 
 
 def parse_bytes(size: str | int) -> int:
+    if isinstance(size, int) and abs(size) >= INT_LIMIT:
+        raise _too_large(hex(size))  # Python refuses to print a huge number in decimal
     text = str(size).strip()
     value = as_bytes(text)
     if value is None or value < 0:
@@ -71,10 +86,15 @@ def parse_bytes(size: str | int) -> int:
 
 def number_error(text: str, expected: str, remedy: str) -> InputError:
     """Why `text` is not the `expected` number, naming the usual slips."""
-    if _GROUPED.match(text):
+    if _GROUPED.match(text[:_LONGEST_NUMBER]):
         return InputError(
             f"{quoted(text)} is ambiguous: its separator may group thousands or mark decimals",
             "Write thousands as 1024 or 1_024, and fractions of a unit as 1.5 MiB.",
+        )
+    if _EXPONENT.fullmatch(text):
+        return InputError(
+            f"{quoted(text)} has an exponent, and may have been rounded",
+            "Write all its digits; in a spreadsheet, format the column as plain numbers.",
         )
     if re.match(r"-\s*[0-9]", text):
         return InputError(f"{quoted(text)} is negative", "Use 0 or more.")

@@ -7,9 +7,9 @@ scalar is found by parsing again, when a fault needs it.
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import yaml
 
@@ -17,13 +17,20 @@ from memplan.core.errors import InputError, LimitError, Place
 from memplan.core.files import Source
 from memplan.core.limits import MAX_NESTING, MAX_NODES
 from memplan.core.text import quoted
+from memplan.spec.syntax import QUOTE_BRACES, syntax_error, too_deep
 
 Node: TypeAlias = "str | Items | Fields"
 Key = str | int | None
 """Within a container: a mapping's key, a list's index, or None for the container itself."""
 
 _COLUMN_BITS = 29
-_PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "bool", "seq", "map")}
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {_TAG + name for name in ("str", "int", "bool", "seq", "map", "python/tuple")}
+_NULLS = frozenset({"null", "Null", "NULL", "~"})
+_UNUSUAL = _NULLS | {""}
+_SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.I)
+_COMMENT_OR_STRING = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
+_LONGEST_REJOINED = 1000
 
 
 class Verbatim(str):
@@ -40,6 +47,21 @@ class Fields(dict[str, Node]):
     at: int
 
 
+class _Anchor(NamedTuple):
+    node: Node
+    weight: int
+    height: int
+
+
+def children(node: Items | Fields) -> Iterable[Node]:
+    return node.values() if isinstance(node, Fields) else node
+
+
+def scalar_weight(scalar: str) -> int:
+    """What each copy counts towards the limit on nodes. A long text may hold a whole list."""
+    return 1 if len(scalar) <= 256 else len(scalar) // 4
+
+
 def too_many_nodes(place: Place) -> LimitError:
     return LimitError(
         f"the file expands to more than {MAX_NODES:,} values",
@@ -48,51 +70,61 @@ def too_many_nodes(place: Place) -> LimitError:
     )
 
 
-def too_deep(place: Place) -> LimitError:
-    return LimitError(f"nesting goes deeper than {MAX_NESTING} levels", "Flatten it.", place)
-
-
 class Document:
-    """A parsed file. In JSON, a key whose value is null counts as absent."""
+    """A parsed file. A key whose value is null counts as absent in JSON, or if it is `nullable`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, nullable: Container[str] = ()) -> None:
         self.file, self.text = source.name, source.text()
         self.start = Place(source.name, 1)
-        self._is_json = source.suffix == ".json"
+        self._nullable = nullable
+        self._is_json = source.suffix == ".json" or (
+            source.suffix not in (".yaml", ".yml") and bool(re.match(r'\s*\{\s*"', self.text))
+        )
         if self._is_json:  # libyaml knows neither surrogate pairs nor tabs before the first brace
             self.text = _SURROGATE_PAIR.sub(_join_surrogates, self.text).replace("\t", " ")
         self.repeated_keys: list[tuple[Fields, str]] = []
-        self._anchors: dict[str, tuple[Node, int]] = {}
+        self.keys: dict[str, str] = {}
+        """Every key of every mapping, as written."""
         self.nodes = 0
         """How many there are once aliases are expanded."""
+        self._anchors: dict[str, _Anchor] = {}
+        self._heights: dict[int, int] = {}
+        self._refuse_oversize()
         try:
-            self.root = self._build()
-        except yaml.YAMLError as error:
-            raise self._syntax_error(error) from error
+            self.root = self._only(self._build())
+        except (yaml.YAMLError, UnicodeError) as error:
+            language = "JSON" if self._is_json else "YAML"
+            raise syntax_error(error, self.file, self.text, language) from error
 
     def place(self, container: Items | Fields) -> Place:
         return self._place(container.at)
 
+    def is_read_once(self, node: Node) -> bool:
+        """Whether `node` is a container right below the root, which no alias can lead to again."""
+        if isinstance(node, str) or isinstance(self.root, str) or node.at in self._heights:
+            return False
+        return any(node is child for child in children(self.root))
+
     def locate(self, wanted: Collection[tuple[int, Key]]) -> dict[tuple[int, Key], Place]:
         """The place of each (container's `at`, key); the container's own if it has no such key."""
         found = {(at, key): self._place(at) for at, key in wanted}
+        unfinished = {at for at, key in wanted if key is not None}
         open_containers: list[list[Any]] = []  # [at, is a mapping, children so far]
-        containers, last = {at for at, _ in wanted}, max((at for at, _ in wanted), default=-1)
         for event in self._events():
+            if not unfinished:
+                break
             if isinstance(event, yaml.CollectionEndEvent):
-                containers.discard(open_containers.pop()[0])
+                unfinished.discard(open_containers.pop()[0])
             elif isinstance(event, yaml.NodeEvent):
-                at = _position(event)
-                if at > last and not any(entry[0] in containers for entry in open_containers):
-                    break
-                if open_containers:
+                if open_containers and open_containers[-1][0] in unfinished:
                     parent, is_mapping, child = open_containers[-1]
                     open_containers[-1][2] += 1
                     key = getattr(event, "value", 0) if is_mapping else child
                     if (parent, key) in found and not (is_mapping and child % 2):
-                        found[parent, key] = self._place(at)
+                        found[parent, key] = self._place(_position(event))
                 if isinstance(event, yaml.CollectionStartEvent):
-                    open_containers.append([at, isinstance(event, yaml.MappingStartEvent), 0])
+                    is_mapping = isinstance(event, yaml.MappingStartEvent)
+                    open_containers.append([_position(event), is_mapping, 0])
         return found
 
     @cached_property
@@ -100,12 +132,25 @@ class Document:
         """Every `1,024` in the text: the parser does not tell it from `1, 024`."""
         return set(re.findall(r"(?<![0-9])(?=([0-9]{1,3},[0-9]{3})(?![0-9]))", self.text))
 
+    def _refuse_oversize(self) -> None:
+        """Each comma, colon and dash brings a node; counting them is far quicker than parsing."""
+
+        def too_many_in(text: str) -> bool:
+            return sum(map(text.count, (",", ": ", ":\n", "- "))) > MAX_NODES
+
+        if too_many_in(self.text) and too_many_in(_COMMENT_OR_STRING.sub("", self.text)):
+            raise too_many_nodes(self.start)
+
     def _events(self) -> Iterator[Any]:
         loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(self.text)
         return iter(loader.get_event, None)
 
-    def _build(self) -> Node:
-        scalar, shared_keys = yaml.ScalarEvent, dict[str, str]()
+    def _build(self) -> Items:
+        """The file's documents. This loop is most of the time that reading takes."""
+        scalar, alias = yaml.ScalarEvent, yaml.AliasEvent
+        mapping_start, mapping_end = yaml.MappingStartEvent, yaml.MappingEndEvent
+        list_start, list_end = yaml.SequenceStartEvent, yaml.SequenceEndEvent
+        shared_key, shared_value = self.keys.setdefault, dict[str, str]().setdefault
         documents = Items()
         parent: Any = documents
         key: Any = None  # in a mapping, the key that awaits its value
@@ -114,32 +159,31 @@ class Document:
         for event in self._events():
             kind = type(event)
             if kind is scalar:
-                node = event.value
                 nodes += 1
+                node = event.value
                 if event.anchor or event.tag:
-                    self._check_tag(event)
-                    node = Verbatim(node) if event.tag == "tag:yaml.org,2002:str" else node
-                    self._anchors[event.anchor] = node, 1
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                if len(outer) == MAX_NESTING:
-                    raise too_deep(self._place(_position(event)))
-                if event.tag:
-                    self._check_tag(event)
+                    node = self._marked_scalar(event)
+                elif key is not None or not in_mapping:
+                    node = shared_value(node, node)
+            elif kind is mapping_start or kind is list_start:
+                if len(outer) == MAX_NESTING or event.tag:
+                    self._check(event, len(outer) + 1)
                 outer.append((parent, key, in_mapping, event.anchor, nodes))
-                in_mapping, key, mark = kind is yaml.MappingStartEvent, None, event.start_mark
+                in_mapping, key, mark = kind is mapping_start, None, event.start_mark
                 parent = Fields() if in_mapping else Items()
                 parent.at = mark.line << _COLUMN_BITS | mark.column
                 nodes += 1
                 continue
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            elif kind is mapping_end or kind is list_end:
+                if nodes > MAX_NODES:
+                    raise too_many_nodes(self.place(parent))
                 node = self._merged(parent) if in_mapping and "<<" in parent else parent
                 parent, key, in_mapping, anchor, before = outer.pop()
                 if anchor:
-                    self._anchors[anchor] = node, nodes - before
-                if nodes > MAX_NODES:
-                    raise too_many_nodes(self.place(node))
-            elif kind is yaml.AliasEvent:
-                node, weight = self._alias(event)
+                    self._heights[node.at] = height = self._height(node)
+                    self._anchors[anchor] = _Anchor(node, nodes - before, height)
+            elif kind is alias:
+                node, weight, _ = self._alias(event, len(outer) - (key == "<<"))
                 nodes += weight
             else:
                 continue
@@ -147,35 +191,44 @@ class Document:
                 parent.append(node)
             elif key is None:
                 if not isinstance(node, str):
-                    raise self._complex_key(node)
-                key = shared_keys.setdefault(node, node)
+                    raise InputError("a key must be text", QUOTE_BRACES, self.place(node))
+                key = shared_key(node, node)
             else:
-                if node == "" or node == "null" or key in parent:
+                if key in parent or (kind is scalar and node in _UNUSUAL):
                     self._set_unusual(parent, key, node, event)
                 else:
                     parent[key] = node
                 key = None
         self.nodes = nodes
-        return self._only(documents)
+        return documents
+
+    def _marked_scalar(self, event: Any) -> str:
+        self._check(event, 0)
+        node: str = Verbatim(event.value) if event.tag == f"{_TAG}str" else event.value
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchor(node, scalar_weight(node), 0)
+        return node
 
     def _set_unusual(self, fields: Fields, key: str, node: Node, event: Any) -> None:
-        plain = isinstance(event, yaml.ScalarEvent) and not event.style
-        if plain and node == "null" and self._is_json:
+        plain = isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
+        if plain and node == "" and fields and self._rejoined(fields, key):
             return
-        if plain and node == "" and fields:
-            # Inside braces, a comma cuts `dims: (1, 3)` or `size: 1,024` short. Rejoin the value.
-            last_key = next(reversed(fields))
-            value = fields[last_key]
-            if isinstance(value, str) and (
-                value.count("(") > value.count(")") or (value[-1:] + key[:1]).isdecimal()
-            ):
-                tight = f"{value.rpartition(',')[2].strip('( ')},{key[:3]}" in self.grouped_digits
-                fields[last_key] = f"{value},{'' if tight else ' '}{key}"
-                return
         if key in fields:
             self.repeated_keys.append((fields, key))
-        else:
+        elif not (plain and node in _NULLS and (self._is_json or key in self._nullable)):
             fields[key] = node
+
+    def _rejoined(self, fields: Fields, piece: str) -> bool:
+        """Inside braces, a comma cuts `dims: (1, 3)` or `size: 1,024` short. Rejoin the value."""
+        key = next(reversed(fields))
+        value = fields[key]
+        if not isinstance(value, str) or not 0 < len(value) < _LONGEST_REJOINED:
+            return False
+        if value.count("(") <= value.count(")") and not (value[-1] + piece[:1]).isdecimal():
+            return False
+        tight = f"{value.rpartition(',')[2].strip('( ')},{piece[:3]}" in self.grouped_digits
+        fields[key] = f"{value},{'' if tight else ' '}{piece}"
+        return True
 
     def _merged(self, fields: Fields) -> Fields:
         bases = fields.pop("<<")
@@ -190,70 +243,50 @@ class Document:
                 fields.setdefault(key, value)
         return fields
 
-    def _alias(self, event: Any) -> tuple[Node, int]:
+    def _height(self, node: Node) -> int:
+        if isinstance(node, str):
+            return 0
+        return self._heights.get(node.at) or 1 + max(map(self._height, children(node)), default=0)
+
+    def _alias(self, event: Any, depth: int) -> _Anchor:
         if event.anchor not in self._anchors:
             raise InputError(
                 f"alias {quoted('*' + event.anchor)} has no finished anchor before it",
                 "Put '&name' on an earlier value, or quote text that starts with '*'.",
                 self._place(_position(event)),
             )
-        return self._anchors[event.anchor]
+        anchor = self._anchors[event.anchor]
+        self._check(event, depth + anchor.height)
+        return anchor
 
-    def _check_tag(self, event: Any) -> None:
-        if event.tag and event.tag not in _PLAIN_TAGS and event.tag != _TUPLE_TAG:
+    def _check(self, event: Any, depth: int) -> None:
+        place, tag = self._place(_position(event)), getattr(event, "tag", None)
+        if depth > MAX_NESTING:
+            raise too_deep(place)
+        if tag and tag not in _PLAIN_TAGS:
             raise InputError(
-                f"tag {quoted(event.tag)} is not supported",
+                f"tag {quoted(tag)} is not supported",
                 "Write the value itself, or quote text that starts with '!'.",
-                self._place(_position(event)),
+                place,
             )
-
-    def _complex_key(self, node: Items | Fields) -> InputError:
-        return InputError("a key must be text", _QUOTE_BRACES, self.place(node))
 
     def _only(self, documents: Items) -> Node:
         filled = [document for document in documents if document != ""]
         if len(filled) > 1:
             second = filled[1]
             raise InputError(
-                f"the file holds {len(filled)} YAML documents",
+                f"the file holds {len(filled):,} YAML documents",
                 "Remove the '---' between them, or save each in a file of its own.",
-                Place(self.file) if isinstance(second, str) else self.place(second),
+                self.start if isinstance(second, str) else self.place(second),
             )
         if not filled:
-            raise InputError("the file is empty", "It has only comments.", Place(self.file))
+            raise InputError(
+                "the file is empty but for comments", "Check how it was written.", self.start
+            )
         return filled[0]
-
-    def _syntax_error(self, error: yaml.YAMLError) -> InputError:
-        if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-            control = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", self.text)
-            return InputError(
-                f"the file holds the control character {quoted(control[0] if control else '?')}",
-                "Remove it, or write it as an escape inside double quotes.",
-                Place(self.file, self.text.count("\n", 0, control.start() if control else 0) + 1),
-            )
-        row = error.problem_mark.line
-        place = Place(self.file, row + 1, error.problem_mark.column + 1)
-        line = "".join(self.text.split("\n", row + 1)[row : row + 1])[:10_000]
-        if re.match(r" *\t", line):
-            return InputError("a tab is used as indentation", "Indent YAML with spaces.", place)
-        remedy = "Check the indentation, brackets and quotes here and just above."
-        if error.context_mark and error.context_mark.line != row:
-            remedy = (
-                f"Check indentation, brackets and quotes from line {error.context_mark.line + 1}."
-            )
-        if re.search(r"\w\{[^{}:]*\}", line) and not re.search(r"[\"'][^\"']*\w\{", line):
-            remedy = _QUOTE_BRACES
-        return InputError(
-            f"invalid {'JSON' if self._is_json else 'YAML'}: {error.problem}", remedy, place
-        )
 
     def _place(self, at: int) -> Place:
         return Place(self.file, (at >> _COLUMN_BITS) + 1, (at & (1 << _COLUMN_BITS) - 1) + 1)
-
-
-_TUPLE_TAG = "tag:yaml.org,2002:python/tuple"  # what yaml.dump writes for a shape
-_QUOTE_BRACES = 'Put a name that holds braces in quotes, as in "h{i}".'
-_SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.I)
 
 
 def _join_surrogates(match: re.Match[str]) -> str:

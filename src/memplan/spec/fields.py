@@ -1,20 +1,44 @@
 """Reading a document's mappings key by key, gathering faults instead of stopping at the first."""
 
 import re
-from collections.abc import Callable, Set
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Set
+from functools import lru_cache
+from typing import Any, TypeVar
 
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, suggest
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, closest, suggest
 from memplan.core.text import quoted
 from memplan.spec.document import Document, Fields, Items, Key, Node
 
 T = TypeVar("T")
+Parsers = Mapping[str, Callable[[Node], Any]]
 Word = TypeVar("Word", bound=str)
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
+
+
+_MEANT = {
+    word: keys.split()
+    for words, keys in {
+        "shape dim dimensions": "dims",
+        "bytes nbytes size": "size capacity",
+        "type data_type": "dtype",
+        "order orders steps lifetime": "exec_order",
+        "id": "name",
+        "align": "alignment",
+        "in input inputs": "reads inputs",
+        "out output outputs": "writes outputs",
+        "operators operations nodes": "ops",
+        "buffers": "tensors items",
+        "base": "of",
+        "offset": "start",
+        "params variables": "symbols",
+    }.items()
+    for word in words.split()
+}
+"""Words that people use in place of a key, and that look nothing like it."""
 
 
 class AlreadyReportedError(InputError):
@@ -24,6 +48,7 @@ class AlreadyReportedError(InputError):
         super().__init__("", "")
 
 
+@lru_cache(maxsize=256)
 def plain_key(key: str) -> str:
     """`Exec Order` and `exec-order` become `exec_order`."""
     return re.sub(r"[\s-]+", "_", key.strip().lower())
@@ -40,6 +65,12 @@ def text(node: Node) -> str:
     if stripped := node.strip():
         return stripped
     raise InputError("the value is missing", "Give a value, or remove the key.")
+
+
+def mapping(node: Node, example: str) -> Fields:
+    if not isinstance(node, Fields):
+        raise InputError("this is not a mapping", f"Write, for example, {example}.")
+    return node
 
 
 def as_boolean(word: str) -> bool | None:
@@ -81,11 +112,16 @@ class FieldReader:
     def fault(self, container: Items | Fields, key: Key, cause: str, remedy: str) -> None:
         """Note a fault; only the first at each place is kept. Too many end the reading."""
         self.failures += 1
-        where = container.at, self._spelling.get((container.at, key), key)
-        if where not in self._faults:
-            self._faults[where] = cause + self.context(), remedy
-        if len(self._faults) >= MAX_FAULTS or self.failures >= 20 * MAX_FAULTS:
+        if not self.has_fault(container, key):
+            self._faults[self._where(container, key)] = cause + self.context(), remedy
+        if len(self._faults) >= MAX_FAULTS or self.failures >= 1000 * MAX_FAULTS:
             raise InputError.of(self.faults())
+
+    def has_fault(self, container: Items | Fields, key: Key) -> bool:
+        return self._where(container, key) in self._faults
+
+    def _where(self, container: Items | Fields, key: Key) -> tuple[int, Key]:
+        return container.at, self._spelling.get((container.at, key), key)
 
     def faults(self) -> list[Fault]:
         places = self.document.locate(self._faults) if self._faults else {}
@@ -100,10 +136,11 @@ class FieldReader:
         if place is not None:  # not about this value: the reading is being ended
             raise error
         if isinstance(error, LimitError):
-            raise LimitError(
-                cause, remedy, self.document.locate([(container.at, key)]).popitem()[1]
-            )
-        self.fault(container, key, f"{key}: {cause}" if isinstance(key, str) else cause, remedy)
+            where = self._where(container, key)
+            raise LimitError(cause, remedy, self.document.locate([where])[where])
+        self.fault(
+            container, key, f"{key[:60]}: {cause}" if isinstance(key, str) else cause, remedy
+        )
 
     def top(self, keys: Set[str], example: str) -> Fields:
         """The document's root, which must be a mapping."""
@@ -117,10 +154,14 @@ class FieldReader:
         return self.known(root, keys)
 
     def known(self, fields: Fields, keys: Set[str]) -> Fields:
-        """`fields` under the keys' proper spelling. Unknown keys are faults."""
+        """`fields` under the keys' proper spelling. Unknown keys are faults.
+
+        An evident slip is still read as the key that was meant, so that its absence causes no
+        further faults.
+        """
         if fields.keys() <= keys:
             return fields
-        proper = Fields()
+        proper, slips = Fields(), []
         proper.at = fields.at
         for written, value in fields.items():
             key = plain_key(written)
@@ -129,17 +170,14 @@ class FieldReader:
             elif key in keys:
                 proper[key] = value
                 self._spelling[fields.at, key] = written
-            elif ":" in key or "=" in key:
-                self.fault(
-                    fields,
-                    written,
-                    f"unknown key {quoted(written)}",
-                    "Write 'key: value', with a space after the colon.",
-                )
             else:
-                self.fault(
-                    fields, written, f"unknown key {quoted(written)}", suggest(key, sorted(keys))
-                )
+                meant, remedy = _diagnose(key, value == "", frozenset(keys))
+                self.fault(fields, written, f"unknown key {quoted(written)}", remedy)
+                slips.append((meant, written))
+        for meant, written in slips:
+            if meant and meant not in proper:
+                proper[meant] = fields[written]
+                self._spelling[fields.at, meant] = written
         return proper
 
     def get(self, fields: Fields, key: str, parse: Callable[[Node], T]) -> T | None:
@@ -151,3 +189,27 @@ class FieldReader:
         except InputError as error:
             self.report(fields, key, error)
             return None
+
+    def get_all(self, fields: Fields, parsers: Parsers) -> dict[str, Any]:
+        """The parsed value of each key that has a parser, unless it is faulty."""
+        found = {}
+        for key, node in fields.items():
+            if key in parsers:
+                try:
+                    found[key] = parsers[key](node)
+                except InputError as error:
+                    self.report(fields, key, error)
+        return found
+
+
+@lru_cache(maxsize=256)
+def _diagnose(key: str, is_bare: bool, keys: frozenset[str]) -> tuple[str | None, str]:
+    """The key that an unknown one evidently stands for, if any, and the remedy."""
+    if ":" in key or "=" in key:
+        return None, "Write 'key: value', with a space after the colon."
+    synonyms = (meant for meant in _MEANT.get(key, ()) if meant in keys)
+    if meant := next(synonyms, None) or closest(key, sorted(keys), 0.75):
+        return meant, f"Did you mean {quoted(meant)}?"
+    if is_bare:
+        return None, "If it continues a list, put the list in brackets, as in [a, b]."
+    return None, suggest(key, sorted(keys))

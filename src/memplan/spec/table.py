@@ -4,22 +4,17 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 
-from memplan.core.errors import Fault, InputError, Place
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, closest
 from memplan.core.files import Source
-from memplan.core.text import listed, quoted
+from memplan.core.text import counted, listed, quoted
 
 _SEPARATORS = ",;\t| "
 _TITLE_LINES = 100
+_CUT_NUMBER = re.compile(r"(?:^|,)[1-9][0-9]{0,2}(?=,([0-9]{3}),)")
 _UNSAFE = re.compile(r'[,"]|^[ #]| \Z|\\(?=u\{)')
 _ESCAPE = re.compile(r"\\u\{((?:10|[0-9a-f])?[0-9a-f]{1,4})\}")
-
-
-def _heading(cell: str) -> str:
-    """`Buffer ID` and `Size (bytes)` become `buffer_id` and `size`."""
-    plain = re.sub(r"[(\[](bytes?|b)[)\]]$", "", cell.strip().lower()).strip("# \ufeff")
-    return re.sub(r"[\s-]+", "_", plain)
 
 
 def cell_name(cell: str) -> str:
@@ -31,7 +26,7 @@ def cell_name(cell: str) -> str:
 
 
 def name_cell(name: str) -> str:
-    """A name as a cell that needs no quotes, which MiniMalloc cannot read: `a,b` is `a\\u{2c}b`."""
+    r"""A name as a cell that needs no quotes, which MiniMalloc cannot read: `a,b` is `a\u{2c}b`."""
     if name.isprintable() and not _UNSAFE.search(name):
         return name
     unsafe = {match.start() for match in _UNSAFE.finditer(name)}
@@ -42,21 +37,47 @@ def name_cell(name: str) -> str:
 
 
 class Table:
-    """The rows below the first line that names at least two known columns.
+    """The rows below the header, which is the first line that names enough known columns.
 
     `names` maps each accepted heading to the column it stands for.
     """
 
     def __init__(self, source: Source, names: Mapping[str, str], example: str) -> None:
-        self.file, self._example = source.name, example
+        self.file, self._names, self._example = source.name, names, example
         self.faults: list[Fault] = []
-        self._stream = io.StringIO(source.text())
-        self.header_line, self._separator, cells = self._find_header(names)
-        self._width = max(i for i, cell in enumerate(cells) if cell.strip()) + 1
+        encoded = io.BytesIO(source.text().encode(errors="backslashreplace"))
+        lines = io.TextIOWrapper(encoded, "utf-8", newline="\n")  # a StringIO takes 4 times more
+        top = list(islice(lines, _TITLE_LINES))
+        self.header_line, self._separator = self._find_header(top)
+        self.titles = top[: self.header_line - 1]
+        """The lines above the header."""
+        self._lines = chain(top[self.header_line :], lines)
+        header = _cells(top[self.header_line - 1], self._separator)
+        self._width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
         self.columns: dict[str, int] = {}
         self.unknown: list[str] = []
+        self._read_header(header)
+        self._check_titles()
+
+    def _find_header(self, lines: Sequence[str]) -> tuple[int, str]:
+        most, best = 1, None
+        for number, line in enumerate(lines, 1):
+            for separator in _SEPARATORS:
+                cells = list(filter(str.strip, _cells(line, separator)))
+                known = sum(_heading(cell) in self._names for cell in cells)
+                if known > most and (separator != " " or known == len(cells)):
+                    most, best = known, (number, separator)
+            if most > 2:
+                break
+        if best is None:
+            raise InputError(
+                "no header row was found", f"Start with: {self._example}", Place(self.file, 1)
+            )
+        return best
+
+    def _read_header(self, cells: Sequence[str]) -> None:
         for i, cell in enumerate(cells):
-            column = names.get(_heading(cell))
+            column = self._names.get(_heading(cell))
             if column in self.columns:
                 raise InputError(
                     f"{quoted(cells[self.columns[column]])} and {quoted(cell)} are the same column",
@@ -68,60 +89,95 @@ class Table:
             elif cell.strip():
                 self.unknown.append(_heading(cell))
 
-    def _find_header(self, names: Mapping[str, str]) -> tuple[int, str, list[str]]:
-        best: tuple[int, int, int, str, list[str]] = (1, 0, 0, "", [])
-        for number, line in enumerate(islice(iter(self._stream.readline, ""), _TITLE_LINES), 1):
-            for separator in _SEPARATORS:
-                cells = next(
-                    csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True)
-                )
-                known = sum(_heading(cell) in names for cell in cells)
-                if known > best[0] and (separator != " " or known == len(cells)):
-                    best = known, self._stream.tell(), number, separator, cells
-        if not best[2]:
-            raise InputError(
-                "no header row was found", f"Start with: {self._example}", Place(self.file, 1)
-            )
-        self._stream.seek(best[1])
-        return best[2:]
+    def _check_titles(self) -> None:
+        """Sorting a sheet can move the header down, and the rows above it must not be lost."""
+        for number, line in enumerate(self.titles, 1):
+            cells = _cells(line, self._separator)
+            if len(cells) >= self._width and _numbers_in(cells) > 2 and line[0] != "#":
+                cause = f"this row stands above the header, which is on line {self.header_line}"
+                self._fault(number, cause, "Move the header above all rows.")
 
     def require(self, *columns: str) -> None:
-        if missing := [quoted(column) for column in columns if column not in self.columns]:
-            found = f" (unknown: {listed([*map(quoted, self.unknown)])})" if self.unknown else ""
-            raise InputError(
-                f"the header lacks {listed(missing)}{found}",
-                f"Use a header such as: {self._example}",
-                Place(self.file, self.header_line),
-            )
+        if missing := [column for column in columns if column not in self.columns]:
+            remedy = f"Use a header such as: {self._example}"
+            if slip := closest(missing[0], self.unknown):
+                remedy = f"If {quoted(slip)} is meant, rename it. {remedy}"
+            elif self.unknown:
+                remedy = f"{remedy} (not known: {listed([*map(quoted, self.unknown)])})"
+            cause = f"the header lacks {listed([*map(quoted, missing)])}"
+            raise InputError(cause, remedy, Place(self.file, self.header_line))
 
     def rows(self) -> Iterator[tuple[int, Sequence[str]]]:
-        """Each row's line and cells. Rows of the wrong length go to `faults`."""
-        reader = csv.reader(self._stream, delimiter=self._separator, skipinitialspace=True)
+        """Each row's line and cells. A row that does not fit the header goes to `faults`."""
+        reader = csv.reader(self._lines, delimiter=self._separator, skipinitialspace=True)
+        width, end = self._width, self.header_line
+        lengths, padded = set[int](), []
         try:
             for cells in reader:
-                line = self.header_line + reader.line_num
-                if not "".join(cells).strip():
+                line, end = end + 1, self.header_line + reader.line_num
+                if not "".join(cells).strip() or _is_remark(cells):
                     continue
-                if len(cells) == self._width or (
-                    len(cells) > self._width and not "".join(cells[self._width :]).strip()
-                ):
+                if end > line and self._holds_rows(cells):
+                    self._fault(line, "a quote here runs over the rows below", "Close the quote.")
+                elif len(cells) < width or "".join(cells[width:]).strip():
+                    self._misfit(line, len(cells))
+                else:
+                    lengths.add(len(cells))
+                    if len(cells) > width and (cut := self._cut_number(cells)):
+                        padded.append((line, len(cells), cut))
                     yield line, cells
-                elif not cells[0].startswith("#"):
-                    self.faults.append(
-                        Fault(
-                            f"the row has {len(cells)} cells, and the header {self._width}",
-                            "Give one cell per column. Write 1024, not 1,024, and quote any name "
-                            "that holds the separator.",
-                            Place(self.file, line),
-                        )
-                    )
+                if len(self.faults) >= MAX_FAULTS:
+                    return
         except csv.Error as error:
             raise InputError(
                 f"the row cannot be read: {error}",
-                "Look for a quote that is never closed.",
-                Place(self.file, self.header_line + reader.line_num),
+                "Shorten the cell, or close its quote.",
+                Place(self.file, end + 1),
             ) from error
+        # Blank cells at a row's end are harmless, unless `1,024` has pushed them there.
+        for line, length, cut in padded:
+            if length > min(lengths) or cut.startswith("0"):
+                self._misfit(line, length)
+
+    def _cut_number(self, cells: Sequence[str]) -> str:
+        """A cell that may be the last three digits of the number before it."""
+        found = _CUT_NUMBER.findall(",".join(cells)) if self._separator == "," else []
+        return str(min(found, default=""))
+
+    def _misfit(self, line: int, length: int) -> None:
+        self._fault(
+            line,
+            f"the row has {counted(length, 'cell')}, and the header {self._width}",
+            "Give one cell per column. Write 1024, not 1,024, and quote any name that holds the "
+            "separator.",
+        )
+
+    def _holds_rows(self, cells: Sequence[str]) -> bool:
+        lines = (line for cell in cells if "\n" in cell for line in cell.split("\n"))
+        return any(line.count(self._separator) >= self._width - 1 > 0 for line in lines)
+
+    def _fault(self, line: int, cause: str, remedy: str) -> None:
+        self.faults.append(Fault(cause, remedy, Place(self.file, line)))
 
     def place(self, line: int, cells: Sequence[str], column: str) -> Place:
         before = cells[: self.columns[column]]
         return Place(self.file, line, sum(map(len, before)) + len(before) + 1)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True))
+
+
+def _heading(cell: str) -> str:
+    """`Buffer ID` and `Size (bytes)` become `buffer_id` and `size`."""
+    plain = re.sub(r"[(\[](bytes?|b)[)\]]$", "", cell.strip().lower()).strip("# \ufeff")
+    return re.sub(r"[\s-]+", "_", plain)
+
+
+def _numbers_in(cells: Sequence[str]) -> int:
+    return sum(cell.strip()[:1].isdecimal() for cell in cells)
+
+
+def _is_remark(cells: Sequence[str]) -> bool:
+    """A comment, or a Markdown code fence. `#3,0,1,64` is a row: an id may start with `#`."""
+    return cells[0].startswith(("#", "```")) and not _numbers_in(cells[1:])

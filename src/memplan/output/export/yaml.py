@@ -55,8 +55,9 @@ def _settings(spec: Spec) -> dict[str, object]:
     keep = [*spec.keep, *(glob.escape(request.name) for request in spec.tensors if request.held)]
     return {
         "version": SPEC_VERSION,
-        "name": _text(spec.name),
+        "name": _text(spec.name) if spec.name else None,
         "runtime": _text(spec.runtime) if spec.runtime else None,
+        "residents": spec.residents and _mapping(spec.residents._asdict()),
         "alignment": spec.alignment,
         "window": spec.window and _list(spec.window),
         "phases": _phases(spec),
@@ -126,7 +127,7 @@ def _view(request: TensorRequest) -> str | None:
 def _operators(ops: Sequence[Operator], indent: str) -> Iterator[str]:
     for op in ops:
         fields = {
-            "name": _text(op.name),
+            "name": _text(op.name) if op.name else None,
             "reads": _names(op.reads),
             "writes": _names(op.writes),
             "until": None if op.until is None else _text(op.until),
@@ -188,4 +189,4 @@ def _text(text: str) -> str:
         return text
     text = text.encode(errors="backslashreplace").decode()  # YAML cannot hold a lone surrogate
     escaped = printable(text.replace("\\", "\\\\").replace('"', '\\"'))
-    return f'"{escaped}"' if text and text == text.strip() else f'!!str "{escaped}"'
+    return f'"{escaped}"' if text == text.strip() else f'!!str "{escaped}"'

@@ -1,31 +1,51 @@
 """Specs in YAML or JSON."""
 
-from memplan.core.errors import InputError
+import re
+from collections.abc import Container, Iterator
+from typing import Any
+
+from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.lifespans import parse_lifespan
+from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import quoted
 from memplan.pool.request import PoolSpec
 from memplan.spec.document import Document, Fields, Items, Node
-from memplan.spec.fields import FieldReader, choice, text
-from memplan.spec.model import Note, Phase, ReadOptions, Spec
-from memplan.spec.readers import Reading
+from memplan.spec.fields import FieldReader, Parsers, choice, mapping, plain_key, text
+from memplan.spec.model import Note, Phase, ReadOptions, Residents, Spec
+from memplan.spec.readers import Reading, too_many_tensors
 from memplan.spec.readers.yaml.entries import Entries
 from memplan.spec.readers.yaml.layers import layer_steps, read_layers
-from memplan.spec.readers.yaml.operators import OperatorReader
+from memplan.spec.readers.yaml.operators import OPERATOR_KEYS, OperatorReader
 from memplan.spec.readers.yaml.scope import Scope
-from memplan.spec.readers.yaml.tensors import TensorReader
+from memplan.spec.readers.yaml.tensors import TENSOR_KEYS, TensorReader
 from memplan.spec.readers.yaml.values import Values
 
 SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
-    {"version", "name", "symbols", "alignment", "window", "phases", "layers", "pools"}
-    | {"tensors", "inputs", "outputs", "ops", "$schema", "keep", "runtime", "notes", "step_names"}
+    {"$schema", "version", "name", "symbols", "alignment", "window", "keep", "pools"}
+    | {"tensors", "inputs", "outputs", "ops", "layers", "phases", "step_names"}
+    | {"runtime", "residents", "notes"}
 )
 POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "when"})
+NOTE_KEYS = frozenset({*Note._fields, "when"})
+RESIDENT_KEYS = frozenset(Residents._fields)
+
+_NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - {
+    *("name", "extend", "view", "in_place", "pool", "until", "when"),
+    *("inputs", "outputs", "keep", "reads", "writes", "after"),
+}
+"""The keys that YAML's null leaves unset. For the others it is a name like any other."""
 
 
 def read(source: Source, options: ReadOptions) -> Reading:
-    return _SpecReader(Document(source), options).read(source.stem)
+    _refuse_oversize(source)
+    return _SpecReader(Document(source, _NULLABLE), options).read(source.stem)
+
+
+class _Everything:
+    def __contains__(self, name: object) -> bool:
+        return True
 
 
 class _SpecReader:
@@ -35,93 +55,143 @@ class _SpecReader:
         self._values = Values(document, self._scope)
         self._entries = Entries(self._reader, self._scope, self._values)
         self._tools = self._reader, self._values, self._entries
+        self._tensors = TensorReader(*self._tools)
+        self._excused: set[str] = set()
 
     def read(self, default_name: str) -> Reading:
-        reader, values, get = self._reader, self._values, self._reader.get
+        reader, entries = self._reader, self._entries
         _check_version(reader)
         top = reader.top(SPEC_KEYS, "'tensors:'")
-        get(top, "symbols", self._scope.declare)
-        steps = [*layer_steps(get(top, "layers", lambda n: read_layers(n, *self._tools)) or {})]
-        self._scope.steps = {name: step for name, step, _ in steps}
+        reader.get(top, "symbols", self._scope.declare)
+        for key in ("tensors", "ops", "layers", "pools", "inputs", "outputs", "keep", "notes"):
+            entries.check_size(top.get(key, ""), are_tensors=key == "tensors")
+        found = {"name": default_name, **self._layers(top)}
 
-        tensors, operators = TensorReader(*self._tools), OperatorReader(*self._tools)
-        get(top, "tensors", tensors.read)
-        if not tensors.tensors and not reader.failures:
+        entries.losses = 0
+        reader.get(top, "tensors", self._tensors.read)
+        if not self._tensors.tensors and not reader.failures:
             reader.fault(top, "tensors", "the spec has no tensors", "List them under 'tensors'.")
-        failures = reader.failures
-        spec = Spec(
-            name=get(top, "name", values.name) or default_name,
-            tensors=list(tensors.tensors.values()),
-            ops=get(top, "ops", operators.read) or (),
-            inputs=get(top, "inputs", operators.names) or (),
-            outputs=get(top, "outputs", operators.names) or (),
-            alignment=get(top, "alignment", values.alignment),
-            pools=get(top, "pools", self._pools) or (PoolSpec(),),
-            window=get(top, "window", values.window),
-            phases=get(top, "phases", self._phases) or [Phase(s, s, kind) for _, s, kind in steps],
-            step_names=get(top, "step_names", self._step_names)
-            or {s: name for name, s, _ in steps},
-            keep=get(top, "keep", operators.names) or (),
-            runtime=get(top, "runtime", choice("tflm")) or "",
-            notes=get(top, "notes", lambda node: self._notes(node, operators)) or (),
-            symbols=dict(sorted(self._scope.symbols.items())),
-        )
-        if reader.failures > failures or len(top) < len(reader.document.root):
-            tensors.excused.update(tensors.tensors)  # what should give them orders is faulty
-        if not tensors.tensors and reader.failures:
-            raise InputError.of(reader.faults())
-        top.clear()  # the tree is large, and the readers' cycles would keep it alive
-        return Reading(spec, reader.faults(), tensors.excused)
+        tensors_lost = entries.losses or "tensors" not in top
+        entries.losses = int(tensors_lost)
+        found |= self._graph(top)
+        found |= reader.get_all(top, self._settings())
+        found |= self._pools_and_tensors(top)
 
-    def _phases(self, node: Node) -> list[Phase]:
-        if not isinstance(node, Fields):
-            raise InputError("this is not a mapping", "Write {forward: [0, 2], backward: [3, 11]}.")
-        phases = []
-        for name, steps in node.items():
+        if reader.failures:  # a faulty value may have been left before its last symbol
+            self._scope.mention(self._scope.overrides_in(reader.document.text))
+        self._excused.update(self._tensors.faulty)
+        excused: Container[str] = _Everything() if tensors_lost else self._excused
+        return Reading(Spec(symbols=self._scope.used(), **found), reader.faults(), excused)
+
+    def _layers(self, top: Fields) -> dict[str, Any]:
+        self._entries.losses = 0
+        layers = self._reader.get(top, "layers", lambda node: read_layers(node, *self._tools))
+        steps = list(layer_steps(layers or {}))
+        self._scope.steps = {name: step for name, step, _ in steps}
+        self._scope.steps_lost = "layers" in top and (layers is None or self._entries.losses > 0)
+        return {
+            "phases": [Phase(step, step, kind) for _, step, kind in steps],
+            "step_names": {step: name for name, step, _ in steps},
+        }
+
+    def _graph(self, top: Fields) -> dict[str, Any]:
+        reader, failures = self._reader, self._reader.failures
+        found = reader.get_all(top, {"inputs": self._tensor_names, "outputs": self._tensor_names})
+        found |= reader.get_all(top, {"ops": OperatorReader(*self._tools).read})
+        maybe_misspelt = "ops" not in top and len(top) < len(reader.document.root)
+        if reader.failures > failures or maybe_misspelt:
+            self._excused.update(self._tensors.tensors)  # what should give them orders is faulty
+        return found
+
+    def _settings(self) -> Parsers:
+        return {
+            "name": self._values.name,
+            "alignment": self._values.alignment,
+            "window": self._values.window,
+            "keep": self._entries.names,
+            "phases": lambda node: list(self._phases(node)),
+            "step_names": self._step_names,
+            "runtime": choice("tflm"),
+            "residents": self._residents,
+            "notes": lambda node: list(self._notes(node)),
+        }
+
+    def _pools_and_tensors(self, top: Fields) -> dict[str, Any]:
+        self._entries.losses = 0
+        pools = self._reader.get(top, "pools", self._pools) or [PoolSpec()]
+        tensors = list(self._tensors.tensors.values())
+        if self._entries.losses:  # a pool that a tensor names may be among those lost
+            tensors = [tensor._replace(pools=()) for tensor in tensors]
+        return {"pools": pools, "tensors": tensors}
+
+    def _tensor_names(self, node: Node) -> tuple[str, ...]:
+        names = self._entries.names(node)
+        for i, name in enumerate(names):
             try:
-                nested = isinstance(steps, Items) and steps and isinstance(steps[0], Items)
-                for pair in steps if nested else [steps]:
-                    phases.append(Phase(*self._values.step_range(pair), parse_lifespan(name)))
+                self._tensors.find(name)
             except InputError as error:
-                self._reader.report(node, name, error)
-        return phases
+                self._excused.update(names)
+                if not isinstance(node, Items) or len(node) != len(names):
+                    raise
+                self._reader.report(node, i, error)
+        return names
+
+    def _phases(self, node: Node) -> Iterator[Phase]:
+        phases = mapping(node, "{forward: [0, 2], backward: [3, 11]}")
+        for name, steps in phases.items():
+            several = isinstance(steps, Items) and Items in map(type, steps)
+            try:
+                lifespan = parse_lifespan(name)
+                for pair in steps if several else [steps]:
+                    yield Phase(*self._values.step_range(pair), lifespan)
+            except InputError as error:
+                self._reader.report(phases, name, error)
 
     def _step_names(self, node: Node) -> dict[int, str]:
-        if not isinstance(node, Fields):
-            raise InputError("this is not a mapping", "Write {0: load, 1: conv}.")
-        return {self._values.count(step): self._values.name(name) for step, name in node.items()}
+        names = mapping(node, "{0: load, 1: conv}")
+        return {self._values.count(step): self._values.name(name) for step, name in names.items()}
 
-    def _notes(self, node: Node, operators: OperatorReader) -> list[Note]:
-        get, severity = self._reader.get, choice("error", "warning", "info")
-        return [
-            Note(
-                get(n, "code", text),
-                get(n, "severity", severity),
-                get(n, "message", text),
-                get(n, "tensors", operators.names) or (),
-            )
-            for n in node
-        ]
+    def _residents(self, node: Node) -> Residents:
+        fields = self._reader.known(mapping(node, "{constant_bytes: 4096}"), RESIDENT_KEYS)
+        sizes = (self._reader.get(fields, key, self._values.size) for key in Residents._fields)
+        return Residents(*(size or 0 for size in sizes))
+
+    def _notes(self, node: Node) -> Iterator[Note]:
+        example = "{code: dma, severity: warning, message: Needs channel 2.}"
+        parsers: Parsers = {
+            "code": text,
+            "severity": choice("error", "warning", "info"),
+            "message": self._values.name,
+            "tensors": self._tensor_names,
+        }
+        for fields, sound_keys in self._entries.mappings(node, NOTE_KEYS, example):
+            found = self._reader.get_all(fields, parsers)
+            if found.keys() >= {"code", "severity", "message"}:
+                yield Note(**found)
+            elif sound_keys and found.keys() >= fields.keys() & parsers.keys():
+                cause = "a note needs a 'code', a 'severity' and a 'message'"
+                self._reader.fault(fields, None, cause, f"Write {example}.")
 
     def _pools(self, node: Node) -> list[PoolSpec]:
-        reader, values, pools = self._reader, self._values, dict[str, PoolSpec]()
-        for container, key, entry in self._entries.of(node):
-            remedy = "Give each pool a name of its own, as in {name: sram, capacity: 64 KiB}."
-            if not isinstance(entry, Fields):
-                reader.fault(container, key, "a pool must be a mapping", remedy)
-                continue
-            fields = reader.known(entry, POOL_KEYS)
-            name = key if isinstance(key, str) else reader.get(fields, "name", values.name)
-            if not name or name in pools:
-                cause = f"duplicate pool {quoted(name)}" if name else "a pool has no 'name'"
-                reader.fault(container, key, cause, remedy)
-                continue
-            pools[name] = PoolSpec(
-                name,
-                reader.get(fields, "capacity", values.size),
-                reader.get(fields, "alignment", values.alignment),
-                reader.get(fields, "pad_to", values.alignment) or 1,
-            )
+        example, values = "{name: sram, capacity: 64 KiB}", self._values
+        parsers: Parsers = {
+            "name": values.name,
+            "capacity": values.size,
+            "alignment": values.alignment,
+            "pad_to": values.alignment,
+        }
+        pools: dict[str, PoolSpec] = {}
+        for fields, sound_keys in self._entries.mappings(node, POOL_KEYS, example):
+            found = self._reader.get_all(fields, parsers)
+            if "name" not in found:
+                self._entries.losses += 1
+                if sound_keys and "name" not in fields:
+                    self._reader.fault(fields, None, "a pool has no 'name'", f"Write {example}.")
+            elif found["name"] in pools:
+                cause = f"duplicate pool {quoted(found['name'])}"
+                self._reader.fault(fields, "name", cause, "Give each pool a name of its own.")
+            else:
+                pools[found["name"]] = PoolSpec(**found)
         return list(pools.values())
 
 
@@ -130,12 +200,26 @@ def _check_version(reader: FieldReader) -> None:
     root = reader.document.root
     if not isinstance(root, Fields):
         return
-    for key, value in root.items():
-        if key.strip().lower() == "version" and str(value).strip() not in ("1", "1.0"):
-            reader.fault(
-                root,
-                key,
-                f"the spec has version {quoted(str(value))}; this memplan reads {SPEC_VERSION}",
-                f"Upgrade memplan, or write 'version: {SPEC_VERSION}'.",
+    for key in root:
+        version = reader.get(root, key, text) if plain_key(key) == "version" else None
+        if version not in (None, str(SPEC_VERSION), f"{SPEC_VERSION}.0"):
+            cause = (
+                f"the spec has version {quoted(str(version))}; this memplan reads {SPEC_VERSION}"
             )
-            raise InputError.of(reader.faults())
+            remedy = f"Upgrade memplan, or write 'version: {SPEC_VERSION}'."
+            raise InputError(cause, remedy, reader.document.locate([(root.at, key)])[root.at, key])
+
+
+_SIZE_KEY = re.compile(rb"""#.*|\b(dims|size)["']? *:(?!\s*(?:\{|["']?[a-z_]+["']?:))""")
+
+
+def _refuse_oversize(source: Source) -> None:
+    """Each tensor has `dims` or `size`, and counting those is far quicker than parsing."""
+    data = source.data
+    if data.count(b"dims") + data.count(b"size") <= MAX_TENSORS:
+        return
+    if re.search(rb"(?i)when|repeat", data):
+        return  # some may be dropped
+    namesakes = 2 if re.search(rb"(?i)symbols", data) else 0
+    if sum(1 for match in _SIZE_KEY.finditer(data) if match[1]) - namesakes > MAX_TENSORS:
+        raise too_many_tensors(Place(source.name, 1))

@@ -31,7 +31,10 @@ _LARGEST = 1 << 128
 def compile_expression(text: str, units: bool) -> Program:
     """With `units`, a number may be a size such as `4 KiB`."""
     if len(text) > _LONGEST:
-        raise LimitError(f"{quoted(text, 40)} is too long", "Shorten it, with symbols if need be.")
+        remedy = f"Keep a number below 2^62, and an expression within {_LONGEST:,} characters."
+        raise LimitError(f"{quoted(text, 40)} is too long", remedy)
+    if (whole := as_integer(text)) is not None:
+        return (whole,)
     program: list[int | str] = []
     pending: list[str] = []
     wants_value, position = True, 0
@@ -89,7 +92,7 @@ def evaluate(program: Program, value_of: Callable[[str], int]) -> int:
 
 
 def _malformed(text: str, units: bool) -> InputError:
-    if re.search(r"(?<!/)/(?!/)", text):
+    if re.search(r"(?<!/)/(?!/)", text) and text.lower().strip("#") != "n/a":
         return InputError(f"{quoted(text)} divides with '/'", "Write '//', which rounds down.")
     example = "4096 or 4 KiB" if units else "1024"
     return number_error(

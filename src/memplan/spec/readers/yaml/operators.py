@@ -1,66 +1,39 @@
-"""The `ops` of a spec, and its lists of names."""
+"""The `ops` of a spec."""
 
-from memplan.core.errors import InputError
-from memplan.core.limits import MAX_NESTING
-from memplan.spec.document import Fields, Node, too_deep
-from memplan.spec.fields import FieldReader, boolean, choice, text
+from memplan.spec.document import Fields, Node
+from memplan.spec.fields import FieldReader, Parsers, boolean, choice
 from memplan.spec.model import Operator
 from memplan.spec.readers.yaml.entries import Entries
 from memplan.spec.readers.yaml.values import Values
 
 OPERATOR_KEYS = frozenset(
-    {"name", "reads", "writes", "until", "after", "effects", "body", "when", "aliasing"}
+    {"name", "reads", "writes", "until", "after", "effects", "aliasing", "body", "when"}
 )
-
-
-_aliasing = choice("reshape", "elementwise")
+_EXAMPLE = "{name: relu, reads: [x], writes: [y]}"
 
 
 class OperatorReader:
     def __init__(self, reader: FieldReader, values: Values, entries: Entries) -> None:
-        self._reader, self._values, self._entries = reader, values, entries
-        self._count = self._depth = 0
+        self._reader, self._entries = reader, entries
+        self._steps = 0
+        self._parsers: Parsers = {
+            "name": values.name,
+            "reads": entries.names,
+            "writes": entries.names,
+            "until": values.name,
+            "after": entries.names,
+            "effects": boolean,
+            "aliasing": choice("reshape", "elementwise"),
+            "body": self.read,
+        }
 
     def read(self, node: Node) -> tuple[Operator, ...]:
-        ops = []
-        for container, key, entry in self._entries.of(node):
-            if isinstance(entry, Fields):
-                ops.append(self._operator(entry, key if isinstance(key, str) else None))
-            else:
-                remedy = "Write {name: relu, reads: [x], writes: [y]}."
-                self._reader.fault(container, key, "an operator must be a mapping", remedy)
-        return tuple(ops)
+        entries = self._entries.mappings(node, OPERATOR_KEYS, _EXAMPLE)
+        return tuple([self._operator(fields) for fields, _ in entries])
 
-    def names(self, node: Node) -> tuple[str, ...]:
-        """A list of names, which may use `repeat`; or names in one text, between commas."""
-        if isinstance(node, str):
-            return tuple(map(self._values.name, text(node).split(",")))
-        if isinstance(node, Fields):
-            raise InputError("this is not a list of names", "Write [a, b].")
-        if all(isinstance(item, str) for item in node):
-            return tuple(map(self._values.name, node))
-        return tuple([self._values.name(entry) for _, _, entry in self._entries.of(node)])
-
-    def _operator(self, entry: Fields, key: str | None) -> Operator:
-        get, fields = self._reader.get, self._reader.known(entry, OPERATOR_KEYS)
-        place = self._reader.document.place(fields)
-        if self._depth > MAX_NESTING:
-            raise too_deep(place)
-        self._count += 1
-        name = get(fields, "name", self._values.name) or self._values.name(
-            key or f"op{self._count}"
-        )
-        self._depth += 1
-        body = get(fields, "body", self.read)
-        self._depth -= 1
-        return Operator(
-            name,
-            reads=get(fields, "reads", self.names) or (),
-            writes=get(fields, "writes", self.names) or (),
-            until=get(fields, "until", self._values.name),
-            after=get(fields, "after", self.names) or (),
-            effects=bool(get(fields, "effects", boolean)),
-            body=body or (),
-            place=place,
-            aliasing=get(fields, "aliasing", _aliasing) or "",
-        )
+    def _operator(self, fields: Fields) -> Operator:
+        self._steps += 1
+        step, found = self._steps, self._reader.get_all(fields, self._parsers)
+        if "name" not in found:
+            found["name"] = f"op{step}"
+        return Operator(place=self._reader.document.place(fields), **found)

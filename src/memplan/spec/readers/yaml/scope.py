@@ -1,27 +1,30 @@
 """The names that an expression may use: symbols, `repeat` variables and layers' steps."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from memplan.core.errors import InputError, LimitError, closest
-from memplan.core.limits import INT_LIMIT, MAX_NESTING
+from memplan.core.limits import INT_LIMIT, MAX_NESTING, MAX_RANK
 from memplan.core.text import listed, quoted
 from memplan.core.units import within_limit
 from memplan.pool.request import END
 from memplan.spec.document import Fields, Node
-from memplan.spec.fields import AlreadyReportedError, FieldReader, as_boolean, text
+from memplan.spec.fields import AlreadyReportedError, FieldReader, as_boolean, mapping, text
 from memplan.spec.readers.yaml.expressions import NAME, compile_expression, evaluate, names_in
 
 _BRACES = re.compile(r"\{([^{}]*)\}")
+_NOT_NUMBERS = frozenset({"nan", "inf", "infinity", "none", "null", "true", "false"})
 
 
 class Scope:
     def __init__(self, reader: FieldReader, overrides: Mapping[str, int]) -> None:
         self._reader, self._overrides = reader, overrides
-        self.symbols: dict[str, int] = {}
-        """The symbols that the file declares or uses, with their values."""
+        self._symbols: dict[str, int] = {}
         self.variables: dict[str, int] = {}
         self.steps: dict[str, int] = {}
+        self.steps_lost = False
+        """Whether a fault in `layers` may be why a step is unknown."""
+        self._symbols_lost = False
         self._written: dict[str, str] = {}
         self._definitions = Fields()
         self._resolving: list[str] = []
@@ -30,40 +33,65 @@ class Scope:
 
     def declare(self, node: Node) -> None:
         """Read `symbols`. One may use another in any order; one without a value needs `--set`."""
-        if not isinstance(node, Fields):
-            raise InputError("this is not a mapping", "Write, for example, {batch: 32, seq: 64}.")
-        self._definitions = node
+        self._symbols_lost = not isinstance(node, Fields)
+        self._definitions = node = mapping(node, "{batch: 32, seq: 64}")
         for written, value in node.items():
             name = written.strip()
             if not name.isidentifier() or name == "end" or name in self._written:
                 remedy = "Use letters, digits and '_', once each; 'end' is the window's last step."
+                if ":" in name or "=" in name:
+                    remedy = "Write 'name: value', with a space after the colon."
                 self._reader.fault(node, written, f"{quoted(name)} cannot name a symbol", remedy)
+                self._failed.update({*NAME.findall(name)} - {key.strip() for key in node})
             elif value not in ("", "null", "~") or name in self._overrides:
                 self._written[name] = written
         for name in self._written:
             self._resolve(name)
 
-    def mention(self, words: str) -> None:
-        """Count the symbols in text that `when` dropped as used, so `--set` may name them."""
-        for name in self._overrides.keys() & NAME.findall(words):
-            self.symbols[name] = self._overrides[name]
+    def used(self) -> dict[str, int]:
+        """The symbols that the file declares or uses, with their values."""
+        return dict(sorted(self._symbols.items()))
+
+    def overrides_in(self, words: str) -> set[str]:
+        return self._overrides.keys() & NAME.findall(words) if self._overrides else set()
+
+    def mention(self, overrides: Iterable[str]) -> None:
+        """Count symbols in entries that are not read as used, so that `--set` may name them."""
+        for name in overrides:
+            self._symbols[name] = self._overrides[name]
 
     def integer(self, words: str, units: bool = False) -> int:
         """The value of a number or an expression; it may be negative."""
-        return within_limit(self._evaluate(words, units, in_steps=False), words)
+        return self.integers([words], units)[0]
 
-    def step(self, words: str) -> int:
-        """Like `integer`, where `end` and the steps of layers have values too."""
-        if words in self.steps:  # a layer's name may hold any character
-            return self.steps[words]
-        value = self._evaluate(words, False, in_steps=True)
-        if value > END:
-            raise InputError(f"{quoted(words)} lies past the window", "Use 'end' or 'end - N'.")
-        return value if END - value < INT_LIMIT else within_limit(value, words)
+    def integers(self, items: Sequence[str], units: bool = False) -> list[int]:
+        """Like `integer` for each; one error names all the symbols that they lack."""
+        try:
+            return [within_limit(self._evaluate(w, units, self._value), w) for w in items]
+        except KeyError:
+            raise self._unset(self._unknown_in(items, units)) from None
+
+    def step_numbers(self, items: Sequence[str]) -> list[int]:
+        """Like `integers`, where `end` and the steps of layers have values too."""
+        try:
+            return [self._step(words) for words in items]
+        except KeyError:
+            unknown = self._unknown_in([w for w in items if self._named_step(w) is None], False)
+            raise self._unset([n for n in unknown if self._named_step(n) is None]) from None
+
+    def _step(self, words: str) -> int:
+        if "." in words and (step := self._named_step(words)) is not None:
+            return step  # a layer's name may hold any character
+        value = self._evaluate(words, False, self._step_value)
+        if abs(value) < INT_LIMIT or 0 <= END - value < INT_LIMIT:
+            return value
+        if "end" in NAME.findall(words.lower()):
+            raise InputError(f"{quoted(words)} is no step of the window", "Use 'end' or 'end - N'.")
+        return within_limit(value, words)
 
     def condition(self, node: Node) -> bool:
         word = text(node)
-        flag = None if self._is_known(word) else as_boolean(word)
+        flag = None if self.is_known(word) else as_boolean(word)
         return bool(self.integer(word)) if flag is None else flag
 
     def expand(self, name: str) -> str:
@@ -76,78 +104,78 @@ class Scope:
                 names = names_in(compile_expression(match[1].strip(), False))
             except InputError:
                 return match[0]
-            if not names or not all(map(self._is_known, names)):
+            if not names or not all(map(self.is_known, names)):
                 return match[0]
         return str(self.integer(match[1].strip()))
 
-    def _is_known(self, name: str) -> bool:
+    def is_known(self, name: str) -> bool:
         return name in self.variables or name in self._written or name in self._overrides
 
-    def _evaluate(self, words: str, units: bool, in_steps: bool) -> int:
+    def _evaluate(self, words: str, units: bool, value_of: Callable[[str], int]) -> int:
+        """Raises KeyError for a name that has no value."""
         if words in self.variables:
             return self.variables[words]
-        program = compile_expression(words, units)
-        try:
-            return evaluate(program, self._step_value if in_steps else self._value)
-        except KeyError:
-            unknown = [
-                name
-                for name in dict.fromkeys(names_in(program))
-                if not self._is_known(name) and not (in_steps and self._is_step(name))
-            ]
-            raise self.unset(unknown) from None
+        if words in self._symbols:
+            return self._symbols[words]
+        return evaluate(compile_expression(words, units), value_of)
 
-    def unset(self, names: list[str]) -> InputError:
-        """The error for symbols that have no value. Each is reported only once."""
-        fresh = [name for name in names if name not in self._failed]
-        self._failed.update(fresh)
+    def _unknown_in(self, items: Sequence[str], units: bool) -> list[str]:
+        names = (name for words in items for name in names_in(compile_expression(words, units)))
+        return [name for name in dict.fromkeys(names) if not self.is_known(name)]
+
+    def _unset(self, names: list[str]) -> InputError:
+        """The error for names that have no value. Each is reported only once."""
+        fresh = [
+            name
+            for name in names
+            if name not in self._failed
+            and not (self.steps_lost if "." in name else self._symbols_lost)
+        ]
         if not fresh:
             return AlreadyReportedError()
-        known = [*self._written, *self._overrides, *self.variables, *self.steps]
-        match = closest(fresh[0], known)
+        if fresh[0].lower() in _NOT_NUMBERS:
+            return InputError(f"{quoted(fresh[0])} is not a number", "Give a whole number.")
+        if fresh[0] == "end":
+            return InputError("'end' has no value here", "Use it in 'exec_order' and 'phases'.")
+        match = closest(fresh[0], [*self._written, *self._overrides, *self.variables, *self.steps])
         hint = f"Did you mean {quoted(match)}? If not, add" if match else "Add"
         if "." in fresh[0]:
+            self._failed.add(fresh[0])
             remedy = f"{hint} its layer to 'layers'; a layer's steps are .F, .G, .D and .A."
             return InputError(f"unknown step {quoted(fresh[0])}", remedy)
-        if fresh == ["end"]:
-            return InputError(
-                "'end' has no value here", "Use it only in 'exec_order' and 'phases'."
-            )
+        fresh = [name for name in fresh if "." not in name and name != "end"][:MAX_RANK]
+        self._failed.update(fresh)
         flags = " ".join(f"--set {name}=N" for name in fresh)
         subject = "symbol {} is" if len(fresh) == 1 else "symbols {} are"
         return InputError(
-            f"{subject.format(listed([*map(quoted, fresh)], 32))} not set",
+            f"{subject.format(listed([*map(quoted, fresh)], MAX_RANK))} not set",
             f"{hint} {flags}, or give a value under 'symbols'.",
         )
 
-    def unknown_in(self, words: list[str]) -> list[str]:
-        """The names without a value in these expressions."""
-        names = (name for word in words for name in names_in(compile_expression(word, False)))
-        return [name for name in dict.fromkeys(names) if not self._is_known(name)]
-
-    def _is_step(self, name: str) -> bool:
-        return name in self.steps or name.lower() == "end"
+    def _named_step(self, name: str) -> int | None:
+        if name.lower() == "end":
+            return END
+        return self.steps.get(name[:-1] + name[-1:].upper())
 
     def _step_value(self, name: str) -> int:
-        if self._is_step(name) and not self._is_known(name):
-            return self.steps.get(name, END)
-        return self._value(name)
+        step = None if self.is_known(name) else self._named_step(name)
+        return self._value(name) if step is None else step
 
     def _value(self, name: str) -> int:
         if name in self.variables:
             return self.variables[name]
-        if name not in self.symbols:
-            if not self._is_known(name):
+        if name not in self._symbols:
+            if not self.is_known(name):
                 raise KeyError(name)
             self._resolve(name)
-            if name not in self.symbols:
+            if name not in self._symbols:
                 raise AlreadyReportedError
-        return self.symbols[name]
+        return self._symbols[name]
 
     def _resolve(self, name: str) -> None:
         if name in self._overrides:
-            self.symbols[name] = self._overrides[name]
-        if name in self.symbols or name in self._failed:
+            self._symbols[name] = self._overrides[name]
+        if name in self._symbols or name in self._failed:
             return
         if name in self._resolving:
             circle = " -> ".join([*self._resolving[self._resolving.index(name) :], name])
@@ -160,11 +188,11 @@ class Scope:
         if value is None:
             self._failed.add(name)
         else:
-            self.symbols[name] = value
+            self._symbols[name] = value
 
     def _definition(self, node: Node) -> int:
         word = text(node)
-        flag = None if self._is_known(word) else as_boolean(word)
+        flag = None if self.is_known(word) else as_boolean(word)
         return self.integer(word, units=True) if flag is None else int(flag)
 
     def _context(self) -> str:

@@ -1,18 +1,23 @@
 """The `tensors` of a spec."""
 
-from collections.abc import Callable
+from collections import defaultdict
 from typing import Any
 
-from memplan.core.errors import InputError, suggest
+from memplan.core.errors import InputError, Place, suggest
 from memplan.core.text import quoted
 from memplan.pool.request import TensorRequest
-from memplan.spec.document import Fields, Items, Key, Node
-from memplan.spec.fields import FieldReader, boolean
+from memplan.spec.document import Fields, Node
+from memplan.spec.fields import FieldReader, Parsers, boolean
 from memplan.spec.readers.yaml.entries import Entries
 from memplan.spec.readers.yaml.values import Values
 
-_EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
-_VIEW_KEYS = frozenset({"of", "start"})
+TENSOR_KEYS = frozenset(
+    {"name", "dims", "size", "dtype", "exec_order", "continuous", "lifespan", "when", "extend"}
+    | {"alignment", "pad_to", "offset", "stored_offset", "pool"}
+    | {"view", "in_place", "weight_gradient"}
+)
+EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
+VIEW_KEYS = frozenset({"of", "start"})
 _EXAMPLE = "{name: x, dims: [1, 8], exec_order: [0, 1]}"
 
 
@@ -20,118 +25,113 @@ class TensorReader:
     def __init__(self, reader: FieldReader, values: Values, entries: Entries) -> None:
         self._reader, self._values, self._entries = reader, values, entries
         self.tensors: dict[str, TensorRequest] = {}
-        self.excused: set[str] = set()
-        """Tensors that were declared, but with a fault."""
-        self._fields: dict[str, tuple[str, Callable[[Node], Any]]] = {
-            "name": ("name", values.name),
-            "dims": ("dims", values.dims),
-            "size": ("size", values.size),
-            "dtype": ("dtype", values.dtype),
-            "exec_order": ("orders", values.orders),
-            "lifespan": ("lifespan", values.lifespan),
-            "alignment": ("alignment", values.alignment),
-            "pad_to": ("pad_to", values.alignment),
-            "offset": ("offset", values.size),
-            "stored_offset": ("stored_offset", values.size),
-            "continuous": ("continuous", boolean),
-            "pool": ("pools", self._pools),
-            "view": ("view_of", self._view),
-            "in_place": ("in_place", values.name),
-            "weight_gradient": ("weight_gradient", boolean),
+        self.faulty: dict[str, Place] = {}
+        """Tensors that were declared or extended, but with a fault."""
+        self._more_orders: defaultdict[str, list[int]] = defaultdict(list)
+        self._parsers: Parsers = {
+            "name": values.name,
+            "extend": values.name,
+            "dims": values.dims,
+            "size": values.size,
+            "dtype": values.dtype,
+            "exec_order": values.orders,
+            "continuous": boolean,
+            "lifespan": values.lifespan,
+            "alignment": values.alignment,
+            "pad_to": values.alignment,
+            "offset": values.size,
+            "stored_offset": values.size,
+            "pool": self._pools,
+            "view": self._view,
+            "in_place": values.name,
+            "weight_gradient": boolean,
         }
-        """Per key, the request's field and how to read it."""
-        self.keys = frozenset({*self._fields, "extend", "when"})
 
     def read(self, node: Node) -> None:
-        for container, key, entry in self._entries.of(node, are_tensors=True):
-            if not isinstance(entry, Fields):
-                self._reader.fault(
-                    container, key, "a tensor must be a mapping", f"Write {_EXAMPLE}."
-                )
-                self.excused.add(key if isinstance(key, str) else str(entry))
-                continue
-            failures = self._reader.failures
-            fields = self._reader.known(entry, self.keys)
+        for fields, sound_keys in self._entries.mappings(node, TENSOR_KEYS, _EXAMPLE):
             if "extend" in fields:
-                self._extend(self._reader.known(fields, _EXTEND_KEYS))
+                self._extend(fields, sound_keys)
             else:
-                self._declare(container, key, fields, failures)
+                self._declare(fields, sound_keys)
+        for name, orders in self._more_orders.items():
+            self.tensors[name] = self.tensors[name].extended(orders)
 
-    def _declare(self, container: Items | Fields, key: Key, fields: Fields, failures: int) -> None:
-        reader, found = self._reader, dict[str, Any]()
-        for field, node in fields.items():
-            if field != "when":
-                target, parse = self._fields[field]
-                try:
-                    found[target] = parse(node)
-                except InputError as error:
-                    reader.report(fields, field, error)
-        if isinstance(key, str):
-            self._name_by_key(container, key, found)
-        if reader.failures == failures:
-            self._check_keys(fields, found)
-        name = found.get("name", "")
-        if name in self.tensors:
-            cause = f"duplicate tensor {quoted(name)}, first declared at {self.tensors[name].place}"
+    def find(self, name: str, which: str = "no tensor") -> TensorRequest | None:
+        """The tensor of that name; None if faults already speak of it, or may have lost it."""
+        if name in self.tensors or name in self.faulty or self._entries.losses:
+            return self.tensors.get(name)
+        remedy = suggest(name, [*self.faulty, *self.tensors], "Declare it under 'tensors' first.")
+        raise InputError(f"{which} is named {quoted(name)}", remedy)
+
+    def _declare(self, fields: Fields, sound_keys: bool) -> None:
+        reader = self._reader
+        failures, place = reader.failures, reader.document.place(fields)
+        found = reader.get_all(fields, self._parsers)
+        if sound_keys and (conflict := _conflict(fields, found)):
+            reader.fault(fields, None, *conflict)
+        name = found.get("name")
+        if name is None:
+            self._entries.losses += 1
+        elif name in self.tensors or name in self.faulty:
+            first = self.faulty.get(name) or self.tensors[name].place
+            cause = f"duplicate tensor {quoted(name)}, first declared at {first}"
             remedy = "Rename one, or use 'extend' to add orders to the first."
-            reader.fault(container, key, cause, remedy)
-        elif reader.failures > failures:
-            self.excused.add(name)
+            if first == place:
+                remedy = "Put the variable of its 'repeat' in the name, as in \"h{i}\"."
+            reader.fault(fields, "name", cause, remedy)
+        elif reader.failures > failures or not sound_keys:
+            self.faulty[name] = place
         else:
-            if "view_of" in found:
-                found["view_of"], found["start"] = found["view_of"]
-            self.tensors[name] = TensorRequest(place=reader.document.place(fields), **found)
+            found["orders"], found["pools"] = found.pop("exec_order", None), found.pop("pool", ())
+            if "view" in found:
+                found["view_of"], found["start"] = found.pop("view")
+            self.tensors[name] = TensorRequest(place=place, **found)
 
-    def _name_by_key(self, container: Items | Fields, key: str, found: dict[str, Any]) -> None:
-        try:
-            name = self._values.name(key)
-            if found.setdefault("name", name) != name:
-                raise InputError(f"its 'name' is {quoted(found['name'])}", "Remove 'name'.")
-        except InputError as error:
-            self._reader.report(container, key, error)
-
-    def _check_keys(self, fields: Fields, found: dict[str, Any]) -> None:
-        if "name" not in found:
-            cause, remedy = "a tensor has no 'name'", f"Write {_EXAMPLE}."
-        elif ("dims" in found) == ("size" in found):
-            has = "both 'dims' and" if "dims" in found else "neither 'dims' nor"
-            cause = f"{quoted(found['name'])} has {has} 'size'"
-            remedy = "Give one: 'dims' in elements, or 'size' in bytes."
-        elif "view_of" in found and "in_place" in found:
-            cause, remedy = f"{quoted(found['name'])} has both 'view' and 'in_place'", "Keep one."
-        elif found.get("continuous") and not found.get("orders"):
-            cause = f"{quoted(found['name'])} is 'continuous', but has no steps"
-            remedy = "Give its first and last step, as in 'exec_order: [0, 5]'."
-        else:
-            return
-        self._reader.fault(fields, None, cause, remedy)
-
-    def _extend(self, fields: Fields) -> None:
-        reader, values = self._reader, self._values
-        name = reader.get(fields, "extend", values.name)
-        orders = reader.get(fields, "exec_order", values.orders)
-        lifespan = reader.get(fields, "lifespan", values.lifespan)
-        if name is None or name in self.excused:
+    def _extend(self, fields: Fields, sound_keys: bool) -> None:
+        reader, failures = self._reader, self._reader.failures
+        for key in sorted(fields.keys() - EXTEND_KEYS):
+            remedy = "Remove it: 'extend' adds only 'exec_order' and 'lifespan'."
+            reader.fault(fields, key, f"{quoted(key)} cannot go with 'extend'", remedy)
+        found = reader.get_all(fields, self._parsers)
+        if "extend" not in found or reader.has_fault(fields, "extend"):
+            self._entries.losses += 1
             return
         try:
-            if name not in self.tensors:
-                remedy = suggest(name, self.tensors, "Declare the tensor before extending it.")
-                raise InputError(f"no earlier tensor is named {quoted(name)}", remedy)
-            self.tensors[name] = self.tensors[name].extended(orders or (), lifespan)
+            if tensor := self.find(found["extend"], "no earlier tensor"):
+                if "lifespan" in found:
+                    self.tensors[tensor.name] = tensor.extended((), found["lifespan"])
+                self._more_orders[tensor.name] += found.get("exec_order", ())
+                if reader.failures > failures or not sound_keys:
+                    self.faulty[tensor.name] = tensor.place or reader.document.start
         except InputError as error:
             reader.report(fields, "extend", error)
 
     def _pools(self, node: Node) -> tuple[str, ...]:
-        names = node if isinstance(node, Items) else [node]
-        if not names:
-            raise InputError("the list is empty", "Name at least one pool.")
-        return tuple(dict.fromkeys(map(self._values.name, names)))
+        if names := self._entries.names(node):
+            return tuple(dict.fromkeys(names))
+        raise InputError("the list is empty", "Name at least one pool.")
 
     def _view(self, node: Node) -> tuple[str | None, int | tuple[int, ...]]:
         if not isinstance(node, Fields):
             return self._values.name(node), 0
-        fields = self._reader.known(node, _VIEW_KEYS)
+        fields = self._reader.known(node, VIEW_KEYS)
         if "of" not in fields:
             raise InputError("'of' is missing", "Write {of: base, start: 0}.")
         start = self._reader.get(fields, "start", self._values.start)
         return self._reader.get(fields, "of", self._values.name), 0 if start is None else start
+
+
+def _conflict(fields: Fields, found: dict[str, Any]) -> tuple[str, str] | None:
+    """The cause and remedy, if a tensor lacks a key or has two that exclude each other."""
+    if "name" not in fields:
+        return "a tensor has no 'name'", f"Write {_EXAMPLE}."
+    if ("dims" in fields) == ("size" in fields):
+        has = "both 'dims' and 'size'" if "dims" in fields else "neither 'dims' nor 'size'"
+        remedy = "Give one: 'dims' in elements, or 'size' in bytes."
+    elif "view" in fields and "in_place" in fields:
+        has, remedy = "both 'view' and 'in_place'", "Keep one."
+    elif found.get("continuous") and not found.get("exec_order", "exec_order" in fields):
+        has, remedy = "'continuous', but no steps", "Give 'exec_order: [first, last]'."
+    else:
+        return None
+    return f"{quoted(found['name']) if 'name' in found else 'a tensor'} has {has}", remedy

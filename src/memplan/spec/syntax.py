@@ -1,0 +1,58 @@
+"""Why a text is not YAML or JSON, in terms of the slip that people usually made."""
+
+import re
+
+import yaml
+
+from memplan.core.errors import InputError, LimitError, Place
+from memplan.core.limits import MAX_NESTING
+from memplan.core.text import quoted
+
+QUOTE_BRACES = 'Put a name that holds braces in quotes, as in "h{i}".'
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_CONFLICT = re.compile(r"^<{7}(?: |$)", re.M)
+_SLIPS = (
+    (r"^ *\t|^ *-\t", "a tab is used as indentation", "Indent YAML with spaces."),
+    (r"^ *```", "the file holds a Markdown code fence", "Remove the lines that start with ```."),
+    (r"(?:^|\s)/[/*]", "the file holds a // or /* comment", "Remove it, or start it with '#'."),
+    (r"(?:^|[:-]) *\u00a0", "a no-break space is used as a space", "Retype this line's spaces."),
+    (r"^[^\"'#]*\w\{[^{}:]*\}", "braces stand in a name without quotes", QUOTE_BRACES),
+    (r"^[ -]*\w+:[\w\[{\"']", "a colon has no space after it", "Write 'key: value'."),
+)
+
+
+def too_deep(place: Place) -> LimitError:
+    return LimitError(f"nesting goes deeper than {MAX_NESTING} levels", "Flatten it.", place)
+
+
+def syntax_error(error: Exception, file: str, text: str, language: str) -> InputError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        control = _CONTROL.search(text)
+        return InputError(
+            f"the file holds the control character {quoted(control[0] if control else '?')}",
+            "Remove it, or write it as an escape inside double quotes.",
+            _place_of(control.start() if control else 0, file, text),
+        )
+    if conflict := _CONFLICT.search(text):
+        place = _place_of(conflict.start(), file, text)
+        return InputError("the file holds the markers of a merge conflict", "Finish it.", place)
+    row, column = error.problem_mark.line, error.problem_mark.column
+    start = error.context_mark.line if error.context_mark else row
+    place = Place(file, row + 1, column + 1)
+    if "nesting depth" in str(error.problem):  # some builds of libyaml notice first
+        return too_deep(place)
+    # A parser often stumbles only on the line after the slip.
+    lines = text.split("\n", row + 1)[: row + 1]
+    for number in range(len(lines), max(len(lines) - 2, 0), -1):
+        for pattern, cause, remedy in _SLIPS:
+            if slip := re.search(pattern, lines[number - 1][:2000]):
+                at = place if number == place.line else Place(file, number, slip.end())
+                return InputError(cause, remedy, at)
+    where = "here and just above" if start == row else f"from line {start + 1}"
+    remedy = f"Check the indentation, brackets and quotes {where}."
+    return InputError(f"invalid {language}: {error.problem}", remedy, place)
+
+
+def _place_of(index: int, file: str, text: str) -> Place:
+    return Place(file, text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index))
