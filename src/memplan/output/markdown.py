@@ -55,7 +55,7 @@ def _lines(block: Block) -> Iterator[str]:
                 yield f"\n{escape(note)}"
         case Drawing(draw):
             lines = ["".join(ink.text for ink in inks) for inks in draw(_DRAWING_WIDTH, False)]
-            fence = "``" + max(["`", *re.findall("`+", "\n".join(lines))], key=len)
+            fence = "`" + max(["``", *re.findall("`+", "\n".join(lines))], key=len)
             yield from (fence + "text", *(printable(line).rstrip() for line in lines), fence)
 
 

@@ -115,17 +115,19 @@ class _Grid:
             row = self.scene.analysis.tensors[self.scene.roots[buffer]]
             others = len(self.scene.members(self.scene.roots[buffer]))
             name = printable(row.name) + (f" (+{others})" if others else "")
-            if name.isascii() and (self._write(f" {name} ", area) or self._write(name, area)):
+            if name.isascii() and self._write(name, area):
                 continue
             if len(keys) < len(ascii_lowercase):
                 letter = ascii_lowercase[len(keys)]
-                if not self._write(f" {letter} ", area):
-                    self._write(letter, area)
+                self._write(letter, area)
                 keys.append(f"{letter}  {name}, {format_bytes(row.extent)}")
         return keys
 
     def _write(self, text: str, area: list[Cell]) -> bool:
+        """In the middle, and between spaces if some of the pattern is left on both sides."""
         (bottom, left), (top, right) = min(area), max(area)
+        if len(text) + 4 <= right + 1 - left:
+            text = f" {text} "
         row, start = (bottom + top + 1) // 2, (left + right + 1 - len(text)) // 2
         cells = [(row, start + i) for i in range(len(text))]
         if not set(cells) <= set(area):

@@ -1,6 +1,9 @@
 """What a map of one pool shows, whichever way it is drawn."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +12,8 @@ from memplan.analysis.result import Analysis, PoolSummary
 from memplan.core.text import printable
 from memplan.output.pictures.axes import Axis, address_axis, time_axis
 
+_SHORT_NAME = 24
+_PART = re.compile("[^/;]+")
 _BUDGET_REACH = 2
 """A budget above this many times the peak would flatten the map, so it stays off the scale."""
 
@@ -43,12 +48,22 @@ class Scene:
 
     def titles(self, root: int) -> list[str]:
         """What to write on a buffer, the fullest wording first."""
-        layout, members = self.analysis.layout, self.members(root)
-        name = printable(layout.requests[root].name)
-        if not members:
-            return [name]
-        later = [printable(layout.requests[i].name) for i in members if layout.requests[i].in_place]
-        return [" \u2192 ".join([name, *later]), f"{name} (+{len(members)})", name]
+        requests, members = self.analysis.layout.requests, self.members(root)
+        name = requests[root].name
+        titles = [name]
+        if members:
+            later = [requests[i].name for i in members if requests[i].in_place]
+            titles = [" \u2192 ".join([name, *later]), f"{name} (+{len(members)})", name]
+        if len(name) > _SHORT_NAME:
+            telling = [part for part in _PART.findall(name) if self._parts[part] == 1]
+            titles += telling[-1:]
+        return list(dict.fromkeys(map(printable, titles)))
+
+    @cached_property
+    def _parts(self) -> Counter[str]:
+        """Converters write names as long paths, of which one part often tells them apart."""
+        names = (self.analysis.tensors[root].name for root in self.roots)
+        return Counter(part for name in names for part in set(_PART.findall(name)))
 
 
 def scenes_of(analysis: Analysis) -> list[Scene]:

@@ -168,5 +168,6 @@ def _panel(layout: int, scene: Scene, columns: dict[str, int]) -> object:
         "peakStep": exact(pool.peak_step),
         "curveSteps": _store(map(exact, pool.curve.steps.tolist()), columns),
         "curveLive": _store(map(exact, pool.curve.live.tolist()), columns),
+        "titles": [(root, own) for root in scene.roots if len(own := scene.titles(root)) > 1],
         "hazards": [(hazard.code, *map(exact, hazard[1:])) for hazard in scene.hazards],
     }

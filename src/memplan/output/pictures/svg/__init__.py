@@ -16,7 +16,7 @@ from memplan.output.pictures.svg.plot import Plot, Style
 from memplan.output.pictures.svg.shapes import ALARM, INK, QUIET, Box
 
 _WIDTH = 960
-_MARGIN, _LEFT, _RIGHT = 16, 96, 146
+_MARGIN, _LEFT, _RIGHT = 16, 96, 156
 _HEIGHT_ALONE, _HEIGHT_STACKED = 380, 240
 _HATCH = (
     '<defs><pattern id="hatch" width="7" height="7" patternUnits="userSpaceOnUse" '

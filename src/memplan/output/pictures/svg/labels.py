@@ -14,7 +14,7 @@ def label(titles: Sequence[str], box: Box, taken: list[Box]) -> str:
     if min(box.width, box.height) < _LINE:
         return ""
     cut = clipped(titles[-1], max(box.width, box.height) - 2 * _MARGIN)
-    for title in [*titles, cut] if len(cut) >= _SHORTEST_CUT else titles:
+    for title in [*titles, cut] if len(cut) >= max(_SHORTEST_CUT, len(titles[-1]) / 2) else titles:
         for place, upright in _places(text_width(title), box):
             if not any(place.meets(other) for other in taken):
                 taken.append(place)

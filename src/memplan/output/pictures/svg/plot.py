@@ -117,25 +117,27 @@ class Plot:
         left, right = (area.width * self.time.shares(x) for x in (scene.left, scene.right))
         low, high = (area.height * self.addresses.shares(y) for y in (scene.bottom, scene.top))
         boxes = np.column_stack([area.x + left, area.bottom - high, right - left, high - low])
-        slivers: dict[str, dict[str, None]] = defaultdict(dict)
-        outlined = []
+        slivers: dict[str, list[str]] = defaultdict(list)
+        outlined, thin = [], []
         for root, box in zip(scene.roots, map(Box._make, boxes.tolist()), strict=True):
             fill = tinted(colours[tensors[root].lifespan], root)
-            if min(box.width, box.height) < _SMALLEST_OUTLINED and len(boxes) > _MOST_TIPS:
-                x, y, width, height = box.at_least(0.2)
-                slivers[fill][f"M{x:.1f} {y:.1f}h{width:.1f}v{height:.1f}h-{width:.1f}z"] = None
-            else:
-                outlined.append(rect(box.at_least(0.5), _tip(tensors[root]), fill=fill))
+            if min(box.width, box.height) >= _SMALLEST_OUTLINED:
+                outlined.append(rect(box, _tip(tensors[root]), fill=fill))
                 outlined.extend(self._contents(root, box, labels))
+            elif len(boxes) <= _MOST_TIPS:
+                thin.append(rect(box.at_least(0.8), _tip(tensors[root]), fill=fill))
+            else:
+                slivers[fill].append(_outline(box))
         for fill, outlines in slivers.items():
             yield shapes.element("path", d="".join(outlines), fill=fill)
         yield shapes.element(
             "g", "".join(outlined), stroke=INK, stroke_opacity=0.55, stroke_width=0.6
         )
+        yield from thin
 
     def _contents(self, root: int, whole: Box, labels: list[str]) -> Iterator[str]:
         """The outlines of a buffer's views and in-place tensors. Names are added to `labels`."""
-        analysis, taken = self.scene.analysis, list[Box]()
+        analysis, taken, views = self.scene.analysis, list[Box](), []
         for member in self.scene.members(root):
             row = analysis.tensors[member]
             offset, first, last = row.offset or 0, row.first or 0, row.last or 0
@@ -143,7 +145,9 @@ class Plot:
             yield rect(box, **MEMBER)
             if analysis.layout.requests[member].view_of is not None:
                 labels.append(label([printable(row.name)], box, taken))
-        labels.append(label(self.scene.titles(root), whole, taken))
+                views.append(box)
+        titles = self.scene.titles(root)
+        labels.append(label(titles, whole, views) or label(titles, whole, taken))
 
     def _folds(self) -> Iterator[str]:
         time, addresses = self.time, self.addresses
@@ -180,6 +184,12 @@ class Plot:
             yield text(
                 f"{name} {format_bytes(value)}", area.right + 8, lowest, fill=style["stroke"]
             )
+
+
+def _outline(box: Box) -> str:
+    """Snapped to a fine grid. What falls between its lines is left out, never made larger."""
+    left, top, right, bottom = (round(edge, 1) for edge in (box.x, box.y, box.right, box.bottom))
+    return f"M{left} {top}H{right}V{bottom}H{left}z" if left < right and top < bottom else ""
 
 
 def _tip(row: PlacedTensor) -> str:

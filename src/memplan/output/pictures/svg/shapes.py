@@ -41,7 +41,7 @@ def number(value: float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 
 
-def element(tag: str, markup: str = "", **attributes: str | float) -> str:
+def element(tag: str, markup: str = "", /, **attributes: str | float) -> str:
     """`stroke_width=1` becomes `stroke-width="1"`. `markup` is not escaped."""
     written = "".join(
         f' {name.replace("_", "-")}="{value if isinstance(value, str) else number(value)}"'
@@ -51,7 +51,8 @@ def element(tag: str, markup: str = "", **attributes: str | float) -> str:
 
 
 def literal(words: str) -> str:
-    return escape(printable(words), quote=False)
+    """As ASCII, which any pipe carries."""
+    return escape(printable(words), quote=False).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def text(words: str, x: float, y: float, **attributes: str | float) -> str:
@@ -63,7 +64,7 @@ def turned(words: str, x: float, y: float, degrees: int, **attributes: str | flo
     return text(words, x, y, transform=turn, **attributes)
 
 
-def rect(box: Box, tip: str = "", **attributes: str | float) -> str:
+def rect(box: Box, tip: str = "", /, **attributes: str | float) -> str:
     title = f"<title>{literal(tip)}</title>" if tip else ""
     return element("rect", title, **box._asdict(), **attributes)
 

@@ -50,7 +50,11 @@ export function shade(panel, theme) {
     paint([layout.rootOf(selected)], () => chosen, true);
   } else if (state.query) {
     paint(roots, byKind(FADE), false);
-    paint(matchesIn(layout).map((i) => layout.rootOf(i)), byKind(0), true);
+    paint(
+      matchesIn(layout).map((i) => layout.rootOf(i)),
+      byKind(0),
+      true,
+    );
   } else {
     paint(roots, byKind(0), true);
   }

@@ -11,12 +11,20 @@ export function noteOn(layout, tensor) {
 }
 
 export function factsOn(layout, i) {
-  const [first, last, offset, extent] = [layout.first[i], layout.last[i], layout.offset[i], layout.extent[i]];
+  const [first, last, offset, extent] = [
+    layout.first[i],
+    layout.last[i],
+    layout.offset[i],
+    layout.extent[i],
+  ];
   const placed = layout.pool[i] >= 0;
   const steps = [...new Set([first, last])].map((step) => layout.stepLabel(step));
   const facts = [
     ["Size", formatExact(layout.size[i])],
-    ["Reserved", placed && extent !== layout.size[i] && !layout.links.has(i) && formatExact(extent)],
+    [
+      "Reserved",
+      placed && extent !== layout.size[i] && !layout.links.has(i) && formatExact(extent),
+    ],
     ["Shape", layout.shape[i]],
     ["Pool", layout.pools.length > 1 && layout.pools[layout.pool[i]]],
     ["Offset", placed && `${grouped(offset)} (0x${offset.toString(16)})`],
@@ -26,5 +34,9 @@ export function factsOn(layout, i) {
     ["Change", layout.change[i]],
   ];
   const pairs = facts.filter(([, value]) => value);
-  return make("dl", { className: "pairs" }, pairs.map(([k, v]) => [make("dt", {}, k), make("dd", {}, v)]));
+  return make(
+    "dl",
+    { className: "pairs" },
+    pairs.map(([k, v]) => [make("dt", {}, k), make("dd", {}, v)]),
+  );
 }

@@ -38,7 +38,12 @@ function itemsOf(layout, diagnostics) {
 function showDiagnostics() {
   const { layout } = state.panel;
   const codes = [...new Set(layout.diagnostics.map(({ code }) => code))];
-  const items = codes.map((code) => itemsOf(layout, layout.diagnostics.filter((d) => d.code === code)));
+  const items = codes.map((code) =>
+    itemsOf(
+      layout,
+      layout.diagnostics.filter((d) => d.code === code),
+    ),
+  );
   const heading = make("h2", {}, layout.title ? `Diagnostics: ${layout.title}` : "Diagnostics");
   fill(byId("diagnostics"), codes.length && [heading, make("ul", { className: "bullets" }, items)]);
 }

@@ -14,7 +14,7 @@ export function fill(node, ...children) {
 }
 
 export function link(text, onclick) {
-  return make("button", { className: "link", title: text, onclick }, text);
+  return make("button", { className: "link", title: text, onclick }, make("bdi", {}, text));
 }
 
 export function swatch(background, className = "") {

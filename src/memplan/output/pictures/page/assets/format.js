@@ -2,6 +2,10 @@
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const grouping = new Intl.NumberFormat("en-US");
+const [tenths, hundredths] = [1, 2].map((digits) => {
+  const fixed = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return new Intl.NumberFormat("en-US", { ...fixed, roundingMode: "halfEven", useGrouping: false });
+});
 
 export const grouped = (value) => grouping.format(value);
 export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -14,10 +18,7 @@ export function formatBytes(bytes) {
   const unit = 1n << BigInt(10 * power);
   if (bytes % unit === 0n) return `${bytes / unit} ${UNITS[power]}`;
   const value = Number(bytes) / Number(unit);
-  const digits = value >= 100 ? 1 : 2;
-  const style = { minimumFractionDigits: digits, maximumFractionDigits: digits };
-  const rounded = value.toLocaleString("en-US", { ...style, roundingMode: "halfEven" });
-  return `${rounded.replace(",", "")} ${UNITS[power]}`;
+  return `${(value >= 100 ? tenths : hundredths).format(value)} ${UNITS[power]}`;
 }
 
 export function formatExact(bytes) {
@@ -26,6 +27,7 @@ export function formatExact(bytes) {
 
 /** A multiple of `stride`, unrounded, in the largest unit that needs at most two decimals. */
 export function formatTick(bytes, stride) {
+  if (bytes % (1n << BigInt(10 * powerOf(bytes))) === 0n) return formatBytes(bytes);
   const power = Math.min(powerOf(bytes), powerOf(stride * 4n));
   const unit = 1n << BigInt(10 * power);
   const decimals = ["", ".25", ".5", ".75"][Number(((bytes % unit) * 4n) / unit)];

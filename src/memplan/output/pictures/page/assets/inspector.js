@@ -4,7 +4,15 @@ import { factsOn } from "./describe.js";
 import { byId, fill, link, make, swatch } from "./dom.js";
 import { counted, formatBytes, formatExact, grouped } from "./format.js";
 import { goToPeak } from "./keyboard.js";
-import { goToStep, goToTensor, moveStep, state, subscribe, update, zoomToSelected } from "./state.js";
+import {
+  goToStep,
+  goToTensor,
+  moveStep,
+  state,
+  subscribe,
+  update,
+  zoomToSelected,
+} from "./state.js";
 
 const NEIGHBOURS_SHOWN = 6;
 const LIVE_SHOWN = 40;
@@ -45,7 +53,10 @@ function relatives(panel, tensor) {
   ];
   return lists.map(([id, title, tensors, colour]) => {
     const heading = make("h3", {}, `${title} (${grouped(tensors.length)})`);
-    return tensors.length && make("div", { id }, heading, tensorList(layout, tensors, NEIGHBOURS_SHOWN, colour));
+    return (
+      tensors.length &&
+      make("div", { id }, heading, tensorList(layout, tensors, NEIGHBOURS_SHOWN, colour))
+    );
   });
 }
 
@@ -61,13 +72,16 @@ function showSelection() {
     const zoom = placed && make("button", { onclick: zoomToSelected }, "Zoom");
     const close = make("button", { ariaLabel: "Clear the selection" }, "\u00d7");
     close.onclick = () => update({ selected: -1 });
-    const why = layout.why[selected] && make("p", { className: "quiet" }, `It is ${layout.why[selected]}.`);
+    const why =
+      layout.why[selected] && make("p", { className: "quiet" }, `It is ${layout.why[selected]}.`);
     const controls = make("div", { className: "controls" }, heading, zoom, close);
     fill(box, controls, factsOn(layout, selected), why, placed && relatives(panel, selected));
     box.scrollTop = 0;
-    byId("announcer").textContent = `${layout.name[selected]}, ${formatBytes(layout.bytesOf(selected))}`;
+    byId("announcer").textContent =
+      `${layout.name[selected]}, ${formatBytes(layout.bytesOf(selected))}`;
   }
-  if (hadFocus) document.querySelector(box.hidden ? "figure.active canvas" : "#selection h2").focus();
+  if (hadFocus)
+    document.querySelector(box.hidden ? "figure.active canvas" : "#selection h2").focus();
 }
 
 function showLive() {
@@ -78,7 +92,12 @@ function showLive() {
   const name = layout.stepNames.get(`${step}`);
   Object.assign(byId("step"), { value: step, ariaInvalid: false });
   byId("announcer").textContent = `Step ${layout.stepLabel(step)}: ${total}`;
-  fill(byId("live"), name && make("h3", {}, name), make("p", {}, total), tensorList(layout, live, LIVE_SHOWN));
+  fill(
+    byId("live"),
+    name && make("h3", {}, name),
+    make("p", {}, total),
+    tensorList(layout, live, LIVE_SHOWN),
+  );
 }
 
 function onStepTyped({ target }) {

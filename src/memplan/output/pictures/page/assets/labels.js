@@ -22,14 +22,6 @@ export function clipped(context, text, room) {
   return kept > 0 ? cut() : "";
 }
 
-/** What to write on a buffer, the fullest wording first. */
-export function titlesOf(layout, root) {
-  const [name, members] = [layout.name[root], layout.members.get(root)];
-  if (!members?.length) return [name];
-  const later = members.filter((i) => !layout.links.get(i).isView).map((i) => layout.name[i]);
-  return [[name, ...later].join(" \u2192 "), `${name} (+${members.length})`, name];
-}
-
 function* placesIn(box, length) {
   const spots = (start, room) => {
     const margin = Math.min(PADDING, (room - LINE) / 2);
@@ -41,7 +33,8 @@ function* placesIn(box, length) {
   }
   if (length + 2 * PADDING <= box.height) {
     const y = box.y + (box.height - length) / 2;
-    for (const x of spots(box.x, box.width)) yield { x, y, width: LINE, height: length, upright: true };
+    for (const x of spots(box.x, box.width))
+      yield { x, y, width: LINE, height: length, upright: true };
   }
 }
 
@@ -50,12 +43,13 @@ const meet = (a, b) =>
 
 /**
  * Writes the first title that fits clear of the places `taken`, and adds its own to them.
- * A halo keeps it legible over hatching.
+ * A halo keeps it legible over hatching. Returns whether anything was written.
  */
 export function writeLabel(context, titles, box, taken, haloed) {
-  if (Math.min(box.width, box.height) < LINE) return;
+  if (Math.min(box.width, box.height) < LINE) return false;
   const cut = clipped(context, titles.at(-1), Math.max(box.width, box.height) - 2 * PADDING);
-  for (const title of cut.length >= SHORTEST_CUT ? [...titles, cut] : titles) {
+  const telling = cut.length >= Math.max(SHORTEST_CUT, titles.at(-1).length / 2);
+  for (const title of telling ? [...titles, cut] : titles) {
     for (const place of placesIn(box, widthOf(context, title))) {
       if (taken.some((other) => meet(place, other))) continue;
       taken.push(place);
@@ -69,7 +63,8 @@ export function writeLabel(context, titles, box, taken, haloed) {
       }
       context.fillText(title, 0, 0);
       context.restore();
-      return;
+      return true;
     }
   }
+  return false;
 }

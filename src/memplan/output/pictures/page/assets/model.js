@@ -40,7 +40,9 @@ class Layout {
 
   /** A root's bytes are those reserved for its whole group. */
   bytesOf(tensor) {
-    return this.pool[tensor] < 0 || this.links.has(tensor) ? this.size[tensor] : this.extent[tensor];
+    return this.pool[tensor] < 0 || this.links.has(tensor)
+      ? this.size[tensor]
+      : this.extent[tensor];
   }
 
   colourOf(tensor) {
@@ -67,8 +69,9 @@ class Panel {
     if (this.layout.replayed) this.bound = null;
     this.curveSteps = bigColumn(source.curveSteps);
     this.curveLive = bigColumn(source.curveLive);
-    this.curveX = Float64Array.from(this.curveSteps, (step) => sheet.time.position(step));
-    this.curveY = Float64Array.from(this.curveLive, Number);
+    this.curveX = new Float64Array(this.curveSteps.map((step) => sheet.time.position(step)));
+    this.curveY = new Float64Array(data.columns[source.curveLive]);
+    this.titles = new Map(source.titles);
     this.hazards = source.hazards.map(([code, ...edges]) => {
       return { code, ...this.#edges(...edges.map(big)) };
     });
@@ -139,7 +142,9 @@ class Panel {
 
   /** The nearest step in a direction at which what is live changes, if there is one. */
   nextChange(step, direction) {
-    return this.curveSteps[direction > 0 ? this.#entriesUpTo(step) : this.#entriesUpTo(step - 1n) - 1];
+    return this.curveSteps[
+      direction > 0 ? this.#entriesUpTo(step) : this.#entriesUpTo(step - 1n) - 1
+    ];
   }
 
   /** The buffers that are live with a tensor's, that have its bytes at other times, or both. */

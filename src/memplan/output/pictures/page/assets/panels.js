@@ -30,7 +30,10 @@ function buildPlots() {
   });
   byId("panels").classList.toggle("several", panels.length > 1);
   byId("panels").classList.toggle("many", panels.length > 2);
-  fill(byId("panels"), plots.map(({ figure }) => figure));
+  fill(
+    byId("panels"),
+    plots.map(({ figure }) => figure),
+  );
 }
 
 export function recolourPlots() {

@@ -3,11 +3,22 @@
 import { binaryStride, decimalStride } from "./axis.js";
 import { rasterize, shade } from "./boxes.js";
 import { formatBytes, formatTick } from "./format.js";
-import { LINE, clipped, titlesOf, widthOf, writeLabel } from "./labels.js";
+import { LINE, clipped, widthOf, writeLabel } from "./labels.js";
 import { state } from "./state.js";
 
 const LABEL_INK = "#14181d"; // boxes are light in both themes
-const THEME_KEYS = ["page", "plot", "ink", "quiet", "rule", "accent", "bad", "together", "reuse", "chosen"];
+const THEME_KEYS = [
+  "page",
+  "plot",
+  "ink",
+  "quiet",
+  "rule",
+  "accent",
+  "bad",
+  "together",
+  "reuse",
+  "chosen",
+];
 const HEAD = 22; // above the map and above the curve, for their captions
 
 export class Plot {
@@ -93,26 +104,32 @@ export class Plot {
     context.putImageData(this.image, scaled(map.x), scaled(map.y));
     for (const hazard of panel.hazards) this.#drawHazard(this.boxOf(hazard, 6));
 
-    const { layout } = panel;
-    context.textAlign = "center";
-    for (const root of roomy) {
-      const ink = shades.lit[root] ? LABEL_INK : this.theme.quiet;
-      const haloed = shades.lit[root] && panel.hazards.length > 0;
-      const taken = [];
-      const label = (titles, box) => writeLabel(context, titles, box, taken, haloed);
-      context.fillStyle = ink;
-      for (const member of layout.members.get(root) ?? []) {
-        const box = this.boxOf(panel.edgesOf(member));
-        if (!box) continue;
-        this.#outline(box, `${ink}66`, 1, [3, 2]);
-        if (layout.links.get(member).isView) label([layout.name[member]], box);
-      }
-      label(titlesOf(layout, root), this.boxOf(panel.edgesOf(root)));
-    }
+    for (const root of roomy) this.#drawContents(root);
     if (!panel.roots.length) {
       const [x, y] = [map.x + map.width / 2, map.y + map.height / 2];
       this.#write("No tensor takes memory here.", x, y, "center");
     }
+  }
+
+  /** A buffer's name, and the outlines and names of the tensors that lie in it. */
+  #drawContents(root) {
+    const { context, panel, shades } = this;
+    const { layout } = panel;
+    const ink = shades.lit[root] ? LABEL_INK : this.theme.quiet;
+    const haloed = shades.lit[root] && panel.hazards.length > 0;
+    const [taken, views] = [[], []];
+    Object.assign(context, { textAlign: "center", fillStyle: ink });
+    for (const member of layout.members.get(root) ?? []) {
+      const box = this.boxOf(panel.edgesOf(member));
+      if (!box) continue;
+      this.#outline(box, `${ink}66`, 1, [3, 2]);
+      if (!layout.links.get(member).isView) continue;
+      writeLabel(context, [layout.name[member]], box, taken, haloed);
+      views.push(box);
+    }
+    const titles = panel.titles.get(root) ?? [layout.name[root]];
+    const whole = this.boxOf(panel.edgesOf(root));
+    [views, taken].some((avoided) => writeLabel(context, titles, whole, avoided, haloed));
   }
 
   #drawHazard(box) {
@@ -161,7 +178,11 @@ export class Plot {
       if (x < curve.x || x > curve.x + curve.width || step === time.stop) continue;
       this.#line(x, y, x, y + 4, this.theme.quiet);
       this.#writeWithin(`${step}`, x, y + 12);
-      this.#writeWithin(clipped(context, panel.layout.stepNames.get(`${step}`) ?? "", room), x, y + 26);
+      this.#writeWithin(
+        clipped(context, panel.layout.stepNames.get(`${step}`) ?? "", room),
+        x,
+        y + 26,
+      );
     }
   }
 
@@ -169,26 +190,22 @@ export class Plot {
   #drawCurve() {
     const { context, curve, panel, theme } = this;
     const { curveX, curveY, sheet } = panel;
-    const top = sheet.addresses.folds.length
-      ? sheet.panels.reduce((most, p) => Math.max(most, Number(p.liveBytesAt(p.peakStep))), 1)
-      : sheet.addresses.length;
+    const top = this.#curveTop();
     this.#fill(curve, theme.plot);
     const heightOf = (bytes) => curve.y + curve.height * (1 - Number(bytes) / top);
-    context.beginPath();
-    context.moveTo(curve.x, heightOf(0));
-    for (let column = 0, entry = -1; column < curve.width; column++) {
-      const from = sheet.across.from + (sheet.across.span * column) / curve.width;
-      while (curveX[entry + 1] <= from) entry++;
+    const { from, span } = sheet.across;
+    context.fillStyle = `${theme.quiet}66`;
+    for (let column = 0, entry = -1, start = 0, level = 0; column <= curve.width; column++) {
+      while (curveX[entry + 1] <= from + (span * column) / curve.width) entry++;
       let most = curveY[entry] ?? 0;
-      while (curveX[entry + 1] < from + sheet.across.span / curve.width) {
+      while (curveX[entry + 1] < from + (span * (column + 1)) / curve.width) {
         most = Math.max(most, curveY[++entry]);
       }
-      context.lineTo(curve.x + column, heightOf(most));
-      context.lineTo(curve.x + column + 1, heightOf(most));
+      const height = Math.min(Math.ceil((curve.height * most) / top), curve.height);
+      if (height === level && column < curve.width) continue;
+      context.fillRect(curve.x + start, curve.y + curve.height - level, column - start, level);
+      [start, level] = [column, height];
     }
-    context.lineTo(curve.x + curve.width, heightOf(0));
-    context.fillStyle = `${theme.quiet}66`;
-    context.fill();
     for (const { bytes, colour, dash } of this.#limits()) {
       const y = heightOf(bytes);
       if (bytes <= top) this.#line(curve.x, y, curve.x + curve.width, y, colour, dash);
@@ -198,13 +215,26 @@ export class Plot {
     this.#write("Live bytes", curve.x, curve.y - 9, "left", theme.ink);
   }
 
+  /** The curve has the map's scale, unless that would flatten it. */
+  #curveTop() {
+    const { panel } = this;
+    const { addresses, panels } = panel.sheet;
+    if (addresses.folds.length) return Number(panel.liveBytesAt(panel.peakStep)) || 1;
+    return (panels.length > 2 && Number(panel.peak)) || addresses.length;
+  }
+
   #limits() {
     const { panel, theme } = this;
     const tight = panel.peak === panel.bound;
     const limits = [
       { name: "budget", bytes: panel.budget, colour: theme.bad, dash: [] },
       { name: "peak", bytes: tight ? null : panel.peak, colour: theme.quiet, dash: [] },
-      { name: tight ? "peak = bound" : "bound", bytes: panel.bound, colour: theme.ink, dash: [6, 4] },
+      {
+        name: tight ? "peak = bound" : "bound",
+        bytes: panel.bound,
+        colour: theme.ink,
+        dash: [6, 4],
+      },
     ];
     return limits.filter(({ bytes }) => bytes !== null && panel.roots.length);
   }
@@ -237,7 +267,8 @@ export class Plot {
     const { context, curve, map, panel, theme } = this;
     const { time, addresses } = panel.sheet;
     const [left, right] = [time.position(state.step), time.position(state.step + 1n)];
-    const band = panel.roots.length && this.boxOf({ left, right, bottom: 0, top: addresses.length }, 2);
+    const band =
+      panel.roots.length && this.boxOf({ left, right, bottom: 0, top: addresses.length }, 2);
     if (band) {
       const x = band.x + band.width / 2;
       this.#fill({ ...band, y: curve.y, height: curve.height }, `${theme.accent}55`);
@@ -280,7 +311,12 @@ export class Plot {
   /** Centred on x, but not past either end of the time axis. */
   #writeWithin(text, x, y) {
     const [{ curve }, half] = [this, widthOf(this.context, text) / 2];
-    this.#write(text, Math.min(Math.max(x, curve.x + half), curve.x + curve.width - half), y, "center");
+    this.#write(
+      text,
+      Math.min(Math.max(x, curve.x + half), curve.x + curve.width - half),
+      y,
+      "center",
+    );
   }
 }
 

@@ -33,7 +33,9 @@ function tipAt({ panel }, { part, step, x, y }, tensor) {
     return [make("b", {}, `Step ${layout.stepLabel(step)}`), make("div", {}, live)];
   }
   if (tensor < 0) return null;
-  const here = panel.hazards.filter((h) => h.left <= x && x < h.right && h.bottom <= y && y < h.top);
+  const here = panel.hazards.filter(
+    (h) => h.left <= x && x < h.right && h.bottom <= y && y < h.top,
+  );
   const codes = [...new Set(here.map(({ code }) => code))].join(", ");
   const warning = codes && make("div", { className: "bad strong" }, `Unsafe: ${codes}`);
   return [make("b", {}, layout.name[tensor]), warning, factsOn(layout, tensor)];
@@ -44,7 +46,8 @@ function showTip(content, { clientX, clientY }) {
   tip.hidden = !content;
   if (!content) return;
   fill(tip, content);
-  const beside = (at, size, room) => (at + 16 + size < room ? at + 16 : Math.max(at - 16 - size, 0));
+  const beside = (at, size, room) =>
+    at + 16 + size < room ? at + 16 : Math.max(at - 16 - size, 0);
   tip.style.left = `${beside(clientX, tip.offsetWidth, innerWidth - 16)}px`;
   tip.style.top = `${beside(clientY, tip.offsetHeight, innerHeight)}px`;
 }

@@ -84,7 +84,8 @@ export function matchesIn(layout) {
       let from = 0;
       return parts.every((part) => (from = name.indexOf(part, from) + part.length) >= part.length);
     };
-    const found = [...layout.name.keys()].filter((i) => holds(layout.name[i].toLowerCase()));
+    const all = layout.name.map((_, i) => i);
+    const found = state.query ? all.filter((i) => holds(layout.name[i].toLowerCase())) : all;
     searches.set(layout, { query: state.query, found });
   }
   return searches.get(layout).found;

@@ -28,7 +28,9 @@ export function focusMap() {
 function lifetimeBar(layout, i) {
   if (layout.pool[i] < 0) return "";
   const { time } = state.sheet;
-  const [left, right] = [layout.first[i], layout.last[i] + 1n].map((s) => time.position(s) / time.length);
+  const [left, right] = [layout.first[i], layout.last[i] + 1n].map(
+    (s) => time.position(s) / time.length,
+  );
   const bar = swatch(layout.colourOf(i));
   bar.style.cssText += `left:${100 * left}%;width:max(${100 * (right - left)}%,2px);height:100%`;
   return make("span", { className: "track" }, bar);
@@ -39,7 +41,12 @@ function columnsOf(layout) {
   const { name, pool, offset, first, last } = layout;
   const placed = (show) => (i) => (pool[i] < 0 ? null : show(i));
   const words = (key, title, value) => ({ key, title, className: "text", value, cell: value });
-  const number = (key, title, value, cell = (i) => (value(i) === null ? "-" : grouped(value(i)))) => {
+  const number = (
+    key,
+    title,
+    value,
+    cell = (i) => (value(i) === null ? "-" : grouped(value(i))),
+  ) => {
     return { key, title, className: "number", value, cell };
   };
   const named = (i) => [swatch(layout.colourOf(i)), link(name[i], () => showOnMap(i))];
@@ -47,14 +54,31 @@ function columnsOf(layout) {
   return [
     { key: "name", title: "Tensor", className: "name", value: (i) => name[i], cell: named },
     layout.change.length && words("change", "Change", (i) => layout.change[i] || null),
-    layout.pools.length > 1 && words("pool", "Pool", placed((i) => layout.pools[pool[i]])),
+    layout.pools.length > 1 &&
+      words(
+        "pool",
+        "Pool",
+        placed((i) => layout.pools[pool[i]]),
+      ),
     number("offset", "Offset", (i) => offset[i]),
     { ...number("size", "Bytes", (i) => layout.bytesOf(i)), descends: true },
-    number("first", "Steps", (i) => first[i], (i) => (pool[i] < 0 ? "-" : stepSpan(first[i], last[i]))),
-    { key: "lifetime", title: "Lifetime", value: length, cell: (i) => lifetimeBar(layout, i), descends: true },
+    number(
+      "first",
+      "Steps",
+      (i) => first[i],
+      (i) => (pool[i] < 0 ? "-" : stepSpan(first[i], last[i])),
+    ),
+    {
+      key: "lifetime",
+      title: "Lifetime",
+      value: length,
+      cell: (i) => lifetimeBar(layout, i),
+      descends: true,
+    },
     !layout.replayed && words("lifespan", "Lifespan", (i) => layout.lifespans[layout.lifespan[i]]),
     layout.shape.some(Boolean) && words("shape", "Shape", (i) => layout.shape[i] || null),
-    (layout.links.size || pool.includes(-1)) && words("note", "Memory", (i) => noteOn(layout, i) || null),
+    (layout.links.size || pool.includes(-1)) &&
+      words("note", "Memory", (i) => noteOn(layout, i) || null),
   ].filter(Boolean);
 }
 
@@ -67,7 +91,9 @@ function sortRows() {
   if (column) {
     const values = layout.name.map((_, i) => column.value(i));
     const [versus, sign] = [column.key === "name" ? byName : compare, descending(column) ? -1 : 1];
-    rows.sort((a, b) => (values[a] === null) - (values[b] === null) || sign * versus(values[a], values[b]));
+    rows.sort(
+      (a, b) => (values[a] === null) - (values[b] === null) || sign * versus(values[a], values[b]),
+    );
   }
   turnTo(0);
 }
@@ -88,13 +114,18 @@ function turnTo(row) {
   const columns = columnsOf(layout);
   firstRow = row - (row % PAGE);
   const shown = rows.slice(firstRow, firstRow + PAGE);
-  const cells = (i) => columns.map(({ className = "", cell }) => make("td", { className }, cell(i)));
+  const cells = (i) =>
+    columns.map(({ className = "", cell }) => make("td", { className }, cell(i)));
   const part = (selector) => byId("offsets").querySelector(selector);
   fill(part("h2"), layout.title ? `Offsets: ${layout.title}` : "Offsets");
   fill(part("thead"), make("tr", {}, columns.map(header)));
-  fill(part("tbody"), shown.map((i) => make("tr", { ariaCurrent: i === state.selected }, cells(i))));
+  fill(
+    part("tbody"),
+    shown.map((i) => make("tr", { ariaCurrent: i === state.selected }, cells(i))),
+  );
   const range = `${grouped(firstRow + 1)}-${grouped(firstRow + shown.length)} of ${grouped(rows.length)}`;
-  byId("rows").value = `${rows.length ? range : "No tensors"}${state.query ? " that match the search" : ""}`;
+  byId("rows").value =
+    `${rows.length ? range : "No tensors"}${state.query ? " that match the search" : ""}`;
   byId("page-back").disabled = firstRow === 0;
   byId("page-on").disabled = firstRow + PAGE >= rows.length;
   byId("page-on").parentNode.hidden = rows.length <= PAGE;

@@ -34,7 +34,8 @@ function showLegend() {
   fill(
     byId("legend"),
     colours,
-    some((p) => p.roots.some((i) => p.layout.members.has(i))) && entry("view or in place", "", "member"),
+    some((p) => p.roots.some((i) => p.layout.members.has(i))) &&
+      entry("view or in place", "", "member"),
     some((p) => p.hazards.length) && entry("unsafe", "", "hazard"),
     time.folds.length + addresses.folds.length && entry("not to scale", "", "fold"),
   );
@@ -43,7 +44,8 @@ function showLegend() {
 function showMatches() {
   const found = matchesIn(state.panel.layout);
   const at = found.indexOf(state.selected);
-  const count = at < 0 ? `${grouped(found.length)} found` : `${grouped(at + 1)} of ${grouped(found.length)}`;
+  const count =
+    at < 0 ? `${grouped(found.length)} found` : `${grouped(at + 1)} of ${grouped(found.length)}`;
   byId("matches").value = state.query ? count : "";
 }
 
