@@ -190,3 +190,9 @@ def test_neighbours_agree_with_a_pairwise_look(seed, analyze):
         assert set(story.before) == {o for o in sharing if o.last < row.first}
         assert set(story.after) == {o for o in sharing if o.first > row.last}
         assert rows[holders[i]] in story.before if story.before else i not in holders
+
+
+@pytest.mark.parametrize("order", [0, 2, 99, "end"])
+def test_an_output_may_get_its_value_from_an_order_at_any_step(order, analyze):
+    spec = {"outputs": ["t"], "tensors": {"t": {"size": 8, "exec_order": [order]}}}
+    assert analyze(spec).peak_bytes == 8

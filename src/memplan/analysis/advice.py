@@ -115,7 +115,7 @@ class _Adviser:
             if wider.excess_bytes < layout.excess_bytes:
                 names, layout = all_names, wider
                 which = f"every {wide} tensor in the pool ({counted(len(names), 'tensor')})"
-        yield "dtype", f"Set 'dtype: {narrow}' on {which}.", layout, names
+        yield "dtype", f"Use dtype {narrow} for {which}.", layout, names
 
     def _can_narrow(self, root: int) -> bool:
         members = self._analysis.layout.members(root)

@@ -55,7 +55,7 @@ def _verdict(simulation: Simulation) -> str:
         return f"{counted(len(simulation.corruptions), 'tensor')} CORRUPTED"
     if not simulation.clean or not simulation.analysis.valid:
         return "UNSAFE, though no tensor was corrupted in this run"
-    if simulation.analysis.verdict not in (None, "fits"):
+    if simulation.analysis.over_budget:
         return "no corruption, but OVER BUDGET"
     return "no corruption"
 
@@ -64,7 +64,8 @@ def _facts(simulation: Simulation) -> Iterator[tuple[str, str]]:
     analysis = simulation.analysis
     for pool in analysis.pools:
         name = f"{pool.name}, " if len(analysis.pools) > 1 else ""
-        yield "Arena", name + format_exact(pool.peak_bytes)
+        alone = " for tensors alone" if analysis.spec.runtime else ""
+        yield "Arena", name + format_exact(pool.peak_bytes) + alone
     yield "Back end", simulation.backend
     yield "Planner", analysis.planner
     yield "Run", f"{step_range(*analysis.window)}, {counted(simulation.iterations, 'iteration')}"

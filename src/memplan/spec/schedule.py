@@ -11,7 +11,7 @@ from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.text import quoted
 from memplan.pool.buffers import request_faults
 from memplan.pool.groups import Groups
-from memplan.pool.request import as_steps
+from memplan.pool.request import END, as_steps
 from memplan.pool.tensor_pool import TensorPool
 from memplan.spec.model import Operator, Spec
 
@@ -128,7 +128,7 @@ class Schedule:
 
     def _check_reads(self, steps: list[Step], outputs: dict[int, None]) -> None:
         """Every tensor that is read has a value by then, its own or through its group."""
-        root_of, never = self._groups.root_of, len(steps) + 2
+        root_of, never = self._groups.root_of, END + 1
         filled: dict[int, int] = {}  # per root, the first step at which it can be read
         for i, request in enumerate(self.requests):
             ready = self._writes[i][0] + 1 if i in self._writes else never
@@ -178,7 +178,9 @@ class Schedule:
             kept = [i for name, i in self._index.items() if name == pattern or matches(name)]
             if not kept and pattern not in self._excused:
                 remedy = suggest(pattern, self._index, "Give a name, or a pattern such as 'fc1/*'.")
-                self.faults.append(Fault(f"--keep {quoted(pattern)} matches no tensor", remedy))
+                self.faults.append(
+                    Fault(f"the --keep pattern {quoted(pattern)} matches no tensor", remedy)
+                )
             for i in kept:
                 request = self.requests[i]
                 self.requests[i] = request._replace(held=request.held or "kept by --keep")

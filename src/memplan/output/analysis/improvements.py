@@ -29,12 +29,13 @@ def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
         yield from _new_order(rewrite, show_all)
     if analysis.advice:
         yield Heading("What would help")
-        yield Bullets([(_outcome(advice), advice.change) for advice in analysis.advice])
+        fits = "tensors fit" if analysis.spec.runtime else "fits"  # kernel scratch may differ
+        yield Bullets([(_outcome(advice, fits), advice.change) for advice in analysis.advice])
 
 
-def _outcome(advice: Advice) -> Toned:
+def _outcome(advice: Advice, fits: str) -> Toned:
     peak = format_exact(advice.peak_bytes)
-    return Toned(f"{peak}, fits:", "good") if advice.fits else Toned(f"{peak}, over:", "warning")
+    return Toned(f"{peak}, {fits}:", "good") if advice.fits else Toned(f"{peak}, over:", "warning")
 
 
 def _new_order(rewrite: Rewrite, show_all: bool) -> Iterator[Block]:
