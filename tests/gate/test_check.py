@@ -161,6 +161,7 @@ def test_a_time_limit_serves_a_budget_but_no_baseline(recorded, run, refused):
     ("arguments", "message"),
     [
         ([], "no memplan.yaml"),
+        (["base.json", "--baseline", "base.json"], "only FILE given is the baseline"),
         (["spec.yaml"], "nothing to check 'spec.yaml' against"),
         (["spec.yaml", "--update"], "no baseline to write"),
         (["spec.yaml", "--budget", "1M", "--tolerance", "1%"], "--baseline"),

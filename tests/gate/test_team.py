@@ -79,7 +79,7 @@ def test_a_change_fails_the_job_until_the_baseline_is_updated(sh, write, tmp_pat
     assert "<failure" in (tmp_path / "ci" / gitlab["artifacts"]["reports"]["junit"]).read_text()
     assert "+4 KiB" in sh("git show HEAD~:models/net.yaml | memplan diff - models/net.yaml")
 
-    sh(log.rpartition("accept it with: ")[2])
+    sh(log.splitlines()[-1])
     assert re.findall(r"^\+ +(.*)", sh("git diff"), re.M) == [
         '"live_bytes": 18432,',
         '"peak_bytes": 18432,',

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from itertools import combinations
 
 import pytest
@@ -69,6 +70,13 @@ def test_misalignment_overflow_and_the_gap_to_the_bound(spec, write, data, run):
     assert codes(data(*arguments, "--alignment", "16", status=1)) == ["misaligned"]
 
 
+def test_each_pool_is_held_to_its_own_limit(examples, run):
+    file = examples / "two-memories.yaml"
+    run("analyze", file, "-o", "plan.csv")
+    result = run("verify", file, "--layout", "plan.csv", "--budget", "sram=100KiB")
+    assert result.exit_code == 1 and re.search(r"\n  sram .* 35 KiB over", result.stdout)
+
+
 def test_sizes_and_lifetimes_never_come_from_the_layout(spec, run, data):
     run("analyze", spec(**CHAIN), "-o", "plan.json")
     for stale in ({"a": (64, 0, 2)}, {"a": (96, 0, 1), "b": (96, 1, 2)}):
@@ -87,10 +95,14 @@ def test_the_layout_wins_over_pins_and_says_so(write, data):
     ("name", "content"),
     [
         ("l.csv", "\ufeffMy plan\r\n\r\nOffset (bytes); Name \r\n0;a\r\n0x40; b \r\n\r\n0;c\r\n"),
-        ("l.txt", "id\toffset\tpool\na\t0\tdefault\nb\t64 B\t\nc\t0\t\n".encode("utf-16")),
+        ("l.txt", "id\toffset\tpool\na\t0\tDefault\nb\t64 B\t\nc\t0\t\n".encode("utf-16")),
         ("l.csv", "id,lower,upper,size,offset\na,9,10,1,0\nb,9,10,1,64\nc,9,10,1,0\n"),
         ("l", '{"tensors": {"a": {"offset": 0}, "b": {"offset": "0x40"}, "c": {"offset": 0.0}}}'),
-        ("l.json", '{"Tensors": {"a": {"Offset": 0}, "b": {"offset": 6_4}, "c": {"offset": 0},}}'),
+        (
+            "l.json",
+            '{"Schema": 1.0, "Tensors": '
+            '{"a": {"Offset": 0}, "b": {"offset": 6_4}, "c": {"offset": 0},}}',
+        ),
     ],
 )
 def test_layouts_as_people_save_them(name, content, spec, write, data):

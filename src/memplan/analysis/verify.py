@@ -48,7 +48,7 @@ def verify_spec(spec: Spec, given: GivenLayout | None) -> Analysis:
 def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
     known = dict.fromkeys(tensor.name for tensor in spec.tensors)
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
-    pools = dict(given.pools)
+    pools = _pools(given, spec)
     if strangers := [name for name in offsets if name not in known]:
         as_saved = {printable(name).strip(): name for name in known if name not in offsets}
         for saved in strangers:
@@ -57,7 +57,6 @@ def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
                 if saved in pools:
                     pools[name] = pools.pop(saved)
         _refuse_strangers(given, [name for name in strangers if name in offsets], spec)
-    _refuse_unknown_pools(given, spec)
     pinned = (tensor for tensor in spec.tensors if tensor.offset is not None)
     if moved := tuple(t.name for t in pinned if offsets.get(t.name, t.offset) != t.offset):
         message = (
@@ -110,12 +109,17 @@ def _refuse_strangers(given: GivenLayout, strangers: list[str], spec: Spec) -> N
         )
 
 
-def _refuse_unknown_pools(given: GivenLayout, spec: Spec) -> None:
-    pools = [pool.name for pool in spec.pools]
+def _pools(given: GivenLayout, spec: Spec) -> dict[str, str]:
+    """Each tensor's pool as the spec spells it."""
+    known = [pool.name for pool in spec.pools]
+    spelling = {pool.lower(): pool for pool in known} | {pool: pool for pool in known}
+    pools = {}
     for name, pool in given.pools.items():
-        if pool not in pools:
+        if (found := spelling.get(pool) or spelling.get(pool.lower())) is None:
             raise InputError(
                 f"{quoted(name)} is in pool {quoted(pool)}, which {quoted(spec.name)} lacks",
-                suggest(pool, pools),
+                suggest(pool, known),
                 given.places([name])[0],
             )
+        pools[name] = found
+    return pools

@@ -1,7 +1,6 @@
 """Layouts made elsewhere: memplan's JSON, or a CSV of names and offsets."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -10,7 +9,15 @@ from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
-from memplan.spec.records import Records, Route, optional, refuse_conflicts, whole, words
+from memplan.spec.records import (
+    Records,
+    Route,
+    is_json_object,
+    optional,
+    refuse_conflicts,
+    whole,
+    words,
+)
 from memplan.spec.table import Table, cell_name
 
 ANALYSIS_SCHEMA = 1
@@ -37,7 +44,7 @@ class GivenLayout(NamedTuple):
 
 def open_layout(path: str | os.PathLike[str]) -> GivenLayout:
     source = Source.open(path)
-    if source.suffix == ".json" or re.match(r"\s*\{", source.text()):
+    if source.suffix == ".json" or is_json_object(source):
         return _from_json(source)
     return _from_csv(source)
 

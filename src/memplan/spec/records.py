@@ -25,11 +25,18 @@ Route = tuple[str | int, ...]
 _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)|^={7}$", re.M)
 
 
-def refuse_conflicts(source: Source, remedy: str = "Finish the merge.") -> None:
+def is_json_object(source: Source) -> bool:
+    """Whether it starts with a brace, in any encoding. A model's bytes may be passed too."""
+    return bool(re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{", source.data))
+
+
+def refuse_conflicts(source: Source) -> None:
     text = source.text()
     if ("=======" in text or "<<<<<<<" in text) and (marker := _CONFLICT.search(text)):
         place = Place(source.name, text.count("\n", 0, marker.start()) + 1)
-        raise InputError("the file holds the markers of a merge conflict", remedy, place)
+        raise InputError(
+            "the file holds the markers of a merge conflict", "Finish the merge.", place
+        )
 
 
 def whole(value: object) -> int:
@@ -134,8 +141,9 @@ class Records:
 
     def require_version(self, top: dict[str, Any], key: str, known: int) -> None:
         """A newer format may have any keys, so say only that it is newer."""
-        if key in top and str(top[key]).strip() != str(known):
-            cause = f"the file has {key} {quoted(str(top[key]))}; this memplan reads {known}"
+        version = self.get(top, (), key, whole, known) if key in top else known
+        if version != known:
+            cause = f"the file has {key} {version}; this memplan reads {known}"
             self.fault((key,), cause, "Upgrade memplan.")
         self.finish()
 

@@ -12,7 +12,17 @@ from memplan.core.text import quoted
 from memplan.pool.request import PoolSpec, Window
 from memplan.spec.layouts import ANALYSIS_SCHEMA
 from memplan.spec.model import Spec
-from memplan.spec.records import Records, Route, flag, integer, named, optional, whole, words
+from memplan.spec.records import (
+    Records,
+    Route,
+    flag,
+    integer,
+    is_json_object,
+    named,
+    optional,
+    whole,
+    words,
+)
 
 _REPORT_KEY = re.compile(r'"\s*(schema|peak[ _-]bytes)\s*"\s*:', re.I)
 _maybe_whole, _maybe_words = optional(whole), optional(words)
@@ -90,9 +100,7 @@ def _capacities(pools: Sequence[PoolSpec]) -> dict[str, int]:
 
 def saved_analysis(source: Source) -> Snapshot | None:
     """The report of `analyze --format json` in `source`; None if it holds something else."""
-    if source.suffix in (".onnx", ".tflite") or not re.match(r"\s*\{", text := source.text()):
-        return None
-    if not _REPORT_KEY.search(text):
+    if not is_json_object(source) or not _REPORT_KEY.search(source.text()):
         return None
     records = Records(source)
     top = records.fields(records.root, ())

@@ -73,8 +73,8 @@ def open_baseline(path: str, update_command: str) -> Baseline:
         if not Path(path).is_file() or remedy.startswith(("Upgrade", "Run: git lfs")):
             raise
         raise InputError(
-            f"the baseline is damaged: {cause}",
-            f"Restore it from version control, or delete it and run: {update_command}",
+            f"the baseline is damaged, or is another kind of file: {cause}",
+            f"Check the path. Restore the file, or delete it and run: {update_command}",
             place or Place(path),
         ) from error
 

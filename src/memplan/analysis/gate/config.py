@@ -115,13 +115,13 @@ def open_config(path: str) -> Config:
 
 
 def _check_version(reader: FieldReader) -> None:
-    root = reader.document.root
-    for key, value in root.items() if isinstance(root, Fields) else ():
-        if plain_key(key) == "version" and str(value).strip() not in ("1", "1.0"):
-            assert isinstance(root, Fields)
-            cause = f"the config has version {quoted(str(value))}"
-            reader.fault(root, key, cause, f"This memplan reads {CONFIG_VERSION}; upgrade it.")
-            raise InputError.of(reader.faults())
+    """A newer format may have any keys, so say only that it is newer."""
+    if isinstance(root := reader.document.root, Fields):
+        for key in (key for key in root if plain_key(key) == "version"):
+            if (version := reader.get(root, key, whole)) not in (None, CONFIG_VERSION):
+                cause = f"the config has version {version}; this memplan reads {CONFIG_VERSION}"
+                reader.fault(root, key, cause, "Upgrade memplan.")
+                raise InputError.of(reader.faults())
 
 
 def _defaults(reader: FieldReader, node: Node) -> Choices:

@@ -154,7 +154,9 @@ def _targets(
             return file_targets(inputs, choices, own), None, baseline
         if len(configs) > 1:
             raise InputError("several configs are named", "Run 'check' once for each.")
-        config, files = next(iter(configs), None if files else find_config()), ()
+        if files and not configs:
+            raise InputError("the only FILE given is the baseline", "Name an input as FILE.")
+        config, files = configs[0] if configs else find_config(), ()
     if config is None:
         raise InputError(
             "there is nothing to check: no FILE is given, and this folder has no memplan.yaml",

@@ -11,7 +11,7 @@ from memplan.analysis.gate.run import GateResult
 from memplan.core.errors import Place
 from memplan.core.files import STDIN
 from memplan.core.text import printable, quoted
-from memplan.output.check.report import Style, closing_words, verdict
+from memplan.output.check.report import Style, update_advice, update_notes, verdict
 
 _MARKED_TENSORS = 5
 
@@ -33,7 +33,10 @@ def render_annotations(result: GateResult, style: Style) -> Iterator[str]:
                 yield _command(
                     "notice", "tensor", outcome, message, outcome.places.get(change.name)
                 )
-    for words in closing_words(result):
+    notes = list(update_notes(result))
+    if advice := update_advice(result):
+        notes.append(f"{advice} {result.rules.update_command}")
+    for words in notes:
         yield f"::notice title=memplan::{_escape(words)}\n"
 
 

@@ -8,7 +8,18 @@ from memplan.analysis.gate.outcome import Outcome
 from memplan.analysis.gate.run import GateResult
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_bytes
-from memplan.output.blocks import Block, Cell, Column, Heading, Paragraph, Table, Tone, Toned
+from memplan.output.blocks import (
+    Block,
+    Cell,
+    Column,
+    Drawing,
+    Heading,
+    Ink,
+    Paragraph,
+    Table,
+    Tone,
+    Toned,
+)
 from memplan.output.diagnostics import diagnostic_blocks
 from memplan.output.diff import changes_table
 
@@ -38,7 +49,10 @@ def check_blocks(result: GateResult, style: Style) -> Iterator[Block]:
         if details := list(target_blocks(outcome, style)):
             yield Heading(outcome.target.name, "strong" if outcome.passed else "bad")
             yield from details
-    yield from map(Paragraph, closing_words(result))
+    yield from map(Paragraph, update_notes(result))
+    if words := update_advice(result):
+        yield Paragraph(words)
+        yield Drawing(lambda width, unicode: [[Ink(result.rules.update_command)]])  # never wrapped
 
 
 def target_blocks(outcome: Outcome, style: Style) -> Iterator[Block]:
@@ -49,20 +63,24 @@ def target_blocks(outcome: Outcome, style: Style) -> Iterator[Block]:
         yield changes_table(diff, style.limit)
 
 
-def closing_words(result: GateResult) -> Iterator[str]:
-    """What happened to the baseline, or what should."""
-    command = result.rules.update_command
-    codes = {diagnostic.code for o in result.outcomes for diagnostic in o.diagnostics}
+def update_notes(result: GateResult) -> Iterator[str]:
+    """What `--update` did."""
     if result.baseline and result.rules.update:
         yield f"Recorded {counted(len(result.recorded), 'target')} in {result.baseline.file}."
         if unsafe := [quoted(o.target.name) for o in result.outcomes if not o.entry.snapshot.valid]:
             yield f"Not recorded, being unsafe: {listed(unsafe)}."
         if dropped := [quoted(key) for key in result.dropped]:
             yield f"Dropped, being gone from disk: {listed(dropped, len(dropped))}."
-    elif "regression" in codes:
-        yield f"If the growth is intended, accept it with: {command}"
-    elif "shrinkage" in codes:
-        yield f"To keep the saving, tighten the baseline with: {command}"
+
+
+def update_advice(result: GateResult) -> str:
+    """Why to run the update command, which follows these words; empty if there is no reason."""
+    codes = {diagnostic.code for o in result.outcomes for diagnostic in o.diagnostics}
+    if "regression" in codes:
+        return "If the growth is intended, accept it with:"
+    if "shrinkage" in codes and not result.rules.update:
+        return "To keep the saving, tighten the baseline with:"
+    return ""
 
 
 def _figures(result: GateResult) -> Table:
