@@ -34,4 +34,5 @@ def _padded_load(problem: Problem, alignment: int) -> Ints:
     widest = covering_max(lo, hi, padding, len(step))
     savings = np.where(strict, 0, np.minimum(problem.size, int(padding.max())))
     wasted = covering_sum(lo, hi, padding - savings, len(step)) - widest
-    return load + np.maximum(wasted, 0)
+    padded: Ints = load + np.maximum(wasted, 0)
+    return padded

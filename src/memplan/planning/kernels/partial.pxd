@@ -50,9 +50,11 @@ cdef class Partial:
     cdef bint _still_held(self, i64 buffer) noexcept
 
     @cython.locals(
-        lo=i64, kind=i64, first=i64, beyond=i64, least_top=i64, least_release=i64, support=i64,
-        blocker=i64, i=i64, release=i64)
+        lo=i64, kind=i64, twin=i64, first=i64, beyond=i64, least_top=i64, least_release=i64,
+        support=i64, blocker=i64, i=i64, release=i64)
     cdef bint _lift(self, i64 buffer) noexcept
+
+    cdef bint _lift_to(self, i64 buffer, i64 release) noexcept
 
     cdef void _rely_on(self, i64 lo, i64 hi) noexcept
 

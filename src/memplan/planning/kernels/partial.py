@@ -273,7 +273,10 @@ class Partial:
         )
 
     def _lift(self, buffer: int) -> bool:
-        lo, kind = self.lo[buffer], self.kind[buffer]
+        lo, kind, twin = self.lo[buffer], self.kind[buffer], buffer - 1
+        if kind < buffer and self.refused[twin] == self.refused[buffer]:  # it has just been lifted
+            self.support[buffer], self.blocker[buffer] = self.support[twin], self.blocker[twin]
+            return self._lift_to(buffer, self.release[twin])
         first, beyond = self.starts[self.start], self.starts[self.hi[buffer] + 1]
         least_top = least_release = NONE
         support = blocker = buffer
@@ -290,10 +293,12 @@ class Partial:
             self.culprit = -1
             return False
         self.support[buffer], self.blocker[buffer] = support, blocker
-        release = self._settle(buffer, least_top)
+        return self._lift_to(buffer, self._settle(buffer, least_top))
+
+    def _lift_to(self, buffer: int, release: int) -> bool:
         if release <= self.release[buffer]:
             return True
-        self._rely_on(lo, self.hi[buffer])
+        self._rely_on(self.lo[buffer], self.hi[buffer])
         return self._raise(buffer, release)
 
     def _rely_on(self, lo: int, hi: int) -> None:

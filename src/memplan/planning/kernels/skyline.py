@@ -12,6 +12,9 @@ The outline of what is placed is a row of segments, each a run of sections at on
 Pins are not part of the outline. A buffer that would hit one sleeps until the outline has risen
 to where it clears them, which leaves the room below the pin to smaller buffers.
 
+Without pins, any segment lower than both its neighbours will do, since nothing else can change it
+or them first. Taking the leftmost gives the same layout and keeps the work in the cache.
+
 Three implicit binary trees answer the questions (node 1 is the root, node k has children 2k and
 2k + 1): the lowest segment, the best buffer inside a range, and the pins in a buffer's way.
 """
@@ -23,7 +26,6 @@ from memplan.planning.kernels import filled
 
 NONE = 1 << 62
 SLICE = 1_000_000
-CACHED = 80_000  # with more buffers than this, the trees outgrow the cache and work is slower
 
 
 class Skyline:
@@ -54,6 +56,7 @@ class Skyline:
         self.best = filled(0)
         self.found, self.work = NONE, 0
 
+        self.pinned = len(pin_lo) > 0
         self.pin_leaves = _leaves_for(len(pin_lo))
         self.pin_lo = _tree(pin_lo, self.pin_leaves, 1)
         self.pin_hi = _tree(pin_hi, self.pin_leaves, -1)
@@ -79,15 +82,15 @@ class Skyline:
         self._open(0, self.sections - 1, -1, 0)
         sleeping: list[tuple[int, int]] = []
         alarm = NONE
-        waiting = self.count
+        waiting, left = self.count, 0
         self.work = 20 * self.count
         while waiting:
             if self.work > SLICE:
                 report(self.work)
                 self.work = 0
-            self.work += 100 if self.count < CACHED else 350
-            start = self._lowest()
-            level = self.height[1]
+            self.work += 100
+            start = self._lowest() if self.pinned else self._valley(left)
+            level, left = self._level(start), max(self.before[start], 0)
             while alarm <= level:
                 position = heappop(sleeping)[1]
                 _set(self.best, self.leaves + by_rank[position], position)
@@ -119,6 +122,12 @@ class Skyline:
                 node += 1
         return node - self.section_leaves
 
+    def _valley(self, start: int) -> int:
+        """The first segment from `start` on that is lower than the next."""
+        while self._level(self.end[start] + 1) < self._level(start):
+            start = self.end[start] + 1
+        return start
+
     def _enclosing(self, start: int, end: int) -> int:
         """A low node with every buffer that lies within [start, end] under it."""
         left = self.leaves + min(self.curve[start], self.count - 1)
@@ -129,7 +138,7 @@ class Skyline:
 
     def _search(self, node: int, start: int, end: int) -> None:
         """Lower `found` to the best rank under `node` that lies within [start, end]."""
-        self.work += 6 if self.count < CACHED else 12
+        self.work += 8
         box = 4 * node
         if self.best[node] >= self.found or self.box[box + 2] < start or self.box[box + 1] > end:
             return

@@ -1,7 +1,8 @@
 """The default: the smallest layout that memplan's planners can find.
 
 It starts from the best of the heuristics. A piece that is still above the bound gets the exact
-search if it is small, local repairs if it is large, and some of each in between.
+search if it is small, local repairs and more skyline passes if it is large, and some of each in
+between.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from memplan.planning.search.minimise import minimise
 from memplan.planning.search.piece import Piece
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.repair import improve_locally
+from memplan.planning.search.reranking import rerank
 from memplan.planning.search.turns import take_turns
 from memplan.planning.sections import Ints
 
@@ -62,8 +64,10 @@ def _work_on(piece: Piece) -> Iterator[None]:
     ratio = len(piece.problem) / _EVEN_SHARES
     exact = 1 / (1 + ratio * ratio * ratio)
     local = max(1 - exact, 1 / 32)
-    strategies = search_exactly(piece), improve_locally(piece), raise_bound(piece)
-    return take_turns(piece.effort, strategies, lambda: (exact, local, bound_share(piece)))
+    strategies = search_exactly(piece), improve_locally(piece), rerank(piece), raise_bound(piece)
+    return take_turns(
+        piece.effort, strategies, lambda: (exact, local, local / 3, bound_share(piece))
+    )
 
 
 BEST = Planner("best", place, "The smallest layout that memplan can find (the default)")

@@ -38,12 +38,12 @@ class SkylinePasses:
         order = np.lexsort((-problem.alignment[free], -size[free], nearness))
         self._free = free[order]
         self._fixed = np.maximum(pin, 0)
-        self._kernel = Skyline(
-            len(step),
-            *(cells(column[self._free]) for column in (lo, hi, size, problem.alignment)),
-            cells(np.searchsorted(nearness[order], 3 * _spread(np.arange(len(step) + 1)))),
-            *(cells(column[pins]) for column in (lo, hi, pin, pin + size)),
-        )
+        columns = [
+            *(column[self._free] for column in (lo, hi, size, problem.alignment)),
+            np.searchsorted(nearness[order], 3 * _spread(np.arange(len(step) + 1))),
+            *(column[pins] for column in (lo, hi, pin, pin + size)),
+        ]
+        self._kernel = Skyline(len(step), *map(cells, columns))
 
     def run(self, priority: NDArray[np.float64]) -> Ints:
         """Offsets from one pass that prefers buffers of high priority."""
@@ -85,8 +85,11 @@ def passes(problem: Problem, report: Callable[[int], None]) -> Iterator[Ints]:
 def place(problem: Problem, options: SearchOptions) -> Placement:
     bound, plans = lower_bound(problem), passes(problem, lambda work: None)
     best = next(plans)
-    while problem.peak_of(best) > bound and (offsets := next(plans, None)) is not None:
-        best = min(best, offsets, key=problem.peak_of)
+    try:
+        while problem.peak_of(best) > bound and (offsets := next(plans, None)) is not None:
+            best = min(best, offsets, key=problem.peak_of)
+    except KeyboardInterrupt:
+        return Placement(best, stop="interrupted")
     return Placement(best)
 
 

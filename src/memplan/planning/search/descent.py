@@ -13,9 +13,15 @@ from memplan.planning.search.piece import Piece
 _FAIR_TRY = 150_000_000
 """Work after which the goal looks out of reach, and gets a smaller share."""
 _SHORTEST_STRIDE = 6
+_MOST_BUFFERS = 50_000
+_MOST_COVER = 100_000_000
+"""Sections summed over buffers. Beyond these two, one step of the kernel takes too long."""
 
 
 def search_exactly(piece: Piece) -> Iterator[None]:
+    _, _, lo, hi = piece.problem.sections
+    if len(lo) > _MOST_BUFFERS or (hi - lo).sum() > _MOST_COVER:
+        return
     search = ExactSearch(piece.problem, piece.effort, piece.random)
     aim, descend = _aim(piece, search), _descend(piece, search)
     aiming = descending = 0
@@ -46,7 +52,7 @@ def _descend(piece: Piece, search: ExactSearch) -> Iterator[None]:
     while True:
         last_stride = halvings > _SHORTEST_STRIDE
         target = piece.peak - (1 if last_stride else max((piece.peak - piece.goal) >> halvings, 1))
-        runs, started = search.runs(target, piece.plain_bound), total
+        runs, started = search.runs(target, piece.plain_bound, piece.offsets), total
         while True:
             before = piece.effort.work
             answer = next(runs)

@@ -22,6 +22,8 @@ from memplan.planning.search.grid import find_grid, period
 from memplan.planning.sections import Ints
 
 _SLICE = 1_000_000
+_CAUTION = 55_000
+"""How much of the room above the bound is rationed, in 65,536ths."""
 
 
 class Answer(NamedTuple):
@@ -44,19 +46,24 @@ class ExactSearch:
         self._order = order = np.lexsort(columns[::-1])
         pin = grid.pin[order]
         pins = np.argsort(pin, kind="stable")[np.count_nonzero(pin == UNPINNED) :]
-        self._partial = Partial(len(step), *(cells(each[order]) for each in columns), cells(pins))
+        self._partial = Partial(len(step), *map(cells, [*(each[order] for each in columns), pins]))
         self._kernel = Search(self._partial, period(grid.alignment), int(random.random() * 2**30))
         self._lo, self._hi = lo[order], hi[order]
         length, size = (hi - lo + 1.0)[order], grid.size[order]
         ranks = length * np.sqrt(size), length, length * size
         self._ranks = [cells(1 + rank / rank.max() * 2**24) for rank in ranks]
 
-    def runs(self, peak: int, bound: int) -> Iterator[Answer]:
-        """The answers of successive runs. The further `peak` is above `bound`, the more caution."""
+    def runs(self, peak: int, bound: int, start: Ints | None = None) -> Iterator[Answer]:
+        """The answers of successive runs. The further `peak` is above `bound`, the more caution.
+
+        `start` is a layout with a higher peak, to guide the first runs.
+        """
         kernel, random = self._kernel, self._random.random
         pinned = (self._grid.pin != UNPINNED).any()
-        caution = 0 if pinned else max(peak - bound, 0) * 59_000 // (peak + 1)
+        caution = 0 if pinned else max(peak - bound, 0) * _CAUTION // (peak + 1)
         furthest, area = np.full(len(self._order), -1), 0
+        if start is not None:
+            furthest = start[self._order] // self._grid.unit
         for count, length in enumerate(_luby()):
             careful = caution if count % 8 != 1 else 0
             patience = length * max(300 if careful else 50, len(self._order) // 8)

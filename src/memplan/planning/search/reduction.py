@@ -61,7 +61,8 @@ class Reduction:
         """A layout of `rest`, no worse than this layout of the whole problem."""
         order = np.argsort(offsets[self._peeled])
         beneath = np.searchsorted(offsets[self._peeled][order], offsets[self._kept])
-        return offsets[self._kept] - np.append(0, np.cumsum(self._heights[order]))[beneath]
+        drop: Ints = np.append(0, np.cumsum(self._heights[order]))[beneath]
+        return offsets[self._kept] - drop
 
     def assemble(self, kept: Ints) -> Ints:
         """The layout of the whole problem for this layout of `rest`."""
