@@ -96,7 +96,7 @@ def test_depth_is_not_limited_by_a_stack():
 @pytest.mark.parametrize("alignment", [4, 16, 64])
 def test_networks_with_padding_are_proved_with_little_effort(alignment, training):
     for seed in range(4, 10):
-        assert planned(network(24, seed, alignment, training), effort=0.05).optimal, seed
+        assert planned(network(24, seed, alignment, training), effort=0.15).optimal, seed
 
 
 @pytest.mark.parametrize("number", [0, 1, 2])

@@ -2,30 +2,32 @@ cimport cython
 
 ctypedef long long i64
 
-cdef i64 NONE, SLICE
+cdef i64 NONE, SLICE, SLEEP_WORK
 
 @cython.final
 cdef class Skyline:
-    cdef i64 sections, count, leaves, pin_leaves, section_leaves, found, work
+    cdef i64 sections, count, leaves, pin_leaves, found, found_under, work
     cdef bint pinned
-    cdef i64[::1] size, alignment, curve, box, best
+    cdef i64[::1] size, alignment, curve, box, best, alarm
     cdef i64[::1] pin_lo, pin_hi, pin_bottom, pin_top, height, end, before
 
     @cython.locals(
-        rank=i64[::1], position=i64, sleeping=list, alarm=i64, waiting=i64, start=i64,
-        level=i64, buffer=i64, left=i64, resting=i64, clear=i64)
+        rank=i64[::1], position=i64, waiting=i64, left=i64, allowance=i64, start=i64, level=i64,
+        alarm=i64, buffer=i64, resting=i64, clear=i64, tried=i64)
     cpdef void run(self, i64[::1] by_rank, i64[::1] offsets, object report)
-
-    @cython.locals(node=i64)
-    cdef i64 _lowest(self) noexcept
 
     cdef i64 _valley(self, i64 start) noexcept
 
-    @cython.locals(left=i64, right=i64)
-    cdef i64 _enclosing(self, i64 start, i64 end) noexcept
+    @cython.locals(end=i64, left=i64, right=i64)
+    cdef i64 _least(self, i64 start, bint asleep) noexcept
 
-    @cython.locals(box=i64, child=i64)
-    cdef void _search(self, i64 node, i64 start, i64 end) noexcept
+    @cython.locals(box=i64, key=i64, child=i64)
+    cdef void _search(self, i64 node, i64 start, i64 end, bint asleep) noexcept
+
+    cdef i64 _key(self, i64 node, bint asleep) noexcept
+
+    @cython.locals(node=i64)
+    cdef i64 _sleeper(self) noexcept
 
     @cython.locals(box=i64)
     cdef i64 _clear_of_pins(self, i64 node, i64 buffer, i64 offset) noexcept

@@ -9,27 +9,28 @@ The outline of what is placed is a row of segments, each a run of sections at on
       +--+-------+-----+--------+  raise it to its lower neighbour and merge the two.
                      sections
 
+Any *valley*, a segment lower than both its neighbours, will do as well as the lowest, since nothing
+else can change it or them first. Taking the leftmost keeps the work in the cache.
+
 Pins are not part of the outline. A buffer that would hit one sleeps until the outline has risen
-to where it clears them, which leaves the room below the pin to smaller buffers.
+to where it clears them, which leaves the room below the pin to smaller buffers. With very many
+pins that would take quadratic time, so once enough work has gone on it, buffers go there at once.
 
-Without pins, any segment lower than both its neighbours will do, since nothing else can change it
-or them first. Taking the leftmost gives the same layout and keeps the work in the cache.
-
-Three implicit binary trees answer the questions (node 1 is the root, node k has children 2k and
-2k + 1): the lowest segment, the best buffer inside a range, and the pins in a buffer's way.
+Implicit binary trees answer the questions (node 1 is the root, node k has children 2k and 2k + 1):
+the best buffer inside a range, the first there to wake, and the pins in a buffer's way.
 """
 
 from collections.abc import Callable
-from heapq import heappop, heappush
 
 from memplan.planning.kernels import filled
 
 NONE = 1 << 62
 SLICE = 1_000_000
+SLEEP_WORK = 1_000_000_000
 
 
 class Skyline:
-    """Give buffers along a Z curve through (lo, hi), and pins by rising offset.
+    """Give buffers along a Z curve through (lo, hi), and pins by rough time, then offset.
 
     `curve[s]` is the number of buffers that come before the point (s, s) on that curve.
     """
@@ -53,8 +54,8 @@ class Skyline:
         # Buffers: each node knows its box of (lo, hi) and the best rank still waiting in it.
         self.leaves = _leaves_for(self.count)
         self.box = _boxes(lo, hi, self.leaves)
-        self.best = filled(0)
-        self.found, self.work = NONE, 0
+        self.best, self.alarm = filled(0), filled(0)
+        self.found, self.found_under, self.work = NONE, 0, 0
 
         self.pinned = len(pin_lo) > 0
         self.pin_leaves = _leaves_for(len(pin_lo))
@@ -63,9 +64,8 @@ class Skyline:
         self.pin_bottom = _tree(pin_bottom, self.pin_leaves, 1)
         self.pin_top = _tree(pin_top, self.pin_leaves, -1)
 
-        # A segment goes by its first section; other sections have height NONE.
-        self.section_leaves = _leaves_for(sections)
-        self.height = filled(0)
+        # A segment goes by its first section.
+        self.height = filled(sections)
         self.end = filled(sections + 1)
         self.before = filled(sections + 1)
 
@@ -78,49 +78,40 @@ class Skyline:
         for position in range(self.count):
             rank[by_rank[position]] = position
         self.best = _tree(rank, self.leaves, 1)
-        self.height = filled(2 * self.section_leaves, NONE)
+        self.alarm = filled(2 * self.leaves if self.pinned else 0, NONE)
         self._open(0, self.sections - 1, -1, 0)
-        sleeping: list[tuple[int, int]] = []
-        alarm = NONE
-        waiting, left = self.count, 0
+        waiting, left, allowance = self.count, 0, SLEEP_WORK + 1000 * self.count
         self.work = 20 * self.count
         while waiting:
             if self.work > SLICE:
                 report(self.work)
+                allowance -= self.work
                 self.work = 0
             self.work += 100
-            start = self._lowest() if self.pinned else self._valley(left)
-            level, left = self._level(start), max(self.before[start], 0)
-            while alarm <= level:
-                position = heappop(sleeping)[1]
-                _set(self.best, self.leaves + by_rank[position], position)
-                alarm = sleeping[0][0] if sleeping else NONE
-            self.found = NONE
-            self._search(self._enclosing(start, self.end[start]), start, self.end[start])
-            if self.found == NONE:
+            start = self._valley(left)
+            level, left = self.height[start], max(self.before[start], 0)
+            alarm = self._least(start, True) if self.pinned else NONE
+            if alarm <= level:
+                buffer = self._sleeper()
+                _set(self.alarm, self.leaves + buffer, NONE)
+                _set(self.best, self.leaves + buffer, rank[buffer])
+                continue
+            if self._least(start, False) == NONE:
                 self._lift(start, alarm)
                 continue
             buffer = by_rank[self.found]
             _set(self.best, self.leaves + buffer, NONE)
             resting = _align(level, self.alignment[buffer])
-            clear = self._clear_of_pins(1, buffer, resting)
-            if clear > resting:
-                heappush(sleeping, (clear, self.found))
-                alarm = min(alarm, clear)
-                self.work += 600
+            clear, tried = resting, -1
+            while clear != tried:
+                tried, clear = clear, self._clear_of_pins(1, buffer, clear)
+            if clear > resting and allowance > 0:
+                _set(self.alarm, self.leaves + buffer, clear)
             else:
-                offsets[buffer] = resting
-                self._cover(start, buffer, resting + self.size[buffer])
+                offsets[buffer] = clear
+                self._cover(start, buffer, clear + self.size[buffer])
                 waiting -= 1
         report(self.work)
-
-    def _lowest(self) -> int:
-        node = 1
-        while node < self.section_leaves:
-            node *= 2
-            if self.height[node] != self.height[1]:
-                node += 1
-        return node - self.section_leaves
 
     def _valley(self, start: int) -> int:
         """The first segment from `start` on that is lower than the next."""
@@ -128,29 +119,42 @@ class Skyline:
             start = self.end[start] + 1
         return start
 
-    def _enclosing(self, start: int, end: int) -> int:
-        """A low node with every buffer that lies within [start, end] under it."""
+    def _least(self, start: int, asleep: bool) -> int:
+        """The best rank, or the earliest alarm, among the buffers inside a segment."""
+        end = self.end[start]
         left = self.leaves + min(self.curve[start], self.count - 1)
         right = self.leaves + max(self.curve[end + 1] - 1, 0)
         while left != right:
             left, right = left >> 1, right >> 1
-        return left
+        self.found = NONE
+        self._search(left, start, end, asleep)
+        return self.found
 
-    def _search(self, node: int, start: int, end: int) -> None:
-        """Lower `found` to the best rank under `node` that lies within [start, end]."""
+    def _search(self, node: int, start: int, end: int, asleep: bool) -> None:
+        """Lower `found` to the least key under `node` that lies within [start, end]."""
         self.work += 8
-        box = 4 * node
-        if self.best[node] >= self.found or self.box[box + 2] < start or self.box[box + 1] > end:
+        box, key = 4 * node, self._key(node, asleep)
+        if key >= self.found or self.box[box + 2] < start or self.box[box + 1] > end:
             return
         if self.box[box] >= start and self.box[box + 3] <= end:
-            self.found = self.best[node]
+            self.found, self.found_under = key, node
             return
-        child = 2 * node + (self.best[2 * node + 1] < self.best[2 * node])
-        self._search(child, start, end)
-        self._search(child ^ 1, start, end)
+        child = 2 * node + (self._key(2 * node, asleep) != key)
+        self._search(child, start, end, asleep)
+        self._search(child ^ 1, start, end, asleep)
+
+    def _key(self, node: int, asleep: bool) -> int:
+        return self.alarm[node] if asleep else self.best[node]
+
+    def _sleeper(self) -> int:
+        """The buffer whose alarm was just found."""
+        node = self.found_under
+        while node < self.leaves:
+            node = 2 * node + (self.alarm[2 * node] != self.found)
+        return node - self.leaves
 
     def _clear_of_pins(self, node: int, buffer: int, offset: int) -> int:
-        """The first aligned offset from `offset` on where `buffer` hits no pin under `node`."""
+        """Move `offset` up past each pin under `node` in turn that `buffer` would hit there."""
         box = 4 * (self.leaves + buffer)
         self.work += 4
         if (
@@ -180,7 +184,7 @@ class Skyline:
 
     def _lift(self, start: int, ceiling: int) -> None:
         level = min(ceiling, self._level(self.before[start]), self._level(self.end[start] + 1))
-        _set(self.height, self.section_leaves + start, level)
+        self.height[start] = level
         self._merge(start)
 
     def _merge(self, start: int) -> None:
@@ -191,16 +195,15 @@ class Skyline:
 
     def _absorb_next(self, start: int) -> None:
         following = self.end[start] + 1
-        _set(self.height, self.section_leaves + following, NONE)
         self.end[start] = self.end[following]
         self.before[self.end[start] + 1] = start
 
     def _open(self, start: int, end: int, left: int, level: int) -> None:
         self.end[start], self.before[start], self.before[end + 1] = end, left, start
-        _set(self.height, self.section_leaves + start, level)
+        self.height[start] = level
 
     def _level(self, start: int) -> int:
-        return self.height[self.section_leaves + start] if 0 <= start < self.sections else NONE
+        return self.height[start] if 0 <= start < self.sections else NONE
 
 
 def _align(offset: int, alignment: int) -> int:

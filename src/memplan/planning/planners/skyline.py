@@ -33,7 +33,8 @@ class SkylinePasses:
         size, pin = problem.size, problem.pin
         free = np.flatnonzero((size > 0) & (pin == UNPINNED))
         pins = np.flatnonzero((size > 0) & (pin != UNPINNED))
-        pins = pins[np.lexsort((lo[pins], pin[pins]))]
+        era = 1 + 2 * int((hi - lo)[pins].sum()) // max(len(pins), 1)
+        pins = pins[np.lexsort((lo[pins], pin[pins], lo[pins] // era))]
         nearness = _spread(lo[free]) << 1 | _spread(hi[free])
         order = np.lexsort((-problem.alignment[free], -size[free], nearness))
         self._free = free[order]
