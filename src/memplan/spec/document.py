@@ -96,6 +96,12 @@ class Document:
             language = "JSON" if self._is_json else "YAML"
             raise syntax_error(error, self.file, self.text, language) from error
 
+    def close(self) -> None:
+        """Let go of the text and the tree, which a reader's cycles would keep alive."""
+        self.text = self.root = ""
+        self.keys.clear()
+        self._anchors.clear()
+
     def place(self, container: Items | Fields) -> Place:
         return self._place(container.at)
 

@@ -10,8 +10,8 @@ from memplan.core.text import quoted
 
 QUOTE_BRACES = 'Put a name that holds braces in quotes, as in "h{i}".'
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
-_CONFLICT = re.compile(r"^<{7}(?: |$)", re.M)
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]"
+_CONFLICT = r"(?m)^<{7}(?: |$)"
 _SLIPS = (
     (r"^ *\t|^ *-\t", "a tab is used as indentation", "Indent YAML with spaces."),
     (r"^ *```", "the file holds a Markdown code fence", "Remove the lines that start with ```."),
@@ -28,13 +28,13 @@ def too_deep(place: Place) -> LimitError:
 
 def syntax_error(error: Exception, file: str, text: str, language: str) -> InputError:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        control = _CONTROL.search(text)
+        control = re.search(_CONTROL, text)
         return InputError(
             f"the file holds the control character {quoted(control[0] if control else '?')}",
             "Remove it, or write it as an escape inside double quotes.",
             _place_of(control.start() if control else 0, file, text),
         )
-    if conflict := _CONFLICT.search(text):
+    if conflict := re.search(_CONFLICT, text):
         place = _place_of(conflict.start(), file, text)
         return InputError("the file holds the markers of a merge conflict", "Finish it.", place)
     row, column = error.problem_mark.line, error.problem_mark.column

@@ -20,7 +20,7 @@ _ESCAPE = re.compile(r"\\u\{((?:10|[0-9a-f])?[0-9a-f]{1,4})\}")
 def cell_name(cell: str) -> str:
     """The name in a cell: `name_cell` undone, and the apostrophe before a formula removed."""
     name = cell.strip()
-    if name[:1] == "'" and name.lstrip("' ")[:1] in tuple("=+-@"):
+    if name.startswith("'") and name.lstrip("' ")[:1] in tuple("=+-@"):
         name = name[1:]
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), name) if "\\" in name else name
 
@@ -115,9 +115,12 @@ class Table:
         try:
             for cells in reader:
                 line, end = end + 1, self.header_line + reader.line_num
-                if not "".join(cells).strip() or _is_remark(cells):
+                if len(cells) == width and line == end and cells[0][:1].isalnum():
+                    lengths.add(width)
+                    yield line, cells  # the usual row, spared the checks below
+                elif not "".join(cells).strip() or _is_remark(cells):
                     continue
-                if end > line and self._holds_rows(cells):
+                elif end > line and self._holds_rows(cells):
                     self._fault(line, "a quote here runs over the rows below", "Close the quote.")
                 elif len(cells) < width or "".join(cells[width:]).strip():
                     self._misfit(line, len(cells))

@@ -73,7 +73,7 @@ class _Trace:
     def add(self, line: int, cells: Sequence[str]) -> None:
         faults, place = self.table.faults, Place(self.table.file, line)
         name, before = cell_name(cells[self.table.columns[self._id]]), len(faults)
-        if name.lower() in _TOTALS and not cells[self.table.columns["lower"]].strip():
+        if not cells[self.table.columns["lower"]].strip() and name.lower() in _TOTALS:
             faults.append(_total_row(place))
             return
         if not name:

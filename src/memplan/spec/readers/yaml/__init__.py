@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator
+from contextlib import closing
 from typing import Any
 
 from memplan.core.errors import InputError, Place
@@ -40,7 +41,8 @@ _NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - 
 
 def read(source: Source, options: ReadOptions) -> Reading:
     _refuse_oversize(source)
-    return _SpecReader(Document(source, _NULLABLE), options).read(source.stem)
+    with closing(Document(source, _NULLABLE)) as document:
+        return _SpecReader(document, options).read(source.stem)
 
 
 class _Everything:

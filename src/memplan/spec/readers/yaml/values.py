@@ -55,6 +55,8 @@ class Values:
 
     def __init__(self, document: Document, scope: Scope) -> None:
         self._document, self._scope = document, scope
+        self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
+        """One copy of each, to save memory."""
         self._long_orders: dict[int | None, Steps] = {}
         """By position, since an alias or a `repeat` may come back to a list many times."""
 
@@ -91,7 +93,7 @@ class Values:
             dims = _not_negative(self._dimensions(node), self._scope.integers)
         if len(dims) > MAX_RANK:
             raise LimitError(f"the rank is {len(dims):,}", f"Use at most {MAX_RANK} dimensions.")
-        return dims
+        return self._shapes.setdefault(dims, dims)
 
     def _dimensions(self, node: Node) -> Sequence[str]:
         items = self._items(node)
