@@ -98,6 +98,18 @@ def test_constants_are_copied_and_converted():
             HostTensor.from_constant(values, "uint8")
     with pytest.raises(InputError, match="out of bounds"):
         HostTensor.from_constant([8], "int4")
+    with pytest.raises(InputError, match="not numbers"):
+        HostTensor.from_constant(["a"])
+
+
+@pytest.mark.parametrize("element", ["int4", "uint4", "int8", "uint8", "int16"])
+def test_a_constant_array_does_not_wrap_around(element):
+    for value in 2**16, -(2**16) - 1, 7e4, np.nan:
+        with pytest.raises(InputError, match="out of bounds"):
+            HostTensor.from_constant(np.array([1, value]), element)
+    exact = HostTensor.from_constant([1, 7], element).read()
+    for dtype in "int64", "float32", ml_dtypes.bfloat16:
+        assert HostTensor.from_constant(np.array([1, 7], dtype), element).read() == exact
 
 
 def test_dlpack_shares_memory_and_keeps_it_alive():

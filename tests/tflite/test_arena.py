@@ -108,3 +108,16 @@ def test_vww_fits_96_kib_only_once_exported(public_data, report, tflm):
 def test_a_file_whose_own_plan_is_unsafe_does_not_fit_as_it_is(report):
     data = build(models.loose(), plan=[0] * 7)
     assert report(data, "--reserve", "0", "--budget", "1MiB")["verdict"] == "fits once exported"
+
+
+def test_simulate_holds_a_budget_against_the_whole_arena(run, write):
+    path = write(build(models.loose()), "m.tflite")
+    flags = [], ["--reserve", "553"], ["--reserve", "552"]
+    assert [run("simulate", path, "--budget", "1000", *f).exit_code for f in flags] == [2, 1, 0]
+
+
+def test_simulate_says_when_it_did_not_run_the_file_s_own_plan(run, write):
+    path = write(build(models.loose(), plan=[0] * 7), "m.tflite")
+    assert "UNSAFE, and not the one that ran" in run("simulate", path).stdout
+    own = run("simulate", path, "--planner", "tflm")
+    assert "CORRUPTED" in own.stdout and "not the one" not in own.stdout

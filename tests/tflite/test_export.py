@@ -82,10 +82,41 @@ def test_reorder_moves_the_operators(graphs, export, real, report):
     assert "operators moved" in said
 
 
-def test_alias_is_exported_only_when_tested(export, real, run, monkeypatch):
-    graph = models.chain(4, 64)
-    flat = graph.apply("RESHAPE", "flat", graph.outputs[0], shape=(64,))
+def aliasable(*widths):
+    graph = models.chain(*widths)
+    flat = graph.apply("RESHAPE", "flat", graph.outputs[0], shape=widths[-1:])
     graph.outputs = [graph.apply("TANH", "y", graph.apply("ADD", "twice", flat, flat))]
+    return graph
+
+
+def test_an_aliased_plan_passes_with_alias_and_explains_itself_without(export, report):
+    planned, _ = export(build(aliasable(4, 64)), "--alias")
+    verified = report(planned, "--alias", command="verify")
+    assert (verified["valid"], verified["peak_bytes"]) == (True, 272)
+    assert report(planned, "--alias")["arena"]["as_is"]["valid"]
+    assert report(planned, "--alias", "--planner", "tflm", command="simulate")["valid"]
+    checked = report(planned, "--alias", "--reserve", "100", "--budget", "372", command="check")
+    assert checked["targets"][0]["peak_bytes"] == 272
+    found = report(planned, command="verify", exit_code=1)["diagnostics"]
+    assert [d["tensors"] for d in found if d["code"] == "aliased-plan"] == [["flat", "twice", "y"]]
+
+
+def test_alias_does_not_excuse_a_plan_that_overwrites_a_needed_value(report):
+    graph = models.chain(4, 64)
+    x = graph.outputs[0]
+    graph.outputs = [graph.apply("ADD", "y", graph.apply("TANH", "t", x), x)]
+    offsets = {"input": 256, "dense1": 0, "t": 0, "y": 0}
+    data = build(graph, plan=[offsets.get(name, -1) for name, *_ in graph.tensors])
+    assert not report(data, "--alias", command="verify", exit_code=1)["valid"]
+
+
+def test_alias_is_left_out_where_it_gains_nothing(export, report, tflm):
+    planned, said = export(build(aliasable(256, 256, 4)), "--alias")
+    assert "--alias not used" in said and report(planned, command="verify")["valid"]
+
+
+def test_alias_is_exported_only_when_tested(export, real, run, monkeypatch):
+    graph = aliasable(4, 64)
     planned, said = export(build(graph), "--alias")
     assert (real(build(graph)).head, real(planned).head) == (512, 272)
     assert real(planned).outputs == real(build(graph)).outputs and "on purpose" in said
@@ -185,8 +216,11 @@ def test_refusals(model, flags, cause, run, write, tmp_path):
     assert not (tmp_path / "out.tflite").exists()
 
 
-def test_the_budget_is_for_the_exported_arena(export, run, tmp_path, without_interpreter):
-    export(build(models.loose()), "--reserve", "1000", "--budget", "1448")
+@pytest.mark.parametrize("setting", ["tflm", "without_interpreter"])
+def test_the_budget_is_for_the_exported_arena(setting, export, run, tmp_path, request):
+    request.getfixturevalue(setting)
+    _, said = export(build(models.loose()), "--reserve", "1000", "--budget", "1448")
+    assert "fits if the reserve is enough" in said
     result = run(
         "export", "in.tflite", "-o", "over.tflite", "--reserve", "1000", "--budget", "1447"
     )

@@ -199,3 +199,7 @@ def test_an_order_that_the_file_depends_on_is_kept(report):
 
 def test_the_example_is_made_here(examples):
     assert (examples / "dense.tflite").read_bytes() == build(models.chain(32, 24, 24, 32))
+
+
+def test_a_value_that_a_condition_is_handed_and_ignores_is_not_called_unused(report):
+    assert "unused" not in {d["code"] for d in report(build(*models.loop()))["diagnostics"]}

@@ -14,6 +14,7 @@ from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
 from memplan.pool.layout import TensorLayout
 from memplan.pool.request import PoolSpec
+from memplan.spec.alias import with_stored_aliases
 from memplan.spec.model import Spec
 
 _BRIEF_EFFORT = 0.2
@@ -96,14 +97,19 @@ def unchanged(spec: Spec) -> Spec:
     return unchanged(spec.original) if spec.original else spec
 
 
+def runtime_layout(spec: Spec) -> TensorLayout:
+    """Where the runtime puts the file's tensors. With `--alias`, its plan may share bytes."""
+    plain = replace(unchanged(spec), window=None, keep=(), alignment=None, pools=[PoolSpec()])
+    return plan_spec(with_stored_aliases(plain) if spec.options.alias else plain, spec.runtime)
+
+
 def _attach(analysis: Analysis, options: ArenaOptions, budget: int | None) -> Analysis:
     spec = analysis.spec
     if not _has_arena(spec):
         return analysis
-    plain = replace(unchanged(spec), window=None, keep=(), alignment=None, pools=[PoolSpec()])
-    own = plan_spec(plain, spec.runtime)
+    own = runtime_layout(spec)
     by_runtime = analysis.planner == spec.runtime
-    is_as_is = by_runtime and spec.original is None and own.tensors == analysis.tensors
+    is_as_is = by_runtime and spec.ops == unchanged(spec).ops and own.tensors == analysis.tensors
     as_is = planned = _measure(unchanged(spec)) if options.measure else None
     if options.measure and not is_as_is and analysis.valid:
         planned = _measure_with(spec, analysis.layout)
@@ -112,7 +118,7 @@ def _attach(analysis: Analysis, options: ArenaOptions, budget: int | None) -> An
         footprint(own.peak_bytes, as_is, options),
         is_as_is,
         own.valid,
-        any(request.stored_offset is not None for request in plain.tensors),
+        any(request.stored_offset is not None for request in own.requests),
         plan_spec(spec, "best", SearchOptions(_BRIEF_EFFORT)).peak_bytes if by_runtime else None,
         options.reserve,
         budget,
@@ -123,7 +129,8 @@ def _attach(analysis: Analysis, options: ArenaOptions, budget: int | None) -> An
 
 
 def footprint(peak: int, measured: Measurement | None, options: ArenaOptions) -> Footprint:
-    known = max(measured.needed_bytes, peak) if measured else peak
+    """Without `options.measure`, the reserve stands for all that a measurement would add."""
+    known = max(measured.needed_bytes, peak) if measured and options.measure else peak
     return Footprint(peak, measured, known + (options.reserve or 0) if options.given else None)
 
 

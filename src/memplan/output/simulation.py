@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from memplan.analysis.footprint import Arena
+from memplan.analysis.result import Analysis
 from memplan.analysis.simulation import Simulation
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact
+from memplan.output.analysis.arena import Fact, arena_facts, arena_room
 from memplan.output.analysis.data import analysis_document
 from memplan.output.analysis.selection import Selection
-from memplan.output.blocks import Block, Facts, Heading, Paragraph
+from memplan.output.blocks import Block, Facts, Heading, Paragraph, Toned
 from memplan.output.diagnostics import diagnostic_blocks
 from memplan.output.json import render_json
 from memplan.output.render import render_blocks
@@ -60,15 +63,28 @@ def _verdict(simulation: Simulation) -> str:
     return "no corruption"
 
 
-def _facts(simulation: Simulation) -> Iterator[tuple[str, str]]:
+def _facts(simulation: Simulation) -> Iterator[Fact]:
     analysis = simulation.analysis
     for pool in analysis.pools:
         name = f"{pool.name}, " if len(analysis.pools) > 1 else ""
         alone = " for tensors alone" if analysis.spec.runtime else ""
         yield "Arena", name + format_exact(pool.peak_bytes) + alone
+    if analysis.arena:
+        yield from _model_facts(analysis, analysis.arena)
     yield "Back end", simulation.backend
     yield "Planner", analysis.planner
     yield "Run", f"{step_range(*analysis.window)}, {counted(simulation.iterations, 'iteration')}"
     written, checked = map(format_bytes, (simulation.bytes_written, simulation.bytes_checked))
     yield "Written", f"{written} in {counted(simulation.writes, 'write')}"
     yield "Checked", f"{checked} in {counted(simulation.checks, 'check')}"
+
+
+def _model_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
+    if arena.planned.needed_bytes is not None:
+        yield "Whole arena", dict(arena_facts(analysis))["Arena"]
+    if arena.budget_bytes is not None:
+        yield "Budget", arena_room(arena)
+    if arena.has_stored_plan and not arena.is_as_is:
+        state = "not the one that ran" if arena.as_is_valid else "UNSAFE, and not the one that ran"
+        words = f"the file's is {state}; --planner {analysis.spec.runtime} runs it"
+        yield "Offline plan", Toned(words, "warning" if arena.as_is_valid else "bad")

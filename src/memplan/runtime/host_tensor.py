@@ -48,13 +48,12 @@ class HostTensor:
         """A tensor with a copy of `values`, converted to `element_type` if one is given."""
         element = None if element_type is None else parse_dtype(element_type)
         try:
-            array = np.asarray(values, None if element is None else numpy_dtype(element))
-            if (
-                element
-                and element.name.endswith("int4")
-                and (array != np.trunc(np.asarray(values))).any()
-            ):
+            with np.errstate(invalid="ignore"):
+                array = np.asarray(values, None if element is None else numpy_dtype(element))
+            if element and "int" in element.name and _has_wrapped(array, np.asarray(values)):
                 raise OverflowError(f"one is out of bounds for {element}")
+            if array.dtype.kind in "OSU":
+                raise TypeError("they are not numbers")
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"the values do not make a tensor ({error})",
@@ -211,6 +210,11 @@ def _host_tensor(argument: object) -> HostTensor:
             "Make one with HostTensor.from_constant().",
         )
     return argument
+
+
+def _has_wrapped(whole: Array, source: Array) -> bool:
+    """NumPy checks the range only of Python's own numbers, and of none for 4-bit types."""
+    return bool((whole != (np.trunc(source) if source.dtype.kind == "f" else source)).any())
 
 
 def _writable(data: Bytes, what: str) -> Bytes:

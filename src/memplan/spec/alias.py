@@ -6,6 +6,7 @@ two lifetimes meet, and their one buffer is never live where neither was: the li
 rise. A value is overwritten only by the last operator that needs it or any view of it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -24,16 +25,36 @@ class _Value:
 
 
 def with_aliases(spec: Spec) -> Spec:
-    """The spec with every `Operator.aliasing` hint taken that is safe; `original` is `spec`."""
-    views, overwrites = _choose(spec)
+    """The spec with every `Operator.aliasing` hint taken that is safe; `original` is `spec`.
+
+    A stored plan that takes some of the hints is followed. Any other is dropped once one is taken.
+    """
+    if (followed := with_stored_aliases(spec)) is not spec:
+        return followed
+    views, overwrites = _choose(spec, as_stored=False)
     tensors = spec.tensors
     if views or overwrites:
-        tensors = [_joined(request, views, overwrites) for request in tensors]
+        tensors = [request._replace(stored_offset=None) for request in tensors]
+    return _shared(spec, tensors, views, overwrites)
+
+
+def with_stored_aliases(spec: Spec) -> Spec:
+    """The spec with the safe hints that its stored plan takes; `spec` itself if there are none."""
+    if all(request.stored_offset is None for request in spec.tensors):
+        return spec
+    views, overwrites = _choose(spec, as_stored=True)
+    return _shared(spec, spec.tensors, views, overwrites) if views or overwrites else spec
+
+
+def _shared(
+    spec: Spec, tensors: Sequence[TensorRequest], views: dict[str, str], overwrites: dict[str, str]
+) -> Spec:
+    tensors = [_joined(request, views, overwrites) for request in tensors]
     method = f"{counted(len(views), 'view')}, {counted(len(overwrites), 'in-place write')}"
     return replace(spec, tensors=tensors, original=spec, rewritten_by=("--alias", method))
 
 
-def _choose(spec: Spec) -> tuple[dict[str, str], dict[str, str]]:
+def _choose(spec: Spec, as_stored: bool) -> tuple[dict[str, str], dict[str, str]]:
     """By result, the tensor that it is a view of; and the tensor that it is written over."""
     free = _free_tensors(spec)
     values = {
@@ -52,6 +73,9 @@ def _choose(spec: Spec) -> tuple[dict[str, str], dict[str, str]]:
         elif op.aliasing and len(op.writes) == 1 and (result := free.get(op.writes[0])):
             reads = op.reads[:1] if op.aliasing == "reshape" else op.reads
             for name in (name for name in reads if name in free and _alike(free[name], result)):
+                offset = free[name].stored_offset
+                if as_stored and (offset is None or offset != result.stored_offset):
+                    continue
                 value = values[name]
                 if op.aliasing == "reshape":
                     views[result.name], values[result.name] = name, value
@@ -101,7 +125,6 @@ def _footprint(request: TensorRequest) -> tuple[object, ...]:
 def _joined(
     request: TensorRequest, views: dict[str, str], overwrites: dict[str, str]
 ) -> TensorRequest:
-    request = request._replace(stored_offset=None)  # a stored plan knows nothing of the sharing
     if request.name in views:
         dtype = request.dtype if request.dims is None else request.element
         return request._replace(view_of=views[request.name], start=0, dtype=dtype)

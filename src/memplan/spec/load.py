@@ -1,5 +1,6 @@
 """Choosing a reader for a file, and applying the options that all readers share."""
 
+import re
 from dataclasses import replace
 from importlib import import_module
 
@@ -20,11 +21,13 @@ _READERS = {
     ".onnx": "onnx",
 }
 """By suffix, the module under `readers` whose `read(source, options)` returns a `Reading`."""
+_ONNX_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
+"""The field `ir_version`, and the tag of one of those that can follow it."""
 
 
 def read(source: Source, options: ReadOptions) -> Spec:
     """The spec in `source`, or an `InputError` with all that is wrong with it."""
-    reader = import_module(f"memplan.spec.readers.{_reader_for(source)}")
+    reader = import_module(f"memplan.spec.readers.{format_of(source)}")
     reading: Reading = reader.read(source, options)
     spec = replace(
         reading.spec,
@@ -45,16 +48,14 @@ def read(source: Source, options: ReadOptions) -> Spec:
     return spec
 
 
-def is_tflite(source: Source) -> bool:
-    """Whether the bytes carry TFLite's file identifier, after an offset that no text would hold."""
-    return source.data[3:8] == b"\0TFL3"
-
-
-def _reader_for(source: Source) -> str:
-    if is_tflite(source):
+def format_of(source: Source) -> str:
+    """The reader's name. A model is known by bytes that no text would begin with."""
+    if source.data[3:8] == b"\0TFL3":
         return "tflite"
     if source.suffix in _READERS:
         return _READERS[source.suffix]
+    if _ONNX_START.match(source.data):
+        return "onnx"
     from memplan.spec.readers.csv import is_trace
 
     return "csv" if is_trace(source) else "yaml"

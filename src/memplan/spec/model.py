@@ -1,6 +1,6 @@
 """The `Spec`: what every input becomes, whatever its format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -93,6 +93,8 @@ class Spec:
     symbols: Mapping[str, int] = field(default_factory=dict)
     """The value that each symbol had."""
     notes: Sequence[Note] = ()
+    unread_by_design: Set[str] = frozenset()
+    """Tensors that a model needs though it may not read them, and so are not `unused`."""
     runtime: str = ""
     """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
     residents: Residents | None = None

@@ -12,6 +12,7 @@ import memplan
 from memplan.analysis.inputs import prepare
 from memplan.core.files import Source
 from memplan.spec.model import ReadOptions
+from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import model_of, onnx, random_inputs, session_of, sizes, spec_of
 
 
@@ -161,6 +162,26 @@ def test_shapes_in_an_external_file_are_named_as_the_cause(run, tmp_path):
     onnx.save(wide(), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     result = run("analyze", "m.onnx", "--set", "n=2")
     assert result.exit_code == 2 and "size_threshold=1024" in result.stderr
+
+
+def test_a_model_is_known_by_its_bytes(run, write):
+    data = wide().SerializeToString()
+    reports = [
+        json.loads(run("analyze", file, "--set", "n=2", "--format", "json", stdin=data).stdout)
+        for file in ("-", write(data, "m.onnx"), write(data, "m.pb"))
+    ]
+    assert reports[0]["tensors"] == reports[1]["tensors"] == reports[2]["tensors"]
+    piped = run("export", "-", "--set", "n=2", "--to", "onnx", stdin=data)
+    assert onnx.load_from_string(piped.stdout_bytes).graph.output == wide().graph.output
+    assert "--reorder looks for a better one" in piped.stderr
+
+
+def test_the_manual_s_bounds(run, write):
+    nodes = "hits = NonZero(x) flat = Squeeze(hits, axes) y = Gather(x, flat)"
+    model = model_of(f"(float[100] x) => (float[] y) {{ {nodes} }}", axes=[0])
+    write(model.SerializeToString(), "pick.onnx")
+    for command, shown in sessions("pick.onnx"):
+        assert set(shown) <= set(run(*command).output.splitlines())
 
 
 def test_only_an_onnx_model_is_written_as_one(run, examples):

@@ -1,11 +1,13 @@
 """Exact sizes, held against ONNX Runtime."""
 
 import random
+import shutil
 
 import numpy as np
 import pytest
 
 import memplan
+from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import checked, is_exact, model_of, onnx, ort, planned, sizes, spec_of
 
 F = np.float32
@@ -274,6 +276,46 @@ def test_the_operators_of_onnx_runtime(nodes):
     assert is_exact(checked(model_of(text, g=(32,), **MICROSOFT[nodes])))
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = DepthToSpace<blocksize=2>(x)",
+        "y = SpaceToDepth<blocksize=3>(x)",
+        "y = GridSample(x, grid)",
+        "i = ArgMax(x) y = OneHot<axis=-2>(i, depth, pair)",
+        "i = ArgMax(x) y = OneHot(i, depth, pair)",
+        "y = RandomNormalLike<dtype=11>(x) z = RandomUniformLike(x) e = EyeLike<dtype=7>(w)",
+        'y = Einsum<equation="abcd,de->aebc">(x, w)',
+        'y = Einsum<equation="...d, de -> e...">(x, w)',
+        'y = Einsum<equation="z...d,da">(x, w)',
+        'y = Einsum<equation="zbcd">(x)',
+        'y = Einsum<equation="...cd,...cd->...">(x, row)',
+        'y = Einsum<equation="abcd->">(x)',
+    ],
+)
+def test_less_common_operators(nodes, monkeypatch):
+    weights = {"w": (9, 5), "row": (1, 8, 1, 9), "grid": (2, 5, 7, 2), "pair": (2,), "depth": 11}
+    model = model_of(f"(float[2, 8, 6, 9] x) => (float[] y) {{ {nodes} }}", **weights)
+    monkeypatch.delattr("memplan.spec.readers.onnx.rules.standard.schema_of")
+    assert is_exact(checked(model))
+
+
+def test_an_operator_without_a_rule_goes_to_onnx_itself():
+    model = model_of("(float[2, 8, 8] x) => (float[] y) { y = Det(x) }")
+    assert planned(checked(model))["y"].dims == (2,)
+
+
+def test_a_tensor_that_gives_only_its_dims_is_not_called_unused():
+    model = model_of(
+        """(float[2] x, float[3] like, float[4] idle) => (float[] y) {
+            r = Relu(x) s = Shape(r) t = Shape(like) u = Concat<axis=0>(s, t)
+            y = ConstantOfShape(u) dead = Neg(x)
+        }"""
+    )
+    found = memplan.analyze(spec_of(model)).diagnostics
+    assert [d.tensors for d in found if d.code == "unused"] == [("idle",), ("dead",)]
+
+
 def test_classical_machine_learning():
     text = """(double[5, 2] x) => (float[] y) {
         a = ai.onnx.ml.Scaler<offset=[0.0], scale=[2.0]>(x)
@@ -292,7 +334,7 @@ def test_classical_machine_learning():
     assert is_exact(checked(model_of(text)))
 
 
-def test_a_real_transformer():
+def test_a_real_transformer(run):
     hub = pytest.importorskip("huggingface_hub")
     try:
         path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
@@ -301,3 +343,6 @@ def test_a_real_transformer():
     assert is_exact(checked(onnx.load(path), {"batch_size": 3, "sequence_length": 17}))
     spec = memplan.load(path, symbols={"batch_size": 1, "sequence_length": 128})
     assert memplan.analyze(spec, effort=0).live_bytes == 2_556_416
+    shutil.copy(path, "model.onnx")
+    for command, shown in sessions("model.onnx"):
+        assert set(shown) <= set(run(*command).output.splitlines())

@@ -4,7 +4,7 @@ from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.pool.layout import TensorLayout
-from memplan.spec.load import is_tflite
+from memplan.spec.load import format_of
 from memplan.spec.model import Spec
 from memplan.spec.readers.tflite.rewrite import rewrite
 from memplan.spec.readers.tflite.schema import ONLINE, Model
@@ -18,7 +18,7 @@ _OFFSET_LIMIT = 2**31
 
 def model_source(spec: Spec, option: str) -> Source:
     """The model file that the spec was read from, which `option` cannot do without."""
-    if spec.source is None or not is_tflite(spec.source):
+    if spec.source is None or format_of(spec.source) != "tflite":
         raise InputError(
             f"{option} needs a TFLite model, and {quoted(spec.name)} is not one",
             "Give the .tflite file.",

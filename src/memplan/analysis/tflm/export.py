@@ -5,20 +5,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.analysis.analyze import analyze_spec, plan_spec
-from memplan.analysis.arena import ArenaOptions, footprint, unchanged
+from memplan.analysis.arena import ArenaOptions, footprint, runtime_layout, unchanged
 from memplan.analysis.footprint import Footprint
+from memplan.analysis.inputs import with_options
 from memplan.analysis.result import Analysis
 from memplan.analysis.tflm import interpreter
 from memplan.analysis.tflm.alternatives import alternatives
 from memplan.analysis.tflm.embedding import embed, model_source, offsets_of
 from memplan.analysis.tflm.interpreter import InterpreterError, Trial, try_model
 from memplan.core.errors import InputError, UnsafeLayoutError
+from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
 from memplan.core.units import align_up
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
 from memplan.pool.request import PoolSpec
+from memplan.spec.load import read
 from memplan.spec.model import Spec
 from memplan.spec.readers.tflite.accelerators import accelerator_of
 from memplan.spec.readers.tflite.schema import Model
@@ -46,6 +49,11 @@ class ModelExport(NamedTuple):
     replaces_unsafe: bool = False
     """Whether the file held an unsafe plan. `before` is then for the model without it."""
     subgraphs: int = 1
+    drops_alias: bool = False
+    """Whether `--alias` was asked for, and is left out because the arena is as small without."""
+
+    def exceeds(self, budget: int | None) -> bool:
+        return budget is not None and (self.after.needed_bytes or 0) > budget
 
 
 class _Candidate(NamedTuple):
@@ -65,9 +73,34 @@ def export_model(
     options: ArenaOptions,
     tell: Callable[[str], None],
 ) -> ModelExport:
-    """Plan the model afresh, and embed the plan. `tell` hears what is being done."""
+    """Plan the model afresh, and embed the plan. `tell` hears what is being done.
+
+    Tensors overlap for `--alias` only if the arena is the smaller for it.
+    """
     model = Model(model_source(spec, "--to tflite"))
     _refuse_unsound(spec, model)
+    export = _export(model, spec, planner, search, options, tell)
+    if spec.options.alias and export.plan:
+        apart = with_options(spec, replace(spec.options, alias=False))
+        plain = _export(model, apart, planner, search, options, tell)
+        if _cost(plain) <= _cost(export):
+            return plain._replace(drops_alias=True)
+    return export
+
+
+def _cost(export: ModelExport) -> int:
+    measured = export.after.measured
+    return measured.needed_bytes if measured else export.after.peak_bytes
+
+
+def _export(
+    model: Model,
+    spec: Spec,
+    planner: PlannerLike,
+    search: SearchOptions,
+    options: ArenaOptions,
+    tell: Callable[[str], None],
+) -> ModelExport:
     plain = replace(unchanged(spec), alignment=None, pools=[PoolSpec()])
     data, as_is = model.data, plan_spec(plain, spec.runtime)
     if is_unsafe := not as_is.valid:
@@ -171,11 +204,17 @@ def _measured(
         data=best.data,
         plan=best.plan,
         before=footprint(kept.before.peak_bytes, baseline.measurement, options),
-        after=footprint(analysis.lower_bound_bytes, best.trial.measurement, options),
+        after=footprint(_peak_of(best.data, analysis.spec), best.trial.measurement, options),
         tried=len(tried),
         objection=objection,
         compared=baseline.outputs is not None,
     )
+
+
+def _peak_of(data: bytes, spec: Spec) -> int:
+    """What `check` will find for the tensors of the model that is written."""
+    written = read(Source(spec.name, data), spec.options)
+    return runtime_layout(written).peak_bytes
 
 
 def _try(data: bytes, spec: Spec, baseline: Trial) -> Trial | None:

@@ -124,9 +124,10 @@ def _deliver(
     if not analysis.valid or (analysis.over_budget and (offsets or kind == "c-header")):
         _withhold()
     if kind == "onnx":
-        from memplan.output.export.onnx import reordered_model
+        from memplan.output.export.onnx import order_blocks, reordered_model
 
-        _write_bytes(destination, reordered_model(analysis.spec, destination.path))
+        model = reordered_model(analysis.spec, destination.path)
+        _write_model(destination, model, order_blocks(analysis))
     else:
         destination.write(_render(analysis, kind, offsets, prefix))
     raise SystemExit(0 if analysis.passed else 1)
@@ -149,22 +150,23 @@ def _render(analysis: Analysis, kind: str, offsets: bool, prefix: str | None) ->
 def _deliver_model(export: "ModelExport", destination: Destination, budget: int | None) -> None:
     from memplan.output.export.tflite import export_blocks
 
-    if budget is not None and (export.after.needed_bytes or 0) > budget:
+    if export.exceeds(budget):
         _tell(export_blocks(export, budget))
         _withhold()
-    _write_bytes(destination, export.data)
-    if destination.path and Path(destination.path).is_file():
-        Destination("text").write(render_text(export_blocks(export), Terminal.of(sys.stdout)))
-    else:
-        _tell(export_blocks(export))
+    _write_model(destination, export.data, export_blocks(export, budget))
 
 
-def _write_bytes(destination: Destination, data: bytes) -> None:
+def _write_model(destination: Destination, data: bytes, report: Iterable[Block]) -> None:
+    """The report goes to standard output, unless the model may be going there."""
     try:
         with atomic_write(destination.path) if destination.path else _stdout() as file:
             file.write(data)
     except OSError as error:
         raise InputError(f"cannot write the model: {error.strerror}", "Give -o a file.") from error
+    if destination.path and Path(destination.path).is_file():
+        Destination("text").write(render_text(report, Terminal.of(sys.stdout)))
+    else:
+        _tell(report)
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 import click
 from click.core import ParameterSource
 
-from memplan.analysis.analyze import Budget, analyze_spec, with_budget
+from memplan.analysis.analyze import Budget, with_budget
+from memplan.analysis.arena import ArenaOptions, analyze_arena, with_arena
 from memplan.analysis.inputs import open_spec
 from memplan.analysis.simulation import simulate
 from memplan.analysis.verify import verify_spec
 from memplan.cli import options
+from memplan.cli.arena import arena_options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.layout import given_layout, layout_option
 from memplan.cli.progress import Progress
@@ -31,6 +33,7 @@ from memplan.spec.model import ReadOptions
 @options.planner_option
 @options.read_options
 @options.budget_option
+@arena_options
 @options.search_options
 @click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
 @destination_options(FORMATS)
@@ -41,6 +44,7 @@ def command(
     planner: str,
     reading: ReadOptions,
     budget: Budget | None,
+    arena: ArenaOptions,
     search: SearchOptions,
     show_all: bool,
     destination: Destination,
@@ -64,9 +68,9 @@ def command(
         spec = with_budget(open_spec(file, reading), budget)
         progress.show("Planning")
         if given is None:
-            analysis = analyze_spec(spec, chosen, progress.watching(search))
+            analysis = analyze_arena(spec, chosen, progress.watching(search), arena)
         else:
-            analysis = verify_spec(spec, given)
+            analysis = with_arena(verify_spec(spec, given), arena)
         progress.show("Simulating")
         simulation = simulate(analysis, backend)
     destination.write(

@@ -4,9 +4,14 @@ import filecmp
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError, Place
 from memplan.core.files import refuse_overwriting
 from memplan.core.text import quoted
+from memplan.core.units import format_exact
+from memplan.output.analysis.improvements import rewrite_facts
+from memplan.output.blocks import Block, Facts, Heading, Toned
+from memplan.spec.load import format_of
 from memplan.spec.model import Spec
 from memplan.spec.readers.onnx.functions import inline
 from memplan.spec.readers.onnx.graph import Node, in_running_order, model_in
@@ -18,7 +23,7 @@ from memplan.spec.readers.onnx.walk import MEASURING
 def reordered_model(spec: Spec, output: str | None) -> bytes:
     """`output` is the path that the bytes will be written to, if they go to a file."""
     source = spec.source
-    if source is None or source.suffix != ".onnx":
+    if source is None or format_of(source) != "onnx":
         raise InputError(
             "--to onnx rewrites an ONNX model, and this input is not one",
             "Give a *.onnx file, or use --to yaml.",
@@ -32,6 +37,15 @@ def reordered_model(spec: Spec, output: str | None) -> bytes:
     del model.graph.node[:]
     model.graph.node.extend(node.proto for node in order)
     return bytes(model.SerializeToString(deterministic=True))
+
+
+def order_blocks(analysis: Analysis) -> Iterator[Block]:
+    """What the new order gains."""
+    yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
+    facts = list(rewrite_facts(analysis))
+    if not analysis.spec.options.reorder:
+        facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
+    yield Facts([*facts, ("Offsets", "none: an ONNX file has no place for them")])
 
 
 def _ranks(nodes: Sequence[Node], steps: dict[int, int]) -> list[float]:

@@ -9,24 +9,34 @@ from memplan.output.analysis.arena import Fact, describe
 from memplan.output.blocks import Block, Facts, Heading, Toned
 
 
-def export_blocks(export: ModelExport, exceeded: int | None = None) -> Iterator[Block]:
-    """`exceeded` is the budget, if the arena is over it."""
+def export_blocks(export: ModelExport, budget: int | None) -> Iterator[Block]:
     before, after = export.before.measured, export.after.measured
     if export.plan is None:
         words = "no plan that was tried is as good as the runtime's; none is added"
     elif before and after:
-        words = f"head {after.head_bytes:,} B in place of {before.head_bytes:,} B"
+        words = f"head {_change(after.head_bytes, before.head_bytes)}"
     else:
-        new, old = export.after.peak_bytes, export.before.peak_bytes
-        words = f"tensors take {new:,} B in place of {old:,} B, unmeasured"
+        change = _change(export.after.peak_bytes, export.before.peak_bytes)
+        words = f"tensors take {change}, unmeasured"
     is_sure = export.plan and export.compared
     yield Heading(f"{export.analysis.name}: {words}", "good" if is_sure else "warning", 1)
-    facts = list(_facts(export))
-    if exceeded is not None:
-        needed = format_exact(export.after.needed_bytes or 0)
-        words = f"OVER BUDGET: the arena needs {needed}, and the limit is {format_exact(exceeded)}"
-        facts.insert(0, ("Budget", Toned(words, "bad")))
-    yield Facts(facts)
+    verdict = [] if budget is None else [("Budget", _verdict(export, budget))]
+    yield Facts([*verdict, *_facts(export)])
+
+
+def _change(new: int, old: int) -> str:
+    return f"{new:,} B, as before" if new == old else f"{new:,} B in place of {old:,} B"
+
+
+def _verdict(export: ModelExport, budget: int) -> Toned:
+    needed, measured = export.after.needed_bytes or 0, export.after.measured
+    figures = f"the arena needs {format_exact(needed)}, and the limit is {format_exact(budget)}"
+    if export.exceeds(budget):
+        return Toned(f"OVER BUDGET: {figures}", "bad")
+    if measured and measured.needed_bytes <= budget:
+        return Toned(f"fits on this host: {figures}", "good")
+    doubt = ", which on this host it is not" if measured else ""
+    return Toned(f"fits if the reserve is enough{doubt}: {figures}", "warning")
 
 
 def _facts(export: ModelExport) -> Iterator[Fact]:
@@ -55,10 +65,12 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
         yield "Outputs", f"identical for {RUNS} seeded inputs"
     else:
         yield "Outputs", Toned("not compared: the model does not run on this host", "warning")
-    if export.analysis.spec.options.alias:
+    if export.drops_alias:
+        yield "--alias", "not used: the arena is as small without it"
+    elif export.analysis.spec.options.alias:
         words = (
-            "tensors overlap on purpose. The device's kernels must work in place too, and "
-            "'verify' and 'check' call this plan unsafe."
+            "tensors overlap on purpose, so the device's kernels must work in place too. Give "
+            "'verify' and 'check' --alias as well, or they call this plan unsafe."
         )
         yield "--alias", Toned(words, "warning")
     if export.subgraphs > 1:

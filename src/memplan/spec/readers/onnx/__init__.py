@@ -56,7 +56,16 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
         _ALIGNMENT,
         symbols=dict(sorted(symbols.values.items())),
         notes=[*sizes.notes(planned), *_folding_notes(model, ops, constants), *_age_notes(graph)],
+        unread_by_design=frozenset(_used_by_nodes(graph)),
     )
+
+
+def _used_by_nodes(graph: Graph) -> Iterator[str]:
+    """A node that takes only a tensor's dims is folded away, as is a branch that is not taken."""
+    for node in graph.nodes:
+        yield from node.uses
+        for body in node.bodies.values():
+            yield from _used_by_nodes(body)
 
 
 def _unread_shapes(model: Model) -> Iterator[Fault]:

@@ -54,6 +54,10 @@ RULES: dict[str, Rule] = {
     **rules(lambda call: _binary(call, BOOL), COMPARISONS),
     **rules(lambda call: combined(call.arg().element, call.given), VARIADIC),
     **rules(lambda call: call.arg().like(BOOL), "IsInf IsNaN"),
+    **rules(
+        lambda call: call.arg().like(call.node.attributes.get("dtype")),
+        "Bernoulli EyeLike RandomNormalLike RandomUniformLike",
+    ),
     "Where": lambda call: combined(call.arg(1).element, call.given),
     "Cast": lambda call: call.arg().like(call.attribute("to")),
     "CastLike": lambda call: call.arg().like(call.arg(1).element),

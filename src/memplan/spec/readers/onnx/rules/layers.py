@@ -47,6 +47,25 @@ def gemm(call: Call, right: int) -> Dims:
     )
 
 
+def _einsum(call: Call) -> Value:
+    terms, arrow, result = call.attribute("equation").replace(" ", "").partition("->")
+    lengths: dict[str, Dims] = {}
+    for index, term in enumerate(terms.replace("...", ".").split(",")):
+        dims = call.dims(index)
+        for position, label in enumerate(term):
+            width = len(dims) - (len(term) - 1 - position) if label == "." else 1
+            if width < 0 or width > len(dims):
+                raise MisfitError(f"its input {index} has too few dims for its equation")
+            lengths[label], dims = broadcast(lengths.get(label, ()), dims[:width]), dims[width:]
+        if dims:
+            raise MisfitError(f"its input {index} has too many dims for its equation")
+    if not arrow:  # the dots, then the letters that come once
+        result = sorted(label for label in lengths if label == "." or terms.count(label) == 1)
+    labels = "".join(result).replace("...", ".")
+    lengths.setdefault(".", ())
+    return Value(call.arg().element, tuple(dim for label in labels for dim in lengths[label]))
+
+
 def _windows(call: Call, kernel: Sequence[Dim]) -> list[tuple[int, int, int, int]]:
     """Per spatial axis: the span of the kernel, the stride, and the padding before and after."""
     rank = len(kernel)
@@ -191,6 +210,7 @@ RULES: dict[str, Rule] = {
     "MatMulInteger": lambda call: Value(INT32, matmul(call.dims(), call.dims(1))),
     "QLinearMatMul": lambda call: Value(call.arg(7).element, matmul(call.dims(), call.dims(3))),
     "Gemm": lambda call: Value(call.arg().element, gemm(call, 1)),
+    "Einsum": _einsum,
     "Conv": lambda call: convolution(call, 1, call.arg().element),
     "ConvInteger": lambda call: convolution(call, 1, INT32),
     "QLinearConv": lambda call: convolution(call, 3, call.arg(7).element),
@@ -205,6 +225,7 @@ RULES: dict[str, Rule] = {
     **rules(layer_normalization, "LayerNormalization SimplifiedLayerNormalization"),
     **rules(recurrent, "GRU LSTM RNN"),
     "BatchNormalization": lambda call: [call.arg().like(), *[call.arg(3).like()] * 4],
+    "GridSample": lambda call: Value(call.arg().element, call.dims()[:2] + call.dims(1)[1:-1]),
     "RoiAlign": _roi_align,
     "TopK": _top_k,
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import ceil, prod
-from operator import add, mul
+from operator import add, floordiv, mul
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from memplan.spec.readers.onnx.rules.call import (
     with_dim,
 )
 from memplan.spec.readers.onnx.values import (
+    ENDLESS,
     FLOAT,
     INT64,
     STRING,
@@ -234,6 +235,25 @@ def _range(call: Call) -> Value:
     return Value(call.arg().element, (length if len(spans) == 1 else Upto(length),))
 
 
+def _blocks(call: Call, to_space: bool) -> Value:
+    (batch, depth, *space), side = call.dims(), call.attribute("blocksize")
+
+    def scaled(dim: Dim, factor: int, grows: bool) -> Dim:
+        if isinstance(dim, int) and not grows and dim % factor:
+            raise MisfitError(f"{dim} is not a multiple of {factor}")
+        return rising(mul if grows else floordiv, dim, factor)
+
+    space = [scaled(dim, side, to_space) for dim in space]
+    return call.arg().rearranged((batch, scaled(depth, side * side, not to_space), *space))
+
+
+def _one_hot(call: Call) -> Value:
+    dims, (depth,) = call.dims(), call.ranges(1) or [(0, ENDLESS)]
+    axis, length = call.axis(len(dims) + 1, -1), int(depth[1])
+    classes = length if depth[0] == depth[1] else Upto(length)
+    return Value(call.arg(2).element, (*dims[:axis], classes, *dims[axis:]))
+
+
 RULES: dict[str, Rule] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
@@ -254,4 +274,7 @@ RULES: dict[str, Rule] = {
     "Expand": lambda call: Value(call.arg().element, broadcast(call.dims(), call.extents(1))),
     "Tile": _tile,
     "Pad": _pad,
+    "DepthToSpace": lambda call: _blocks(call, to_space=True),
+    "SpaceToDepth": lambda call: _blocks(call, to_space=False),
+    "OneHot": _one_hot,
 }
