@@ -22,6 +22,7 @@ def trace(text, name="t.csv"):
         f"```csv\n{CLEAN}```\n",
         CLEAN.replace("id,lower,upper,size", '"Buffer ID", Begin ,UPPER,Size (bytes)'),
         CLEAN.replace("id,", "# name,"),
+        CLEAN.replace("0", "\uff10"),
         CLEAN.replace("32\n", "32,,\n"),
         *(CLEAN.replace("4096", n) for n in ("4 KiB", "0x1000", "4_096", "4096.0", "4.096E+03")),
         'size,note,end,start,id,hint\n4096,"two\nlines",1,0,caf\u00e9,-1\n32,,2,1,b,\n8,,4,2,c,0\n',

@@ -15,9 +15,13 @@ _CONFLICT = r"(?m)^<{7}(?: |$)"
 _SLIPS = (
     (r"^ *\t|^ *-\t", "a tab is used as indentation", "Indent YAML with spaces."),
     (r"^ *```", "the file holds a Markdown code fence", "Remove the lines that start with ```."),
-    (r"(?:^|\s)/[/*]", "the file holds a // or /* comment", "Remove it, or start it with '#'."),
+    (
+        r"(?:^|[,{\[]) */[/*]",
+        "the file holds a // or /* comment",
+        "Remove it, or start it with '#'.",
+    ),
     (r"(?:^|[:-]) *\u00a0", "a no-break space is used as a space", "Retype this line's spaces."),
-    (r"^[^\"'#]*\w\{[^{}:]*\}", "braces stand in a name without quotes", QUOTE_BRACES),
+    (r"^[^\"'#]*[\[{][^\"'#]*\w\{[^{}:]*\}", "a name with braces has no quotes", QUOTE_BRACES),
     (r"^[ -]*\w+:[\w\[{\"']", "a colon has no space after it", "Write 'key: value'."),
 )
 
@@ -42,9 +46,9 @@ def syntax_error(error: Exception, file: str, text: str, language: str) -> Input
     place = Place(file, row + 1, column + 1)
     if "nesting depth" in str(error.problem):  # some builds of libyaml notice first
         return too_deep(place)
-    # A parser often stumbles only on the line after the slip.
+    # A parser often stumbles only on the line after the slip, or later if that is the first.
     lines = text.split("\n", row + 1)[: row + 1]
-    for number in range(len(lines), max(len(lines) - 2, 0), -1):
+    for number in (len(lines), max(len(lines) - 1, 1), 1):
         for pattern, cause, remedy in _SLIPS:
             if slip := re.search(pattern, lines[number - 1][:2000]):
                 at = place if number == place.line else Place(file, number, slip.end())

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 import yaml
@@ -24,6 +24,9 @@ runtime: tflm
 pools: [{name: sram, capacity: 4 KiB, alignment: 16, pad_to: 32}, {name: "ps ram"}]
 inputs: [x]
 outputs: [y]
+unread: [idle]
+residents: {constant_bytes: 100, state_bytes: 16}
+notes: [{code: c, severity: info, message: "A: b.", tensors: x}]
 tensors:
   x: {dims: [4, 8], stored_offset: 64}
   w: {size: 100, lifespan: unmanaged}
@@ -110,6 +113,7 @@ def unplaced(ops):
 
 def facts(analysis):
     return {
+        "residents": [analysis.spec.residents],
         "figures": (analysis.name, analysis.window, analysis.peak_bytes, analysis.spec.runtime),
         "pools": [pool.spec for pool in analysis.layout.pools],
         "requests": [request._replace(place=None) for request in analysis.layout.requests],
@@ -133,6 +137,15 @@ def test_yaml_reads_back_to_the_same_analysis(analysis):
     text = "".join(render_yaml(analysis, offsets=False))
     assert facts(analyzed("b.yaml", text)) == facts(analysis)
     assert [t["name"] for t in yaml.safe_load(text)["tensors"]] == list(analysis.layout.index)
+
+
+def test_yaml_knows_every_field_of_a_spec():
+    """A new field needs a key, or a reason to be left out."""
+    written = "name tensors ops inputs outputs alignment pools window keep phases step_names notes"
+    of_models = "unread_by_design runtime residents"
+    of_the_reading = "symbols original rewritten_by source options"
+    known = f"{written} {of_models} {of_the_reading}".split()
+    assert {field.name for field in fields(Spec)} == set(known)
 
 
 def test_yaml_with_offsets_pins_the_plan(analysis):
@@ -172,7 +185,6 @@ def test_any_name_survives(names):
 
 
 def test_models_read_back(public_data):
-    pytest.importorskip("memplan.spec.readers.tflite")
     for path in sorted((public_data / "models").glob("*.tflite")):
         try:
             analysis = memplan.analyze(memplan.load(path), planner="skyline")

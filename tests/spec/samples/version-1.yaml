@@ -6,6 +6,7 @@ symbols: {batch: 2, blocks: 2, width: 4 * batch, training: 0}
 alignment: 4
 window: [0, 7]
 keep: ["st*"]
+unread: [stats]
 runtime: tflm
 residents: {constant_bytes: 1 KiB, state_bytes: 0}
 layers: [a, {name: b, trainable: false}]

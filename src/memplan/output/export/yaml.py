@@ -44,8 +44,10 @@ def _preamble(analysis: Analysis, offsets: bool) -> Iterator[str]:
     spec = analysis.spec
     if offsets:
         yield f"# The offsets are those of planner {printable(analysis.planner)}.\n"
-    if spec.original is not None:
-        yield f"# {printable(spec.rewritten_by[0])} has been applied.\n"
+    rewritten = spec
+    while rewritten.original is not None:
+        yield f"# {rewritten.rewritten_by[0]} has been applied.\n"
+        rewritten = rewritten.original
     if spec.symbols:  # not under `symbols`, where --set would seem to work and change nothing
         values = ", ".join(f"{name} = {value}" for name, value in spec.symbols.items())
         yield f"# Sizes and steps hold for {printable(values)}.\n"
@@ -64,6 +66,7 @@ def _settings(spec: Spec) -> dict[str, object]:
         "inputs": _names(spec.inputs),
         "outputs": _names(spec.outputs),
         "keep": _names(keep),
+        "unread": _names([t.name for t in spec.tensors if t.name in spec.unread_by_design]),
     }
 
 

@@ -117,8 +117,8 @@ class _Trace:
     ) -> int:
         """The cell's value; -1, and a fault, if it has none."""
         text = cells[self.table.columns[column]]
-        if text.isdecimal() and len(text) < 19 and (value := int(text)):
-            return value
+        if text.isdecimal() and len(text) < 19 and column != "alignment":
+            return int(text)
         try:
             if not text.strip():
                 raise InputError("the cell is empty", "Give a number, or remove the row.")

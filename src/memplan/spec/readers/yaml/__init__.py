@@ -26,15 +26,16 @@ SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
     {"$schema", "version", "name", "symbols", "alignment", "window", "keep", "pools"}
     | {"tensors", "inputs", "outputs", "ops", "layers", "phases", "step_names"}
-    | {"runtime", "residents", "notes"}
+    | {"unread", "runtime", "residents", "notes"}
 )
 POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "when"})
 NOTE_KEYS = frozenset({*Note._fields, "when"})
 RESIDENT_KEYS = frozenset(Residents._fields)
 
+_LISTS = {"tensors", "ops", "layers", "pools", "notes", "inputs", "outputs", "keep", "unread"}
 _NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - {
     *("name", "extend", "view", "in_place", "pool", "until", "when"),
-    *("inputs", "outputs", "keep", "reads", "writes", "after"),
+    *("inputs", "outputs", "keep", "unread", "reads", "writes", "after"),
 }
 """The keys that YAML's null leaves unset. For the others it is a name like any other."""
 
@@ -65,8 +66,8 @@ class _SpecReader:
         _check_version(reader)
         top = reader.top(SPEC_KEYS, "'tensors:'")
         reader.get(top, "symbols", self._scope.declare)
-        for key in ("tensors", "ops", "layers", "pools", "inputs", "outputs", "keep", "notes"):
-            entries.check_size(top.get(key, ""), are_tensors=key == "tensors")
+        for key in filter(_LISTS.__contains__, top):
+            entries.check_size(top[key], are_tensors=key == "tensors")
         found = {"name": default_name, **self._layers(top)}
 
         entries.losses = 0
@@ -76,6 +77,7 @@ class _SpecReader:
         tensors_lost = entries.losses or "tensors" not in top
         entries.losses = int(tensors_lost)
         found |= self._graph(top)
+        found["unread_by_design"] = frozenset(reader.get(top, "unread", self._tensor_names) or ())
         found |= reader.get_all(top, self._settings())
         found |= self._pools_and_tensors(top)
 
