@@ -80,3 +80,31 @@ def test_bad_usage(arguments, says, run, write):
     result = run("fit", "spec.yaml", *arguments.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert says in result.stderr
+
+
+def test_a_capacity_follows_the_symbol_and_a_budget_does_not(run, write):
+    write("""
+        pools: [{name: sram, capacity: 1000 - 10 * batch}]
+        tensors: {x: {size: 10 * batch, exec_order: 0}}
+    """)
+    assert fit(run)[1]["value"] == 50
+    assert fit(run, "--budget", 990)[1]["value"] == 99
+
+
+def test_values_between_the_least_valid_and_the_default_are_tried(run, write):
+    write("""
+        symbols: {seq: 64}
+        tensors: {x: {size: seq, exec_order: 0}, head: {size: 16, view: x, exec_order: 0}}
+    """)
+    assert fit(run, "--symbol", "seq", "--budget", 40)[1]["value"] == 40
+    assert "even seq=16" in run("fit", "spec.yaml", "--symbol", "seq", "--budget", 4).stdout
+
+
+def test_the_limit_on_sizes_is_no_answer(run, write):
+    write("""
+        tensors:
+          w: {dims: [batch, 1000000], lifespan: unmanaged}
+          a: {size: 4, exec_order: 0}
+    """)
+    result = run("fit", "spec.yaml", "--budget", 100)
+    assert (result.exit_code, "sets no limit" in result.stderr) == (2, True)

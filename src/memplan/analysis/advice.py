@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from memplan.analysis.analyze import analyze_spec, plan_spec
+from memplan.analysis.arena import unchanged
 from memplan.analysis.fit import FitSearch
 from memplan.analysis.improvements import Advice
-from memplan.analysis.inputs import with_options, with_symbols
+from memplan.analysis.inputs import rewritten, with_options, with_symbols
 from memplan.analysis.result import Analysis
 from memplan.core.dtypes import DTYPES, DType
 from memplan.core.errors import MemplanError
@@ -45,7 +46,9 @@ def advise(analysis: Analysis, planner: PlannerLike, options: SearchOptions) -> 
     helpful = [i for i in ideas if i[2].valid and i[2].excess_bytes < analysis.layout.excess_bytes]
     helpful.sort(key=lambda idea: (idea[2].excess_bytes, idea[2].peak_bytes))
     return [
-        Advice(code, change, layout.peak_bytes, not layout.excess_bytes, tensors)
+        Advice(
+            code, change, layout.peak_bytes, not layout.excess_bytes, tensors, layout.excess_bytes
+        )
         for code, change, layout, tensors in helpful
     ]
 
@@ -126,8 +129,10 @@ class _Adviser:
 
     def _narrowed(self, roots: Sequence[int], dtype: DType) -> tuple[tuple[str, ...], TensorLayout]:
         names = dict.fromkeys(m.name for root in roots for m in self._analysis.layout.members(root))
-        tensors = [t._replace(dtype=dtype) if t.name in names else t for t in self._spec.tensors]
-        return tuple(names), self._plan(replace(self._spec, tensors=tensors, original=None))
+        written = unchanged(self._spec)  # the edit is made to the file
+        tensors = [t._replace(dtype=dtype) if t.name in names else t for t in written.tensors]
+        edited = replace(written, tensors=tensors, pools=self._spec.pools)
+        return tuple(names), self._plan(rewritten(edited, self._spec.options))
 
     def offload(self) -> Iterator[_Idea]:
         """Plan the idlest tensor as two: one until it is moved out, one from its return."""

@@ -11,7 +11,9 @@ from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
+from memplan.pool import arguments
 from memplan.pool.layout import TensorLayout
+from memplan.pool.request import BudgetedPool
 from memplan.spec.model import Operator, Spec
 from memplan.spec.schedule import build_pool, outermost_steps
 
@@ -31,8 +33,12 @@ def analyze_spec(
         earlier = analyze_spec(replace(spec.original, pools=spec.pools), planner, options)
         (flag, method), moves = spec.rewritten_by, tuple[Move, ...]()
         if flag == "--reorder":
+            from memplan.analysis.reorder import no_order_fits
+
+            cannot_fit = layout.cannot_fit and no_order_fits(spec)
             if badness(earlier.layout) <= badness(layout):
                 spec, layout = replace(earlier.spec, options=spec.options), earlier.layout
+            layout = replace(layout, cannot_fit=cannot_fit)
             moves = _moves(earlier.spec.ops, spec.ops)
         rewrite = Rewrite(flag, earlier.peak_bytes, layout.peak_bytes, method, moves)
         rewrites = [*earlier.rewrites, rewrite]
@@ -66,15 +72,21 @@ def with_budget(spec: Spec, budget: Budget | None) -> Spec:
                 f"Write, for example, --budget {names[0]}={budget}.",
             )
         budget = {names[0]: budget}
-    for name in budget:
+    for name in arguments.by_name("the budget", budget):
         if name not in names:
             raise InputError(
                 f"the budget names an unknown pool, {quoted(name)}", suggest(name, names)
             )
     pools = [
-        pool._replace(capacity=parse_bytes(budget[pool.name])) if pool.name in budget else pool
+        BudgetedPool(*pool)._replace(capacity=parse_bytes(budget[pool.name]))
+        if pool.name in budget
+        else pool
         for pool in spec.pools
     ]
+    if len(pools) > 1 and spec.original and spec.rewritten_by[0] == "--reorder":
+        from memplan.analysis.reorder import reordered
+
+        return reordered(replace(spec.original, pools=pools))  # the limits decide what is best
     return replace(spec, pools=pools)
 
 

@@ -9,13 +9,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.analysis.analyze import Budget, analyze_spec, plan_spec, with_budget
-from memplan.analysis.inputs import prepare, with_symbols
+from memplan.analysis.inputs import rewritten, with_symbols
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError, LimitError, Place
 from memplan.core.files import Source
+from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
+from memplan.spec.load import read
 from memplan.spec.model import ReadOptions, Spec
 
 _LARGEST = 1 << 48
@@ -47,17 +49,29 @@ class Fit(NamedTuple):
 def smallest_input(
     source: Source, options: ReadOptions, symbol: str, budget: Budget | None
 ) -> Spec:
-    """The input at `symbol` = 1; or, if it is not valid there, at the value it would have had."""
+    """The input at `symbol` = 1; or, if it is not valid there, at the least value that is."""
+
+    def read_at(value: int) -> Spec:
+        return read(source, replace(options, symbols={**options.symbols, symbol: value}))
+
+    def is_invalid(value: int) -> bool:
+        try:
+            read_at(value)
+        except InputError:
+            return True
+        return False
+
     try:
-        spec = prepare(source, replace(options, symbols={**options.symbols, symbol: 1}))
+        spec = read_at(1)
     except InputError as error:
         try:
-            spec = prepare(source, options)
+            given = read(source, options).symbols.get(symbol, 0)
         except InputError:
             raise error from None
-        if spec.symbols.get(symbol, 0) < 1:
+        if given <= 1:
             raise
-    return with_budget(spec, budget)
+        spec = read_at(_last_true(is_invalid, 1, given) + 1)
+    return rewritten(with_budget(spec, budget), spec.options)
 
 
 class FitSearch:
@@ -94,7 +108,10 @@ class FitSearch:
         value = _last_true(self._fits, low, high)
         at_value = self._plan(value)
         assert isinstance(at_value, Analysis)
-        return Fit(self._symbol, value, at_value, self._plan(value + 1))
+        at_next = self._plan(value + 1)
+        if isinstance(at_next, str) and _is_astronomic(at_value):
+            raise self._error(f"sets no limit: the input still fits at {value:,}")
+        return Fit(self._symbol, value, at_value, at_next)
 
     def _require_effect(self) -> None:
         for value in (self._least + 1, 64 * self._least, 1 << 20, _LARGEST):
@@ -108,9 +125,8 @@ class FitSearch:
         low = self._least
         while self._might_fit(high := 2 * low + 1):
             flat = len(set(self._demands[-_FLAT_DOUBLINGS:])) == 1
-            if high > _LARGEST or (
-                flat and self._tensors > _MANY_TENSORS and high > 1 << _FLAT_DOUBLINGS
-            ):
+            many = self._tensors > _MANY_TENSORS and high > 1 << _FLAT_DOUBLINGS
+            if high > _LARGEST or (flat and many):
                 raise self._error(f"sets no limit: the input may still fit at {high:,}")
             low = high
         return low, high
@@ -167,6 +183,12 @@ class FitSearch:
     def _fits(self, value: int) -> bool:
         plan = self._plan(value)
         return isinstance(plan, Analysis) and plan.passed
+
+
+def _is_astronomic(plan: Analysis) -> bool:
+    """Whether the input is up against the 2^62 limit, in memory that no capacity bounds."""
+    unbounded = (pool.total_bytes for pool in plan.pools if pool.capacity_bytes is None)
+    return plan.unmanaged_bytes + sum(unbounded) >= INT_LIMIT // 4
 
 
 def _shape(spec: Spec) -> object:

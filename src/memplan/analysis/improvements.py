@@ -30,3 +30,5 @@ class Advice(NamedTuple):
     fits: bool
     tensors: tuple[str, ...] = ()
     """Those that the change edits."""
+    excess_bytes: int = 0
+    """How far the pools would still be over their limits."""

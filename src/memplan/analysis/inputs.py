@@ -7,6 +7,7 @@ from dataclasses import replace
 from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
+from memplan.pool.request import BudgetedPool
 from memplan.spec.load import read
 from memplan.spec.model import ReadOptions, Spec
 
@@ -16,7 +17,11 @@ def open_spec(path: str | os.PathLike[str], options: ReadOptions) -> Spec:
 
 
 def prepare(source: Source, options: ReadOptions) -> Spec:
-    spec = read(source, options)
+    return rewritten(read(source, options), options)
+
+
+def rewritten(spec: Spec, options: ReadOptions) -> Spec:
+    """A spec as it was read, with the options' `--alias` and `--reorder` applied."""
     if options.alias:
         from memplan.spec.alias import with_aliases
 
@@ -29,13 +34,16 @@ def prepare(source: Source, options: ReadOptions) -> Spec:
 
 
 def with_options(spec: Spec, options: ReadOptions) -> Spec:
-    """The spec as its file reads with other options. Its pools keep their capacities."""
+    """The spec as its file reads with other options. Its pools keep their budgets."""
     if spec.source is None:
         raise InputError(f"{quoted(spec.name)} did not come from a file", "Use memplan.load().")
-    other = prepare(spec.source, options)
-    limits = {pool.name: pool.capacity for pool in spec.pools}
-    pools = [pool._replace(capacity=limits.get(pool.name, pool.capacity)) for pool in other.pools]
-    return replace(other, pools=pools)
+    other = read(spec.source, options)
+    budgets = {pool.name: pool.capacity for pool in spec.pools if isinstance(pool, BudgetedPool)}
+    pools = [
+        BudgetedPool(*pool)._replace(capacity=budgets[pool.name]) if pool.name in budgets else pool
+        for pool in other.pools
+    ]
+    return rewritten(replace(other, pools=pools), options)
 
 
 def with_symbols(spec: Spec, symbols: Mapping[str, int]) -> Spec:

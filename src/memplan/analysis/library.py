@@ -28,12 +28,18 @@ def load(
     reorder: bool = False,
 ) -> Spec:
     """Read a spec, a trace or a model. The keywords act as the command line's options do."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"the path is {path!r}", "Give a file's path, as text or a Path.")
+    ends = None if window is None else arguments.dimensions("window", window)
+    if ends is not None and len(ends) != 2:
+        raise InputError(f"the window is {window!r}", "Give (first, last); both are included.")
+    given = arguments.by_name("symbols", symbols)
     options = ReadOptions(
-        symbols={k: arguments.whole(f"symbol {k!r}", v) for k, v in (symbols or {}).items()},
-        window=None if window is None else arguments.window(*window),
-        keep=(keep,) if isinstance(keep, str) else tuple(keep),
+        symbols={name: arguments.whole(f"symbol {name!r}", n) for name, n in given.items()},
+        window=None if ends is None else arguments.window(*ends),
+        keep=arguments.names("keep", keep),
         alignment=arguments.optional_whole("alignment", alignment, 1),
-        bounds={name: parse_bytes(size) for name, size in (bounds or {}).items()},
+        bounds={k: parse_bytes(size) for k, size in arguments.by_name("bounds", bounds).items()},
         alias=alias,
         reorder=reorder,
     )

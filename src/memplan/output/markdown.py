@@ -19,13 +19,15 @@ from memplan.output.blocks import (
 
 _BAR_WIDTH = 20
 _DRAWING_WIDTH = 80
-_MARKUP = re.compile(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^[0-9])[.)]")
+_MARKUP = re.compile(r"[\\`*\[\]|~$!#]|(?<![^\W_])_|_(?![^\W_])|^[+=]|^-(?!-?\w)")
+_LIST_NUMBER = re.compile(r"^( *[0-9]+)([.)])(?= |$)")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;", "://": "&#58;//"}
 
 
 def escape(text: str) -> str:
     """`text` as Markdown that shows it as it is: no markup, HTML, link or mention."""
     plain = _MARKUP.sub(r"\\\g<0>", printable(text))
+    plain = _LIST_NUMBER.sub(r"\1\\\2", plain)
     return re.sub("&|<|>|@|://", lambda match: _ENTITIES[match[0]], plain)
 
 

@@ -87,9 +87,11 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
     sample = table.rows if isinstance(table.rows, list) else list(islice(rows, _STREAM_SAMPLE))
     titles = [Toned(column.title, "quiet") for column in table.columns]
     widths = _widths(table.columns, [titles, *sample], terminal)
+    cut = [i for i, c in enumerate(table.columns) if c.kind == "name" and terminal.cuts_names]
+    thirds = _telling_thirds([(row[i], widths[i]) for row in sample[:_STREAM_SAMPLE] for i in cut])
     shape = list(zip(table.columns, widths, strict=True))
     for row in chain([titles], sample, () if sample is table.rows else rows):
-        cells = [_cell(cell, *where, terminal) for cell, where in zip(row, shape, strict=True)]
+        cells = [_cell(cell, *at, thirds, terminal) for cell, at in zip(row, shape, strict=True)]
         yield (_GAP + _GAP.join(cells)).rstrip()
     for line in _wrap(table.note, terminal.width - len(_GAP)) if table.note else ():
         yield _GAP + terminal.paint(line, "quiet")
@@ -116,6 +118,15 @@ def _widths(columns: Sequence[Column], rows: list[Sequence[Cell]], terminal: Ter
     return widths
 
 
+def _telling_thirds(cells: Sequence[tuple[Cell, int]]) -> int:
+    """Where to cut names that are wider than their columns, so that most stay distinct."""
+    long = {(cell, room) for cell, room in cells if isinstance(cell, str) and _length(cell) > room}
+    return max(
+        (1, 2, 0, 3),
+        key=lambda thirds: len({shortened(name, room, "~", thirds) for name, room in long}),
+    )
+
+
 def _length(cell: Cell) -> int:
     if isinstance(cell, Bar):
         return 0
@@ -123,7 +134,7 @@ def _length(cell: Cell) -> int:
     return len(text) if text.isascii() else cell_len(text)
 
 
-def _cell(cell: Cell, column: Column, width: int, terminal: Terminal) -> str:
+def _cell(cell: Cell, column: Column, width: int, thirds: int, terminal: Terminal) -> str:
     if isinstance(cell, Bar):
         before, bar, after = draw_bar(cell, width, *("\u25a0\u00b7" if terminal.unicode else "#."))
         if not terminal.color:
@@ -134,14 +145,14 @@ def _cell(cell: Cell, column: Column, width: int, terminal: Terminal) -> str:
         return terminal.paint(before, "quiet") + bar + terminal.paint(after, "quiet")
     text, length = printable(cell if isinstance(cell, str) else cell.text), _length(cell)
     if length > width and terminal.cuts_names and column.kind == "name":
-        text, length = shortened(text, width, "\u2026" if terminal.unicode else "~"), width
+        text, length = shortened(text, width, "\u2026" if terminal.unicode else "~", thirds), width
     if not isinstance(cell, str):
         text = terminal.paint(text, cell.tone)
     padding = " " * (width - length)
     return padding + text if column.kind == "number" else text + padding
 
 
-def shortened(text: str, width: int, mark: str) -> str:
-    """Cut in the middle: names tend to differ at their ends."""
-    head = (width - 1) // 3
+def shortened(text: str, width: int, mark: str, thirds: int = 1) -> str:
+    """Cut this many thirds of the way along: names tend to differ at their ends."""
+    head = (width - 1) * thirds // 3
     return set_cell_size(text, head) + mark + set_cell_size(text[::-1], width - 1 - head)[::-1]

@@ -1,6 +1,6 @@
 """Sharing buffers out among the pools, and planning each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def assign(
     else:
         layouts, fits, proved = _plan_each(buffers, pools, planner, options), True, True
     if planner.policy != Policy():
-        plain = make_buffers(groups, window, Policy())
+        plain = {buffer.root: buffer for buffer in make_buffers(groups, window, Policy())}
         layouts = [_measured_against(plain, pool) for pool in layouts]
         proved = not has_choice  # a framework's rules bind no other planner
     cannot_fit = (proved and not fits) or any(pool.cannot_fit for pool in layouts)
@@ -42,9 +42,11 @@ def assign(
 def _plan_each(
     buffers: Sequence[Buffer], pools: Sequence[PoolSpec], planner: Planner, options: SearchOptions
 ) -> list[PoolLayout]:
+    tied: dict[str, list[Buffer]] = {pool.name: [] for pool in pools}
+    for buffer in buffers:
+        tied[buffer.pools[0] if buffer.pools else pools[0].name].append(buffer)
     layouts = []
-    for pool in pools:
-        own = [b for b in buffers if (b.pools[0] if b.pools else pools[0].name) == pool.name]
+    for pool, own in zip(pools, tied.values(), strict=True):
         layout = fill_pool(pool, own).plan(planner, replace(options, budget=pool.capacity))
         layouts.append(PoolLayout.of(pool, own, layout))
         if layout.stop == "interrupted":
@@ -62,17 +64,7 @@ def _choose(
     from memplan.pool.spilling import spill
     from memplan.pool.spilling.choices import Choices
 
-    touches = [
-        len(
-            {
-                s
-                for i in groups.members.get(b.root, (b.root,))
-                for s in groups.requests[i].orders or ()
-            }
-        )
-        or min(b.last - b.first + 1, 1 << 32)  # with no orders, any step may touch it
-        for b in buffers
-    ]
+    touches = [_touches(groups, buffer) for buffer in buffers]
     trial, proved = spill(Choices(buffers, touches, pools, planner, options), options)
     homes = trial.homes.tolist()
     layouts = [
@@ -84,9 +76,17 @@ def _choose(
     return layouts, trial.fits, proved and not trial.cost[0]
 
 
-def _measured_against(plain: Sequence[Buffer], pool: PoolLayout) -> PoolLayout:
+def _touches(groups: Groups, buffer: Buffer) -> int:
+    """How many steps use the buffer. In a trace, or with no orders, any step of its life may."""
+    members = [groups.requests[i] for i in groups.members.get(buffer.root, (buffer.root,))]
+    steps = {step for member in members for step in member.orders or ()}
+    if steps and not any(member.continuous for member in members):
+        return len(steps)
+    return min(buffer.last - buffer.first + 1, 1 << 32)
+
+
+def _measured_against(plain: Mapping[int, Buffer], pool: PoolLayout) -> PoolLayout:
     """A framework's rounding and holding count in its peak, but not in the bound."""
-    roots = {buffer.root for buffer in pool.buffers}
-    own = [buffer for buffer in plain if buffer.root in roots]
+    own = [plain[buffer.root] for buffer in pool.buffers if buffer.root in plain]
     problem = fill_pool(pool.spec, own).problem()
     return replace(pool, demand=Demand(own, problem), demand_bound=lower_bound(problem))

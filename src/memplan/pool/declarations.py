@@ -20,6 +20,7 @@ class Declarations(ABC):
 
     def __init__(self) -> None:
         self._requests: dict[str, TensorRequest] = {}
+        self._last_step = 0
 
     def request_tensor(
         self,
@@ -49,7 +50,7 @@ class Declarations(ABC):
             alignment=arguments.optional_whole("alignment", alignment, 1),
             pad_to=arguments.whole("pad_to", pad_to, 1),
             offset=arguments.optional_whole("offset", offset),
-            pools=(pool,) if isinstance(pool, str) else tuple(pool),
+            pools=arguments.names("pool", pool),
             in_place=None if in_place is None else self.request(in_place).name,
             weight_gradient=bool(weight_gradient),
             padding=arguments.padding(padding, request),
@@ -117,9 +118,13 @@ class Declarations(ABC):
             )
         self._replace(request._replace(dims=(arguments.whole("batch", batch), *request.dims[1:])))
 
-    def add_requests(self, requests: Iterable[TensorRequest]) -> None:
-        """Declare many tensors at once. They may refer to each other in any order."""
+    def add_requests(self, requests: Iterable[TensorRequest], last_step: int = 0) -> None:
+        """Declare many tensors at once. They may refer to each other in any order.
+
+        The default window reaches `last_step`, even if no tensor is used there.
+        """
         self._invalidate()
+        self._last_step = max(self._last_step, last_step)
         for request in requests:
             if request.name in self._requests:
                 raise InputError(

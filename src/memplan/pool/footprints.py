@@ -1,5 +1,6 @@
 """Whether two tensors of one group have a byte in common, strides and all."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,18 @@ from memplan.pool.groups import Groups
 _MOST_WORK = 10_000
 
 
+def spans_that_meet(groups: Groups, tensors: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The pairs, among tensors of one group, that could share bytes but for their strides."""
+    links = groups.links
+    ordered = sorted((i for i in tensors if links[i].span), key=lambda i: links[i].delta)
+    for position, a in enumerate(ordered):
+        for later in range(position + 1, len(ordered)):
+            b = ordered[later]
+            if links[b].delta >= links[a].delta + links[a].span:
+                break
+            yield min(a, b), max(a, b)
+
+
 def share_bytes(groups: Groups, a: int, b: int) -> bool:
     """Exact, unless the strides are so tangled that it must say yes to be safe."""
     one, other = groups.links[a], groups.links[b]
@@ -18,6 +31,10 @@ def share_bytes(groups: Groups, a: int, b: int) -> bool:
         return False
     if one.strides is None and other.strides is None:
         return True
+    p, q = groups.requests[a], groups.requests[b]
+    if one.parent == other.parent and isinstance(p.start, tuple) and isinstance(q.start, tuple):
+        axes = zip(p.start, p.shape, q.start, q.shape, strict=True)
+        return all(x < y + n and y < x + m for x, m, y, n in axes)
     anchor = np.zeros(1, dtype=np.uint8)
     footprints = _footprint(groups, a, anchor), _footprint(groups, b, anchor)
     try:

@@ -7,6 +7,7 @@ from memplan.planning.layout import Layout, check_layout, run_planner
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike, get_planner
 from memplan.planning.problem import UNPINNED, Problem
+from memplan.pool import arguments
 
 
 class MemoryPool:
@@ -26,7 +27,7 @@ class MemoryPool:
         weight_gradient: bool = False,
     ) -> int:
         """Ask for `size` bytes from step `first` through `last`. Tokens count up from 0."""
-        pin = UNPINNED if offset is None else offset
+        pin = UNPINNED if offset is None else arguments.whole("offset", offset)
         self._blocks.append((first, last, size, alignment, pin, weight_gradient))
         self._layout = None
         return len(self._blocks) - 1
@@ -37,7 +38,8 @@ class MemoryPool:
 
     def plan(self, planner: PlannerLike = "best", options: SearchOptions | None = None) -> Layout:
         """Place every block. The layout's `valid` says whether it is safe."""
-        self._layout = run_planner(get_planner(planner), self.problem(), options)
+        search = arguments.search_options(options)
+        self._layout = run_planner(get_planner(planner), self.problem(), search)
         return self._layout
 
     def adopt(self, offsets: Sequence[int]) -> Layout:

@@ -28,6 +28,12 @@ class PoolSpec(NamedTuple):
     pad_to: int = 1
 
 
+class BudgetedPool(PoolSpec):
+    """A pool whose capacity is a budget, which stays when its file is read with other symbols."""
+
+    __slots__ = ()
+
+
 class TensorRequest(NamedTuple):
     """One tensor as declared. It has either `dims` or a `size` in bytes."""
 
@@ -56,6 +62,8 @@ class TensorRequest(NamedTuple):
     """Those of `orders` at which an operator reads it."""
     writes: Steps = ()
     """Those of `orders` at which it is written. If empty, the first order is the write."""
+    busy: tuple[Window, ...] = ()
+    """The ranges of steps throughout which a transfer or a body is at work on it."""
     is_input: bool = False
     held: str = ""
     """Why it lives from its first use to the window's end, such as "an output"; or empty."""
@@ -115,6 +123,11 @@ class TensorRequest(NamedTuple):
 
 def as_steps(orders: Iterable[int]) -> Steps:
     return tuple(sorted(set(orders)))
+
+
+def step_of(order: int, window: Window) -> int:
+    """The step that an order stands for, be it a number or counted back from `END`."""
+    return order if order < INT_LIMIT else max(window[1] - (END - order), 0)
 
 
 def last_step_named(requests: Iterable[TensorRequest]) -> int:

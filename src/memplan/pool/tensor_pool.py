@@ -52,7 +52,7 @@ class TensorPool(Declarations):
         """
         chosen = get_planner(planner)
         groups, window = self._prepare(start, end)
-        found = assign(groups, window, self._pools, chosen, options or SearchOptions())
+        found = assign(groups, window, self._pools, chosen, arguments.search_options(options))
         layout = TensorLayout(chosen.name, chosen.policy, window, groups, *found)
         return self._accept(layout, allow_unsafe)
 
@@ -71,7 +71,8 @@ class TensorPool(Declarations):
         """
         groups, window = self._prepare(start, end)
         buffers = make_buffers(groups, window, Policy())
-        found = adopt_offsets(groups, buffers, self._pools, offsets, pools or {})
+        given = arguments.by_name("offsets", offsets), arguments.by_name("pools", pools)
+        found = adopt_offsets(groups, buffers, self._pools, *given)
         fixed = all(len(buffer.pools) < 2 for buffer in buffers)
         cannot_fit = fixed and any(pool.cannot_fit for pool in found)
         layout = TensorLayout(GIVEN, Policy(), window, groups, found, fixed, cannot_fit)
@@ -140,9 +141,9 @@ class TensorPool(Declarations):
         planned = self._layout  # any change to the requests has discarded it
         self._invalidate()
         groups = planned.groups if planned else self._checked_groups()
-        return groups, arguments.window(
-            start, last_step_named(groups.requests) if end is None else end
-        )
+        if end is None:
+            end = max(last_step_named(groups.requests), self._last_step)
+        return groups, arguments.window(start, end)
 
     def _checked_groups(self) -> Groups:
         groups = Groups(list(self._requests.values()))

@@ -11,9 +11,11 @@ from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.text import quoted
 from memplan.pool.buffers import request_faults
 from memplan.pool.groups import Groups
-from memplan.pool.request import END, as_steps
+from memplan.pool.request import END, Window, as_steps
 from memplan.pool.tensor_pool import TensorPool
 from memplan.spec.model import Operator, Spec
+
+_OUTPUT = "an output"
 
 
 class Step(NamedTuple):
@@ -42,6 +44,13 @@ def outermost_steps(ops: Sequence[Operator]) -> Iterator[Step]:
         position = steps[position].body_end
 
 
+def last_operator_step(spec: Spec) -> int:
+    def count(ops: Sequence[Operator]) -> int:
+        return len(ops) + sum(count(op.body) for op in ops if op.body)
+
+    return count(spec.ops)
+
+
 def step_names(spec: Spec) -> dict[int, str]:
     names = {step.number: step.op.name for step in number_steps(spec.ops)}
     return {**({0: "inputs"} if spec.ops else {}), **names, **spec.step_names}
@@ -59,15 +68,16 @@ class Schedule:
         self.requests = list(spec.tensors)
         if spec.ops or spec.inputs or spec.outputs or spec.keep:
             self._index = {request.name: i for i, request in enumerate(spec.tensors)}
+            self._groups = Groups(spec.tensors)
             self._follow_operators()
             self._keep()
+            self._date_held_values()
 
     def _follow_operators(self) -> None:
         spec, steps = self.spec, number_steps(self.spec.ops)
-        self._groups = Groups(spec.tensors)
         self._reads: defaultdict[int, list[int]] = defaultdict(list)
         self._writes: defaultdict[int, list[int]] = defaultdict(list)
-        self._holds: defaultdict[int, list[int]] = defaultdict(list)
+        self._busy: defaultdict[int, set[Window]] = defaultdict(set)
         inputs = set(self._find(spec.inputs, "'inputs' names", None))
         outputs = dict.fromkeys(self._find(spec.outputs, "'outputs' names", None))
         for tensor in inputs:
@@ -79,17 +89,15 @@ class Schedule:
             reads, writes = self._reads.get(i, ()), self._writes.get(i, ())
             untouched = spec.ops and request.orders is None and not request.lifespan.is_long
             if reads or writes or untouched or i in outputs:
-                orders = as_steps(
-                    chain(request.orders or (), reads, writes, self._holds.get(i, ()))
-                )
-                if i in outputs and not orders:
-                    orders = (len(steps),)  # its value came through its group or its lifespan
+                busy = tuple(sorted(self._busy.get(i, ())))
+                ends = (last for _, last in busy)
                 self.requests[i] = request._replace(
-                    orders=orders,
+                    orders=as_steps(chain(request.orders or (), reads, writes, ends)),
+                    busy=busy,
                     reads=as_steps(reads),
                     writes=as_steps(writes),
                     is_input=i in inputs,
-                    held="an output" if i in outputs else request.held,
+                    held=_OUTPUT if i in outputs else request.held,
                 )
 
     def _record_uses(self, steps: list[Step]) -> None:
@@ -106,7 +114,7 @@ class Schedule:
                 for tensor in self._find(names, op, op.place):
                     uses[tensor].append(step.number)
                     if end > step.number:
-                        self._holds[tensor].append(end)
+                        self._busy[tensor].add((step.number, end))
 
     def _partner(
         self, step: Step, key: str, name: str, by_name: dict[str, list[Step]]
@@ -170,12 +178,14 @@ class Schedule:
                 for name in step.op.reads + step.op.writes:
                     tensor = self._index.get(name)
                     if tensor is not None and born[self._groups.value_of(tensor)] <= outer.number:
-                        self._holds[tensor].append(outer.body_end)
+                        self._busy[tensor].add((outer.number, outer.body_end))
 
     def _keep(self) -> None:
         for pattern in self.spec.keep:
-            matches = re.compile(translate(pattern)).match
-            kept = [i for name, i in self._index.items() if name == pattern or matches(name)]
+            kept = [self._index[pattern]] if pattern in self._index else []
+            if re.search(r"[*?[]", pattern):
+                matches = re.compile(translate(pattern)).match
+                kept += (i for name, i in self._index.items() if matches(name))
             if not kept and pattern not in self._excused:
                 remedy = suggest(pattern, self._index, "Give a name, or a pattern such as 'fc1/*'.")
                 self.faults.append(
@@ -184,6 +194,22 @@ class Schedule:
             for i in kept:
                 request = self.requests[i]
                 self.requests[i] = request._replace(held=request.held or "kept by --keep")
+
+    def _date_held_values(self) -> None:
+        """A held tensor that only its views or its base write is held from when they do."""
+        value_of = self._groups.value_of
+        born: dict[int, int] = {}
+        for i in self._groups.links:
+            for step in (self.requests[i].orders or ())[:1]:
+                born[value_of(i)] = min(step, born.get(value_of(i), step))
+        last = last_operator_step(self.spec)
+        for i, request in enumerate(self.requests):
+            if not request.held or request.writes or self.spec.tensors[i].orders:
+                continue
+            if value_of(i) in born:
+                self.requests[i] = request.extended([born[value_of(i)]])
+            elif request.held == _OUTPUT and not request.orders:
+                self.requests[i] = request.extended([last])  # a constant, or a long-lived state
 
     def _find(
         self, names: Sequence[str], user: Operator | str, place: Place | None
@@ -215,5 +241,5 @@ def build_pool(spec: Spec) -> TensorPool:
     if schedule.faults:
         raise InputError.of(schedule.faults[:MAX_FAULTS])
     pool = TensorPool(alignment=spec.alignment, pools=spec.pools)
-    pool.add_requests(schedule.requests)
+    pool.add_requests(schedule.requests, last_operator_step(spec))
     return pool

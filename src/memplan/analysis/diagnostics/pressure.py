@@ -13,6 +13,7 @@ from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.pool.buffers import Buffer
 from memplan.pool.lifetimes import uses, why_held
 from memplan.pool.request import TensorRequest
+from memplan.spec.schedule import number_steps
 
 _ADVISED = 3
 """Pieces of advice per code and pool."""
@@ -54,7 +55,7 @@ def _costliest(analysis: Analysis, pool: PoolSummary) -> str:
         one, other = _buffer_of(pool, a), _buffer_of(pool, b)
         first, last = max(one.first, other.first), min(one.last, other.last)
         if (cost := pool.curve.saving(smaller, first, last)) > best:
-            pair = " with ".join(quoted(analysis.tensors[i].name, _NAME_LIMIT) for i in (a, b))
+            pair = " with ".join(_named_again(analysis, pool, root) for root in (a, b))
             best = cost
             words = (
                 f" The costliest overlap is {pair} at {step_range(first, last)}, "
@@ -63,6 +64,15 @@ def _costliest(analysis: Analysis, pool: PoolSummary) -> str:
     if not words and (others := pool.curve.steps_at_peak - 1) and len(pool.at_peak) > 1:
         return f" As much is live at {counted(others, 'other step')}, so no one overlap sets it."
     return words
+
+
+def _named_again(analysis: Analysis, pool: PoolSummary, root: int) -> str:
+    """A long name that the message has just given is not repeated."""
+    name = analysis.tensors[root].name
+    for ordinal, (other, _) in zip(("first", "second", "third"), pool.at_peak, strict=False):
+        if other == root and len(name) > _NAME_LIMIT // 2:
+            return f"the {ordinal}"
+    return quoted(name, _NAME_LIMIT)
 
 
 def _buffer_of(pool: PoolSummary, root: int) -> Buffer:
@@ -77,6 +87,8 @@ def near_misses(analysis: Analysis) -> Iterator[Diagnostic]:
             continue
         if step in analysis.spec.step_names:
             continue  # a layer's step is one operator: what ends there is its own input
+        if any(number < step == last for number, _, last in number_steps(analysis.spec.ops)):
+            continue  # what a body uses cannot end before the body does
         ending = (
             (root, size)
             for root, size, steps in _movable(analysis, pool)
@@ -89,7 +101,7 @@ def near_misses(analysis: Analysis) -> Iterator[Diagnostic]:
             message = (
                 f"{quoted(names[0])} ends at {step_label(analysis, step)}, just as "
                 f"{quoted(names[1])} begins. Ending it a step sooner would lower the live bytes "
-                f"by {format_exact(saving)}."
+                f"by {format_exact(saving)}{in_pool(analysis, pool)}."
             )
             yield Diagnostic(
                 "near-miss", "info", message, names, (step, step), None, pool.name, saving
@@ -108,25 +120,27 @@ def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
             if not 0 < later < len(steps) or steps[later] == step:
                 continue
             before, after = steps[later - 1], steps[later]
-            if after - before >= _DISTANT and _rests(analysis.layout.members(root), after):
+            if after - before >= _DISTANT and _rests(analysis.layout.members(root), before, after):
                 found.append((pool.curve.saving(size, before + 1, after - 1), -root, before, after))
         for saving, root, before, after in nlargest(_ADVISED, (case for case in found if case[0])):
             name = analysis.tensors[-root].name
             message = (
                 f"{quoted(name)} is held across the peak, unused between "
                 f"{step_label(analysis, before)} and {step_label(analysis, after)}. Offloading it "
-                f"between them would lower the live bytes by {format_exact(saving)}."
+                f"between them would lower the live bytes by {format_exact(saving)}"
+                f"{in_pool(analysis, pool)}."
             )
             yield Diagnostic(
                 "idle", "info", message, (name,), (before, after), None, pool.name, saving
             )
 
 
-def _rests(members: list[TensorRequest], next_use: int) -> bool:
-    """Whether nothing works on the buffer before `next_use`, as a transfer or a loop would."""
-    if any(member.continuous for member in members):
-        return False
-    return _is_operand(members, next_use) or not any(m.reads or m.writes for m in members)
+def _rests(members: list[TensorRequest], before: int, after: int) -> bool:
+    """Whether nothing works on the buffer between two uses, as a transfer or a loop would."""
+    return not any(
+        member.continuous or any(first < after and before < last for first, last in member.busy)
+        for member in members
+    )
 
 
 def _movable(analysis: Analysis, pool: PoolSummary) -> Iterator[tuple[int, int, list[int]]]:

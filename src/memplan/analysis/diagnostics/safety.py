@@ -82,11 +82,13 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
         if pool.capacity_bytes is None or not pool.excess_bytes:
             continue
         if pool.plan.cannot_fit:
-            outlook = (
-                f"No plan can fit: each needs at least {format_exact(pool.lower_bound_bytes)}."
-            )
+            scope = " in this order" if analysis.spec.ops else ""
+            least = format_exact(pool.lower_bound_bytes)
+            outlook = f"No plan can fit{scope}: each needs at least {least}."
         elif analysis.layout.cannot_fit:
             outlook = "No plan can fit, however the tensors are shared among the pools."
+        elif analysis.spec.options.reorder and analysis.planner in ("best", "search"):
+            outlook = "No order or plan that was tried fits, but not all were tried."
         else:
             remedy = "more --effort" if analysis.planner in ("best", "search") else "--planner best"
             outlook = (

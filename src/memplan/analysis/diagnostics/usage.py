@@ -1,7 +1,11 @@
 """Warnings: the spec is lawful, but probably not what was meant."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import islice
+from operator import or_
 
 from memplan.analysis.diagnostics.wording import LISTED, cut, names
 from memplan.analysis.reasons import step_label
@@ -9,33 +13,25 @@ from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import counted, quoted, step_range
-from memplan.pool.footprints import share_bytes
+from memplan.pool.footprints import share_bytes, spans_that_meet
 from memplan.pool.groups import Groups
 from memplan.pool.lifetimes import uses
-from memplan.pool.request import TensorRequest
+from memplan.pool.request import TensorRequest, Window, step_of
+from memplan.spec.model import Phase
 
 _MOST_VIEW_PAIRS = 200_000
 
 
 def lifespan_mismatches(analysis: Analysis) -> Iterator[Diagnostic]:
-    single: dict[int, Lifespan] = {}  # `layers` gives a phase per step: look those up directly
-    ranges = []
-    for phase in analysis.spec.phases:
-        first, last = (
-            min(step, analysis.window[1]) if step >= INT_LIMIT else step for step in phase[:2]
-        )
-        if first == last:
-            single[first] = single.get(first, Lifespan.UNMANAGED) | phase.lifespan
-        else:
-            ranges.append((first, last, phase.lifespan))
+    if not analysis.spec.phases:
+        return iter(())
+    edges, works = _timetable(analysis.spec.phases, analysis.window)
     cases = []
-    for request in analysis.layout.requests if analysis.spec.phases else ():
+    for request in analysis.layout.requests:
         if not Lifespan.UNMANAGED < request.lifespan < Lifespan.ITERATION:
             continue
         for step in uses(request, analysis.window):
-            work = single.get(step, Lifespan.UNMANAGED)
-            for first, last, lifespan in ranges:
-                work |= lifespan if first <= step <= last else 0
+            work = works[bisect_right(edges, step)]
             if work and not work & request.lifespan:
                 cases.append((request, step, work))
                 break
@@ -50,6 +46,21 @@ def lifespan_mismatches(analysis: Analysis) -> Iterator[Diagnostic]:
         return Diagnostic("lifespan-mismatch", "warning", message, (request.name,), (step, step))
 
     return cut(cases, describe, lambda case: case[0].name)
+
+
+def _timetable(phases: Sequence[Phase], window: Window) -> tuple[list[int], list[Lifespan]]:
+    """The steps at which the work changes, and the work before the first and from each on."""
+    changes: list[tuple[int, int, Lifespan]] = []
+    for phase in phases:
+        first, last = step_of(phase.first, window), step_of(phase.last, window)
+        if first <= last:
+            changes += (first, 1, phase.lifespan), (last + 1, -1, phase.lifespan)
+    changes.sort()
+    running, works = Counter[Lifespan](), [Lifespan.UNMANAGED]
+    for _, change, lifespan in changes:
+        running[lifespan] += change
+        works.append(reduce(or_, +running, Lifespan.UNMANAGED))
+    return [step for step, _, _ in changes], works
 
 
 def window_cuts(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -75,7 +86,7 @@ def view_overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
     if analysis.spec.runtime:
         return  # an accelerator's compiler lays tensors over its scratch tensor on purpose
     groups = analysis.layout.groups
-    pairs = islice(_written_views_that_meet(groups), _MOST_VIEW_PAIRS)
+    pairs = islice(_written_views_that_meet(groups), _MOST_VIEW_PAIRS + len(groups.links))
     for a, b in islice((pair for pair in pairs if _overlap_in_part(groups, *pair)), LISTED):
         one, other = groups.requests[a], groups.requests[b]
         root = analysis.tensors[groups.root_of(a)]
@@ -93,16 +104,10 @@ def view_overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _written_views_that_meet(groups: Groups) -> Iterator[tuple[int, int]]:
-    requests, links = groups.requests, groups.links
+    requests = groups.requests
     for members in groups.members.values():
-        views = [i for i in members if requests[i].view_of and requests[i].writes and links[i].span]
-        views.sort(key=lambda i: links[i].delta)
-        for position, a in enumerate(views):
-            for later in range(position + 1, len(views)):
-                b = views[later]
-                if links[b].delta >= links[a].delta + links[a].span:
-                    break
-                yield min(a, b), max(a, b)
+        views = (i for i in members if requests[i].view_of and requests[i].writes)
+        yield from spans_that_meet(groups, views)
 
 
 def _overlap_in_part(groups: Groups, a: int, b: int) -> bool:
@@ -124,6 +129,8 @@ def unused(analysis: Analysis) -> Iterator[Diagnostic]:
     }
     cases = []
     for i, request in enumerate(layout.requests):
+        if request.name in analysis.spec.unread_by_design:
+            continue
         if request.orders != () and (request.reads or not request.writes):
             continue
         until = wanted_until.get(layout.groups.root_of(i), _wanted_until(request))

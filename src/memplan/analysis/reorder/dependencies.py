@@ -5,28 +5,34 @@ its phase.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from memplan.planning.ordering.graph import Graph, Usage
 from memplan.planning.planner import Policy
 from memplan.pool.buffers import Buffer, make_buffers
-from memplan.pool.footprints import share_bytes
+from memplan.pool.footprints import share_bytes, spans_that_meet
 from memplan.pool.groups import Groups
 from memplan.pool.lifetimes import why_held
-from memplan.pool.request import last_step_named
+from memplan.pool.request import last_step_named, step_of
 from memplan.spec.model import Spec
 from memplan.spec.schedule import Schedule, Step, number_steps, outermost_steps
 
+_MOST_EDGES = 500_000
+"""Past this many between views, or between phases, a simpler and stricter rule is used."""
+
 
 class OperatorGraph:
-    """`graph` numbers the movable operators from 0; the first is `spec.ops[skipped]`."""
+    """Its graphs number the movable operators from 0; the first is `spec.ops[skipped]`."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._steps = spec, number_steps(spec.ops)
         self._groups = Groups(Schedule(spec).requests)
-        self._window = start, end = spec.window or (0, last_step_named(self._groups.requests))
+        last = max(last_step_named(self._groups.requests), len(self._steps))
+        self._window = start, end = spec.window or (0, last)
+        self.complete = True
+        """Whether the graphs allow every lawful order."""
         self.outermost = list(outermost_steps(spec.ops))
         self._units = [
             step
@@ -41,11 +47,14 @@ class OperatorGraph:
         }
         self._before: list[set[int]] = [set() for _ in self._units]
         self._number = {step.op.name: step.number for step in self._steps}
+        self._spare_edges = _MOST_EDGES + 8 * len(spec.tensors)
         self._follow_data()
         self._follow_keys()
         self._follow_phases()
-        buffers, scratch = self._usage()
-        self.graph = Graph([frozenset(earlier) for earlier in self._before], buffers, scratch)
+
+    def graph(self, pool: str | None = None) -> Graph:
+        """With every buffer, or with those whose first choice is this pool."""
+        return Graph([frozenset(earlier) for earlier in self._before], *self._usage(pool))
 
     def _must_precede(self, earlier: int, later: int) -> None:
         """The arguments are steps."""
@@ -65,10 +74,11 @@ class OperatorGraph:
 
     def _follow_data(self) -> None:
         """Of two accesses to the same bytes, the later stays later unless both only read."""
-        region, overlapping = _regions(self._groups)
+        accesses = sorted(self._accesses())
+        region, overlapping = self._regions(Counter(tensor for _, _, tensor in accesses))
         last_write: dict[int, int] = {}
         reads_since: defaultdict[int, list[int]] = defaultdict(list)
-        for step, writes, tensor in sorted(self._accesses()):
+        for step, writes, tensor in accesses:
             own = region.get(tensor, tensor)
             for other in overlapping.get(own, (own,)):
                 self._must_precede(last_write.get(other, 0), step)
@@ -78,6 +88,40 @@ class OperatorGraph:
                 last_write[own], reads_since[own] = step, []
             else:
                 reads_since[own].append(step)
+
+    def _regions(self, accesses: Counter[int]) -> tuple[dict[int, int], dict[int, list[int]]]:
+        """For each grouped tensor, one that stands for its bytes; for those, all they overlap."""
+        groups, region, overlapping = self._groups, {}, {}
+        for root, members in groups.members.items():
+            if any(groups.requests[i].in_place for i in members):  # it ends every older value
+                region.update(dict.fromkeys(members, root))
+                continue
+            distinct: dict[object, int] = {}
+            visits: Counter[int] = Counter()
+            for i in filter(accesses.get, members):
+                link = groups.links[i]
+                shape = link.strides and (link.strides, groups.requests[i].dims)
+                region[i] = distinct.setdefault((link.delta, link.span, shape), i)
+                visits[region[i]] += accesses[i]
+            if (found := self._overlapping(visits)) is not None:
+                overlapping.update(found)
+            else:
+                region.update(dict.fromkeys(members, root))
+                self.complete = False
+        return region, overlapping
+
+    def _overlapping(self, visits: Counter[int]) -> dict[int, list[int]] | None:
+        """For each of these tensors, all that it shares bytes with; None if that is too many."""
+        found = {i: [i] for i in visits}
+        for a, b in spans_that_meet(self._groups, visits):
+            self._spare_edges -= 1
+            if share_bytes(self._groups, a, b):
+                found[a].append(b)
+                found[b].append(a)
+                self._spare_edges -= visits[a] * visits[b]
+            if self._spare_edges < 0:
+                return None
+        return found
 
     def _follow_keys(self) -> None:
         for number, op, _ in self._steps:
@@ -89,25 +133,29 @@ class OperatorGraph:
             self._must_precede(earlier, later)
 
     def _follow_phases(self) -> None:
-        edges = sorted(
-            {edge for phase in self._spec.phases for edge in (phase.first, phase.last + 1)}
-        )
+        ranges = [[step_of(step, self._window) for step in p[:2]] for p in self._spec.phases]
+        edges = sorted({edge for first, last in ranges for edge in (first, last + 1)})
         stretches: defaultdict[int, list[int]] = defaultdict(list)
         for unit, step in enumerate(self._units):
             stretches[bisect_right(edges, step.number)].append(unit)
         for earlier, later in pairwise(stretches.values()):
             last = set(earlier).difference(*(self._before[unit] for unit in earlier))
-            for unit in later:
-                if max(self._before[unit], default=-1) < later[0]:
-                    self._before[unit] |= last
+            first = [unit for unit in later if max(self._before[unit], default=-1) < later[0]]
+            if len(first) * len(last) > _MOST_EDGES:  # the first of the later phase stays first
+                self._before[first[0]] |= last
+                last, first, self.complete = {first[0]}, first[1:], False
+            for unit in first:
+                self._before[unit] |= last
 
-    def _usage(self) -> tuple[list[Usage], list[int]]:
+    def _usage(self, only: str | None) -> tuple[list[Usage], list[int]]:
         usages = []
         inner: defaultdict[int, list[tuple[Buffer, Usage]]] = defaultdict(list)
         pools = {pool.name: pool for pool in self._spec.pools}
         for buffer in make_buffers(self._groups, self._window, Policy()) if self._units else ():
             pool = pools[buffer.pools[0]] if buffer.pools else self._spec.pools[0]
-            if usage := self._usage_of(buffer, buffer.extent_in(pool)):
+            if only in (None, pool.name) and (
+                usage := self._usage_of(buffer, buffer.extent_in(pool))
+            ):
                 usages.append(usage)
                 for unit in usage.users:
                     if self._units[unit].op.body:
@@ -127,23 +175,6 @@ class OperatorGraph:
         if not users and (buffer.last < first or buffer.first > last):
             return None
         return Usage(size, users, early, late) if users else Usage(size, (), True, True)
-
-
-def _regions(groups: Groups) -> tuple[dict[int, int], dict[int, list[int]]]:
-    """For grouped tensors, one that stands for its bytes; and for those, all that they overlap."""
-    region, overlapping = {}, {}
-    for root, members in groups.members.items():
-        if any(groups.requests[i].in_place for i in members):  # that write ends every older value
-            region.update(dict.fromkeys(members, root))
-            continue
-        distinct: dict[object, int] = {}
-        for i in members:
-            link = groups.links[i]
-            shape = link.strides and (link.strides, groups.requests[i].dims)
-            region[i] = distinct.setdefault((link.delta, link.span, shape), i)
-        for i in distinct.values():
-            overlapping[i] = [j for j in distinct.values() if i == j or share_bytes(groups, i, j)]
-    return region, overlapping
 
 
 def _slack(step: Step, buffers: Sequence[tuple[Buffer, Usage]]) -> int:

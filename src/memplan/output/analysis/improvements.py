@@ -35,7 +35,9 @@ def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
 
 def _outcome(advice: Advice, fits: str) -> Toned:
     peak = format_exact(advice.peak_bytes)
-    return Toned(f"{peak}, {fits}:", "good") if advice.fits else Toned(f"{peak}, over:", "warning")
+    if advice.fits:
+        return Toned(f"{peak}, {fits}:", "good")
+    return Toned(f"{peak}, still {format_bytes(advice.excess_bytes)} over:", "warning")
 
 
 def _new_order(rewrite: Rewrite, show_all: bool) -> Iterator[Block]:

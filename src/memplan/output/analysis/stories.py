@@ -9,15 +9,7 @@ from memplan.analysis.result import Analysis
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact
 from memplan.output.analysis.selection import Selection, cut_note
-from memplan.output.analysis.tables import (
-    DEFAULT_ROWS,
-    LIFETIME,
-    NAME,
-    PLACE,
-    lifetime_cells,
-    place_cells,
-    steps_text,
-)
+from memplan.output.analysis.tables import DEFAULT_ROWS, NAME, placed_table, steps_text
 from memplan.output.blocks import Block, Bullets, Column, Facts, Heading, Paragraph, Table, Toned
 
 _RELATED_ROWS = 12
@@ -44,11 +36,8 @@ def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -
         ("Have its bytes after", story.after),
     ):
         if shown := related[: selection.limit(_RELATED_ROWS)]:
-            rows = [[r.name, *place_cells(r), *lifetime_cells(analysis, r)] for r in shown]
             yield Heading(title)
-            yield Table(
-                [NAME, *PLACE, *LIFETIME], rows, cut_note(len(rows), len(related), "tensors")
-            )
+            yield placed_table(analysis, shown, cut_note(len(shown), len(related), "tensors"))
     if row.offset is not None and not story.before and not story.after:
         yield Paragraph("No other tensor has its bytes before or after it.")
 
@@ -60,10 +49,8 @@ def step_story(analysis: Analysis, story: StepStory, selection: Selection) -> It
         f"{counted(len(story.live), 'buffer')}, {format_exact(story.live_bytes)}"
     )
     if shown:
-        rows = [[row.name, *place_cells(row), *lifetime_cells(analysis, row)] for row, _ in shown]
-        yield Table(
-            [NAME, *PLACE, *LIFETIME], rows, cut_note(len(rows), len(story.live), "buffers")
-        )
+        rows = [row for row, _ in shown]
+        yield placed_table(analysis, rows, cut_note(len(rows), len(story.live), "buffers"))
         yield Heading("Why each is live")
         yield Bullets([(Toned(row.name, "strong"), f"is {why}.") for row, why in shown])
 

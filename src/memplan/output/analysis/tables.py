@@ -1,6 +1,6 @@
 """Tables of tensors: those at the peak, and the offsets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from memplan.analysis.neighbours import previous_holders
 from memplan.analysis.reasons import step_label
@@ -14,14 +14,7 @@ DEFAULT_ROWS = 40
 _PEAK_ROWS = 8
 
 NAME = Column("Tensor", "name")
-PLACE = Column("Offset", "number"), Column("Bytes", "number")
 LIFETIME = Column("Steps", "number"), Column("Lifetime", "bar")
-
-
-def place_cells(row: PlacedTensor) -> tuple[Cell, Cell]:
-    if row.offset is None:
-        return "-", f"{row.size:,}"
-    return f"{row.offset:,}", f"{row.size if row.shares else row.extent:,}"
 
 
 def lifetime_cells(analysis: Analysis, row: PlacedTensor) -> tuple[Cell, Cell]:
@@ -32,6 +25,23 @@ def lifetime_cells(analysis: Analysis, row: PlacedTensor) -> tuple[Cell, Cell]:
         row.first - start, row.last + 1 - start, end + 1 - start, "quiet" if row.shares else "plain"
     )
     return steps_text(row.first, row.last), bar
+
+
+def placed_table(analysis: Analysis, rows: Sequence[PlacedTensor], note: str) -> Table:
+    """Where and when these tensors are."""
+    return Table(_placed_columns(analysis), [_placed_cells(analysis, row) for row in rows], note)
+
+
+def _placed_columns(analysis: Analysis) -> list[Column]:
+    pool = [Column("Pool", "name")] if len(analysis.pools) > 1 else []
+    return [NAME, *pool, Column("Offset", "number"), Column("Bytes", "number"), *LIFETIME]
+
+
+def _placed_cells(analysis: Analysis, row: PlacedTensor) -> list[Cell]:
+    pool = [row.pool or "-"] if len(analysis.pools) > 1 else []
+    offset = "-" if row.offset is None else f"{row.offset:,}"
+    size = row.size if row.shares or row.offset is None else row.extent
+    return [row.name, *pool, offset, f"{size:,}", *lifetime_cells(analysis, row)]
 
 
 def steps_text(first: int, last: int) -> str:
@@ -64,20 +74,11 @@ def peak_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
 
 
 def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
-    tensors, pooled = analysis.tensors, len(analysis.pools) > 1
+    tensors = analysis.tensors
     order = selection.tensor_order(tensors, DEFAULT_ROWS)
     holders = previous_holders(analysis, set(order)) if analysis.valid else {}
-    rows = [
-        [
-            tensors[i].name,
-            *([tensors[i].pool or "-"] if pooled else []),
-            *place_cells(tensors[i]),
-            *lifetime_cells(analysis, tensors[i]),
-            _origin(analysis, i, holders),
-        ]
-        for i in order
-    ]
-    columns = [NAME, *([Column("Pool", "name")] if pooled else []), *PLACE, *LIFETIME]
+    rows = [[*_placed_cells(analysis, tensors[i]), _origin(analysis, i, holders)] for i in order]
+    columns = _placed_columns(analysis)
     what = f"tensors, by {selection.sort}" if selection.sort else "tensors, the largest"
     yield Heading("Offsets")
     yield Table(

@@ -10,6 +10,8 @@ from memplan.pool.spilling.greedy import greedy_homes
 
 _WORK = 2_000_000
 _SECONDS_PER_EFFORT = 3
+_PATIENCE = 4
+"""The sweeps get this many times their work while nothing fits."""
 
 
 class Spilling(NamedTuple):
@@ -27,8 +29,11 @@ def spill(choices: Choices, options: SearchOptions) -> Spilling:
         best = _polished(choices, best, options, only_if_close=True)
         if best.fits and not any(best.cost[2:]):
             return Spilling(_polished(choices, best, options), True)
-        for homes in greedy_homes(choices) if not best.fits else ():
+        sweeping = choices.work + max(work, _WORK)
+        for homes in greedy_homes(choices, sweeping) if not best.fits else ():
             best = min(best, choices.attempt(homes), key=lambda trial: trial.cost)
+            if choices.work > sweeping * (1 if best.fits else _PATIENCE):
+                break
         exact = ExactSpiller(choices, best)
         proved = exact.run(work)
         return Spilling(_polished(choices, exact.best, options), proved)

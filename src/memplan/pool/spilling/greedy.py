@@ -16,8 +16,8 @@ from memplan.pool.spilling.choices import Choices
 _ROUNDS = 12
 
 
-def greedy_homes(choices: Choices) -> Iterator[Ints]:
-    """One assignment for each of a few orders of eviction."""
+def greedy_homes(choices: Choices, work: int) -> Iterator[Ints]:
+    """One assignment for each of a few orders of eviction; coarser ones once past `work`."""
     size, touches = choices.size, choices.touches
     _, _, lo, hi = choices.sections
     area = size.astype(np.float64) * (hi - lo + 1)
@@ -32,24 +32,27 @@ def greedy_homes(choices: Choices) -> Iterator[Ints]:
         homes = choices.preferred.copy()
         for _ in range(1 if choices.later_pools else len(choices.pools)):
             for pool in range(len(choices.pools)):
-                homes = _relieved(choices, pool, homes, rank)
+                homes = _relieved(choices, pool, homes, rank, work)
         yield homes
 
 
-def _relieved(choices: Choices, pool: int, homes: Ints, rank: Ints) -> Ints:
+def _relieved(choices: Choices, pool: int, homes: Ints, rank: Ints, work: int) -> Ints:
     """Evict until the pool's plan fits: step the room down, then bisect back up."""
     capacity = room = choices.capacity[pool]
+    if choices.pools[pool].capacity is None:
+        return homes
     enough, too_much, cut = -1, capacity + 1, 0
     best = None
     for _ in range(_ROUNDS):
         attempt = _evicted(choices, pool, homes, rank, room)
         layout = choices.plan(pool, attempt)
+        hurried = choices.work > work
         if layout.peak_bytes <= capacity or layout.live_bytes > room:  # or nothing more can go
             best, enough = attempt, room
         else:
             too_much = layout.live_bytes
-            cut = max(2 * cut, 1, (layout.peak_bytes - capacity) // 4)
-        if too_much - enough <= 1 + capacity // 256:
+            cut = max(2 * cut, 1, (layout.peak_bytes - capacity) // (1 if hurried else 4))
+        if too_much - enough <= 1 + capacity // 256 or (hurried and best is not None):
             break
         middle = (enough + too_much) // 2
         room = max(too_much - cut, middle) if best is None else middle
@@ -64,6 +67,7 @@ def _evicted(choices: Choices, pool: int, homes: Ints, rank: Ints, room: int) ->
         for i in np.flatnonzero(homes == pool).tolist()
         if choices.allowed[i][-1] != pool and extent[i]
     ]
+    choices.work += 10 * len(movable)
     movable.sort(key=lambda i: -lo[i])
     live: list[tuple[int, int]] = []
     evicted = []
