@@ -118,6 +118,6 @@ def test_simulate_holds_a_budget_against_the_whole_arena(run, write):
 
 def test_simulate_says_when_it_did_not_run_the_file_s_own_plan(run, write):
     path = write(build(models.loose(), plan=[0] * 7), "m.tflite")
-    assert "UNSAFE, and not the one that ran" in run("simulate", path).stdout
+    assert "UNSAFE, and not simulated" in run("simulate", path).stdout
     own = run("simulate", path, "--planner", "tflm")
-    assert "CORRUPTED" in own.stdout and "not the one" not in own.stdout
+    assert "CORRUPTED" in own.stdout and "not simulated" not in own.stdout

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -147,7 +148,7 @@ def test_an_unknown_size_needs_a_bound(shape, dtype, run, write, report):
     graph = Graph()
     graph.outputs = [graph.input("text", shape, dtype)]
     result = run("analyze", write(build(graph), "model.tflite"))
-    assert result.exit_code == 2 and "--bound 'text=SIZE'" in result.stderr
+    assert result.exit_code == 2 and "--bound text=SIZE" in result.stderr
     assert report(build(graph), "--bound", "t*=100")["peak_bytes"] == 112
 
 
@@ -203,3 +204,11 @@ def test_the_example_is_made_here(examples):
 
 def test_a_value_that_a_condition_is_handed_and_ignores_is_not_called_unused(report):
     assert "unused" not in {d["code"] for d in report(build(*models.loop()))["diagnostics"]}
+
+
+def test_the_bound_that_is_asked_for_can_be_pasted(run, write):
+    graph, name = Graph(), "it's;[long]/" * 20
+    graph.outputs = [graph.input(name, (-1, 4))]
+    path = write(build(graph), "m.tflite")
+    _, *option = shlex.split(run("analyze", path).stderr.splitlines()[1])[:3]
+    assert run("analyze", path, *(word.replace("SIZE", "64") for word in option)).exit_code == 0

@@ -43,7 +43,7 @@ def analyze_arena(
 
     The pool's capacity in the result is what the budget leaves for tensors.
     """
-    rest, budget = rest_bytes(spec, options), spec.pools[0].capacity
+    rest, budget = _rest_bytes(spec, options), spec.pools[0].capacity
     if rest and budget is not None:
         spec = replace(spec, pools=[spec.pools[0]._replace(capacity=max(budget - rest, 0))])
     return _attach(analyze_spec(spec, planner, search, advise), options, budget)
@@ -55,13 +55,13 @@ def with_arena(analysis: Analysis, options: ArenaOptions) -> Analysis:
     return _attach(analysis, options, analysis.pools[0].capacity_bytes)
 
 
-def rest_bytes(spec: Spec, options: ArenaOptions) -> int:
+def _rest_bytes(spec: Spec, options: ArenaOptions) -> int:
     """What the arena takes besides the tensors, at the least: the reserve and the measured tail."""
     check_arena_options(spec, options)
     return (options.reserve or 0) + (_measure(unchanged(spec)).tail_bytes if options.measure else 0)
 
 
-def check_arena_options(spec: Spec, options: ArenaOptions, has_budget: bool = False) -> None:
+def check_arena_options(spec: Spec, options: ArenaOptions) -> None:
     """Refuse what could give a figure that is too small. A pool's capacity counts as a budget."""
     place = Place(spec.source.name) if spec.source else None
     state = spec.residents.state_bytes if spec.residents else 0
@@ -71,7 +71,7 @@ def check_arena_options(spec: Spec, options: ArenaOptions, has_budget: bool = Fa
             cause = f"{flag} is for TFLite models, and {quoted(spec.name)} is not one"
             raise InputError(cause, "Drop it.", place)
     elif not options.given:
-        if has_budget or spec.pools[0].capacity is not None:
+        if spec.pools[0].capacity is not None:
             raise InputError(
                 "a budget must hold the whole arena, and the file tells only its tensors' part",
                 "Add --measure, or --reserve SIZE for kernel scratch and the persistent tail.",

@@ -85,6 +85,6 @@ def _model_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
     if arena.budget_bytes is not None:
         yield "Budget", arena_room(arena)
     if arena.has_stored_plan and not arena.is_as_is:
-        state = "not the one that ran" if arena.as_is_valid else "UNSAFE, and not the one that ran"
-        words = f"the file's is {state}; --planner {analysis.spec.runtime} runs it"
+        state = "not simulated" if arena.as_is_valid else "UNSAFE, and not simulated"
+        words = f"the file's own is {state}; --planner {analysis.spec.runtime} runs it"
         yield "Offline plan", Toned(words, "warning" if arena.as_is_valid else "bad")

@@ -94,7 +94,7 @@ class Spec:
     """The value that each symbol had."""
     notes: Sequence[Note] = ()
     unread_by_design: Set[str] = frozenset()
-    """Tensors that a model needs though it may not read them, and so are not `unused`."""
+    """Tensors that a model needs though nothing reads them, and so are not `unused`."""
     runtime: str = ""
     """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
     residents: Residents | None = None

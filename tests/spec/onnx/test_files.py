@@ -32,6 +32,12 @@ def test_batch_finds_the_model_s_own_name(name):
     assert sizes(spec)["y"] == 64 and spec.symbols[name] == 8
 
 
+@pytest.mark.parametrize("name", ["batch_size_x_heads", "num_batches", "tokens_per_batch"])
+def test_batch_does_not_set_what_only_mentions_it(name):
+    with pytest.raises(memplan.InputError, match=f"--set {name}=N"):
+        spec_of(relu(f"{name}, batch_size"), {"batch": 8})
+
+
 def test_batch_is_not_guessed_and_cannot_disagree():
     with pytest.raises(memplan.InputError, match="--set frames=N"):
         spec_of(relu("frames, 2"), {"batch": 8})

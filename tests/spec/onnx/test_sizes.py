@@ -300,6 +300,12 @@ def test_less_common_operators(nodes, monkeypatch):
     assert is_exact(checked(model))
 
 
+def test_a_quantized_choice():
+    nodes = "y = com.microsoft.QLinearWhere(c, a, s, z, b, s, z, s, z)"
+    text = f"(bool[2, 1, 1] c, uint8[3, 1] a, uint8[4] b) => (uint8[] y) {{ {nodes} }}"
+    assert sizes(checked(model_of(text, s=F(0.5), z=np.uint8(1))))["y"] == 24
+
+
 def test_an_operator_without_a_rule_goes_to_onnx_itself():
     model = model_of("(float[2, 8, 8] x) => (float[] y) { y = Det(x) }")
     assert planned(checked(model))["y"].dims == (2,)
@@ -312,6 +318,7 @@ def test_a_tensor_that_gives_only_its_dims_is_not_called_unused():
             y = ConstantOfShape(u) dead = Neg(x)
         }"""
     )
+    assert spec_of(model).unread_by_design == {"r", "like"}
     found = memplan.analyze(spec_of(model)).diagnostics
     assert [d.tensors for d in found if d.code == "unused"] == [("idle",), ("dead",)]
 

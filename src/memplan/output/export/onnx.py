@@ -42,7 +42,7 @@ def reordered_model(spec: Spec, output: str | None) -> bytes:
 def order_blocks(analysis: Analysis) -> Iterator[Block]:
     """What the new order gains."""
     yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
-    facts = list(rewrite_facts(analysis))
+    facts: list[tuple[str, str | Toned]] = list(rewrite_facts(analysis))
     if not analysis.spec.options.reorder:
         facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
     yield Facts([*facts, ("Offsets", "none: an ONNX file has no place for them")])

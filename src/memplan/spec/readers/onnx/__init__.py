@@ -56,7 +56,7 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
         _ALIGNMENT,
         symbols=dict(sorted(symbols.values.items())),
         notes=[*sizes.notes(planned), *_folding_notes(model, ops, constants), *_age_notes(graph)],
-        unread_by_design=frozenset(_used_by_nodes(graph)),
+        unread_by_design=set(planned).difference(used).intersection(_used_by_nodes(graph)),
     )
 
 

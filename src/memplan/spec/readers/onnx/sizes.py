@@ -1,19 +1,17 @@
 """The bytes of each planned tensor: exact, bounded by `--bound`, or following from a bound."""
 
-import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import translate
 from typing import NamedTuple
 
 from memplan.core.dtypes import DTYPES
 from memplan.core.errors import Fault, suggest
 from memplan.core.lifespans import Lifespan
-from memplan.core.text import counted, listed, printable, quoted
+from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_exact
 from memplan.pool.request import TensorRequest
 from memplan.spec.model import Note
+from memplan.spec.readers.bounds import Bounds, bound_remedy
 from memplan.spec.readers.onnx.graph import Model
 from memplan.spec.readers.onnx.symbols import Symbols
 from memplan.spec.readers.onnx.tensors import Declared
@@ -48,8 +46,7 @@ class _Size(NamedTuple):
 
 class Sizes:
     def __init__(self, model: Model, symbols: Symbols, bounds: Mapping[str, int]) -> None:
-        self._model, self._symbols, self._bounds = model, symbols, bounds
-        self._patterns = {pattern: re.compile(translate(pattern)).match for pattern in bounds}
+        self._model, self._symbols, self._bounds = model, symbols, Bounds(bounds)
         self._inexact: dict[str, _Size] = {}
 
     def settle(self, name: str, value: Value, doubt: Doubt) -> Value:
@@ -65,7 +62,7 @@ class Sizes:
             value = Value(stated.element)
         if value.element == STRING:
             doubt = Doubt("depends on the length of its text")
-        worst, bound = value.nbytes, self._bound_of(name)
+        worst, bound = value.nbytes, self._bounds.of(name)
         asks = doubt.asks and worst != 0
         if worst is not None and not asks and (bound is None or bound > worst):
             self._inexact[name] = _Size(worst)
@@ -93,13 +90,6 @@ class Sizes:
             return value
         return value.capped(bound * 8 // bits) if value.element in ELEMENTS else Value(cap=bound)
 
-    def _bound_of(self, name: str) -> int | None:
-        """That given for the name itself, or else the largest among the patterns that match."""
-        if name in self._bounds:
-            return self._bounds[name]
-        found = (self._bounds[key] for key, matches in self._patterns.items() if matches(name))
-        return max(found, default=None)
-
     def request(self, name: str, value: Value) -> TensorRequest:
         dtype = ELEMENTS.get(value.element)
         if dtype and dtype.name not in DTYPES:
@@ -116,10 +106,9 @@ class Sizes:
         return self.request(name, value)._replace(lifespan=Lifespan.UNMANAGED)
 
     def faults(self, planned: Sequence[str]) -> Iterator[Fault]:
-        for pattern, matches in self._patterns.items():
-            if not any(name == pattern or matches(name) for name in self._model.names):
-                remedy = suggest(pattern, self._model.names, "Give a name, or a pattern as 'nms*'.")
-                yield Fault(f"--bound {quoted(pattern)} matches no tensor", remedy)
+        for key in self._bounds.unmatched(self._model.names):
+            remedy = suggest(key, self._model.names, "Give a name, or a pattern such as 'nms*'.")
+            yield Fault(f"--bound {quoted(key)} matches no tensor", remedy)
         for name in planned:
             if name in self._inexact and (fault := self._inexact[name].fault):
                 yield fault
@@ -144,10 +133,9 @@ class Sizes:
         for name in given:
             if sizes[name].warning:
                 yield Note("bound-too-small", "warning", sizes[name].warning, (name,))
-        for pattern, matches in self._patterns.items():
-            if not any(name == pattern or matches(name) for name in sizes):
-                message = f"--bound {quoted(pattern)} has no effect: no size that it names is open."
-                yield Note("bound-unused", "warning", message)
+        for key in self._bounds.unmatched(sizes):
+            message = f"--bound {quoted(key)} has no effect: no size that it names is open."
+            yield Note("bound-unused", "warning", message)
 
 
 def _confirmed(value: Value, stated: Value, bound: int, doubt: Doubt) -> Value:
@@ -170,9 +158,7 @@ def _confirmed(value: Value, stated: Value, bound: int, doubt: Doubt) -> Value:
 
 
 def _unbounded(name: str, doubt: Doubt, worst: int | None, stated: Value) -> Fault:
-    remedy = (
-        f"Add --bound {printable(shlex.quote(f'{name}=SIZE'))} with the most bytes it can take."
-    )
+    remedy = bound_remedy(name)
     if worst is not None:
         remedy += f" The worst case is {worst}."
     if stated.is_exact and stated.nbytes:

@@ -1,5 +1,6 @@
 """The symbolic dimensions of a model's inputs, and the values that the user gives them."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,8 @@ from memplan.spec.readers.yaml.expressions import compile_expression, evaluate, 
 
 _NAMELESS = ("", "?", "*", "-1", "None")
 _SHORT_FOR_BATCH = ("n", "b", "bs")
+_BATCH = re.compile(r"((dynamic|input)_?)?batch_?(size|dim)?", re.IGNORECASE)
+"""Not every name with the word in it: `batch_x_heads` is larger than the batch."""
 
 
 class Symbols:
@@ -66,7 +69,7 @@ class Symbols:
         leading = {declared.dims[0] for declared in self._inputs.values() if declared.dims}
         for name in self._users:
             is_short = name.lower() in _SHORT_FOR_BATCH and name in leading
-            if is_short or ("batch" in name.lower() and name.isidentifier()):
+            if is_short or _BATCH.fullmatch(name):
                 if self.values.setdefault(name, size) != size:
                     raise InputError(
                         f"the batch is given as {size}, and {quoted(name)} as {self.values[name]}",

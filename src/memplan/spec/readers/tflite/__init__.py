@@ -22,6 +22,8 @@ def read(source: Source, options: ReadOptions) -> Reading:
     if faults := tensors.faults[:MAX_FAULTS]:
         raise InputError.of([fault._replace(place=model.place) for fault in faults])
     graph = Operators(model, tensors.requests)
+    # A WHILE's condition and an IF's branches are handed every value, needed or not.
+    handed = [i for subgraph in model.graphs[1:] for i in subgraph.inputs]
     spec = Spec(
         source.stem,
         tensors.requests,
@@ -30,8 +32,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         graph.names(model.graphs[0].outputs),
         alignment=ALIGNMENT,
         notes=list(_shape_notes(tensors)),
-        # A WHILE's condition and an IF's branches are handed every value, needed or not.
-        unread_by_design={name for sub in model.graphs[1:] for name in graph.names(sub.inputs)},
+        unread_by_design=set(graph.names([i for i in handed if i not in graph.read])),
         runtime="tflm",
         residents=tensors.residents(),
     )

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 
 from memplan.core.dtypes import DTYPES
 from memplan.core.errors import Fault
@@ -11,6 +10,7 @@ from memplan.core.text import quoted
 from memplan.core.units import align_up
 from memplan.pool.request import TensorRequest
 from memplan.spec.model import Residents
+from memplan.spec.readers.bounds import Bounds, bound_remedy
 from memplan.spec.readers.tflite.schema import ONLINE, Model, Tensor
 
 ALIGNMENT = 16
@@ -44,7 +44,7 @@ class Tensors:
     """`requests` has one entry per tensor of the model, in its order."""
 
     def __init__(self, model: Model, bounds: Mapping[str, int]) -> None:
-        self._model, self._bounds = model, bounds
+        self._model, self._bounds = model, Bounds(bounds)
         self.faults: list[Fault] = []
         self.bounds_used: set[str] = set()
         self.unbounded: list[str] = []
@@ -62,7 +62,8 @@ class Tensors:
             is_plain = len(tensor.data) in (0, request.nbytes)  # else packed, sparse or compressed
             return request if is_plain else _of_size(request, len(tensor.data))
         if not is_sized or tensor.is_dynamic:
-            bound = self._bound(name)
+            bound = self._bounds.of(name)
+            self.bounds_used.update(self._bounds.keys_for(name))
             if bound is None and is_sized:
                 self.unbounded.append(name)
             elif bound is None:
@@ -76,11 +77,6 @@ class Tensors:
             pad_to=ALIGNMENT,
             stored_offset=None if offset == ONLINE else offset,
         )
-
-    def _bound(self, name: str) -> int | None:
-        matching = [key for key in self._bounds if key == name or fnmatchcase(name, key)]
-        self.bounds_used.update(matching)
-        return self._bounds.get(name, max(map(self._bounds.__getitem__, matching), default=None))
 
     def residents(self) -> Residents:
         constants, state = set(), sum(self._resources().values())
@@ -110,7 +106,4 @@ def _unsized(tensor: Tensor, name: str) -> Fault:
     why = _UNSIZED.get(tensor.type, f"has the unknown type {tensor.type}")
     if tensor.type in _ELEMENTS:
         why = f"has the shape {list(tensor.shape)}"
-    return Fault(
-        f"{quoted(name)} {why}, so the file does not give its size",
-        f"Give its most bytes: --bound {quoted(name + '=SIZE')}",
-    )
+    return Fault(f"{quoted(name)} {why}, so the file does not give its size", bound_remedy(name))

@@ -101,6 +101,9 @@ _RULES: dict[str, Rule] = {
         lambda call: elementwise.combined(call.arg().element, [call.arg(), call.arg(3)]),
         "QLinearAdd QLinearMul",
     ),
+    "QLinearWhere": lambda call: elementwise.combined(
+        call.arg(1).element, [call.arg(index) for index in (0, 1, 4)]
+    ),
     "DynamicQuantizeMatMul": layers.RULES["MatMul"],
     **{op: elementwise.RULES[op] for op in ("QuantizeLinear", "DequantizeLinear")},
     "MatMulIntegerToFloat": lambda call: Value(

@@ -1,0 +1,33 @@
+"""`--bound`: the most bytes of a model's tensors whose size the file does not give."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import translate
+
+from memplan.core.text import printable
+
+
+class Bounds:
+    """Each key is a tensor's name, or a pattern."""
+
+    def __init__(self, given: Mapping[str, int]) -> None:
+        self._given = given
+        self._patterns = {key: re.compile(translate(key)).match for key in given}
+
+    def keys_for(self, name: str) -> list[str]:
+        return [key for key, matches in self._patterns.items() if key == name or matches(name)]
+
+    def of(self, name: str) -> int | None:
+        """That given for the name itself, or else the largest among the patterns that match."""
+        largest = max((self._given[key] for key in self.keys_for(name)), default=None)
+        return self._given.get(name, largest)
+
+    def unmatched(self, names: Iterable[str]) -> Iterator[str]:
+        used = {key for name in (names if self._given else ()) for key in self.keys_for(name)}
+        return (key for key in self._given if key not in used)
+
+
+def bound_remedy(name: str) -> str:
+    """The name is whole, and quoted for a shell, so that the option can be pasted."""
+    return f"Add --bound {printable(shlex.quote(f'{name}=SIZE'))} with the most bytes it can take."
