@@ -22,9 +22,9 @@ LARGE = 5000
 TABLES = {
     "exact": [(memplan, "best"), (omnimalloc, "supermalloc")],
     "large": [(memplan, "skyline"), (memplan, "best"), (omnimalloc, "omni")],
-    "greedy": [(memplan, "greedy-by-size"), (omnimalloc, "by-size")],
+    "greedy": [(memplan, "greedy-by-size"), (memplan, "onert-wic"), (omnimalloc, "by-size")],
 }
-ROW = "{:<15}{:<23}{:>16}{:>8}{:>7}{:>8}{:>8}{:>6}"
+ROW = "{:<13}{:<23}{:>16}{:>8}{:>7}{:>8}{:>8}{:>6}"
 
 
 def generated() -> dict[str, Problem]:

@@ -10,7 +10,7 @@ stretch of time, which leaves no gap among them there.
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -29,10 +29,13 @@ def improve_locally(piece: Piece) -> Iterator[None]:
     anchored = _anchored_plans(piece)
     while True:
         yield from _repairs(piece, piece.offsets)
-        for offsets in islice(anchored, 4):
+        for offsets in islice(anchored, 8):
+            peak = piece.problem.peak_of(offsets)
             piece.learn(Answer(offsets))
             yield
-            yield from _repairs(piece, offsets)
+            # A pass costs far less than repairs, so they go only to plans that are near.
+            if peak - piece.goal <= max(2 * (piece.peak - piece.goal), piece.goal // 100):
+                yield from _repairs(piece, offsets)
 
 
 def _repairs(piece: Piece, offsets: Ints) -> Iterator[None]:
@@ -118,11 +121,11 @@ def _anchored_plans(piece: Piece) -> Iterator[Ints]:
     problem, random = piece.problem, piece.random.random
     _, load, lo, hi = problem.sections
     directions = [SkylinePasses(problem, piece.effort.spend, each) for each in (False, True)]
-    while True:
+    for passes in cycle(directions):
         crowded = np.flatnonzero(load >= load.max() * (1 - 0.06 * random() * random()))
         weight = problem.size.astype(np.float64)
         for _ in range(1 + int(3 * random())):
             weight = np.sqrt(weight)
         priority = (hi - lo + 1) * weight
         priority[(lo <= crowded[0]) & (hi >= crowded[-1])] *= 2.0**64
-        yield directions[random() < 0.5].run(priority)
+        yield passes.run(priority)
