@@ -38,7 +38,7 @@ class _Memplan(click.Group):
             return super().invoke(ctx)
         except MemplanError as error:
             _fail(error)
-        except MemoryError:
+        except (MemoryError, SystemError):  # CPython raises either when an allocation fails
             _fail(MemplanError("memplan ran out of memory", "Plan the input in smaller parts."))
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)

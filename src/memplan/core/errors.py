@@ -1,6 +1,7 @@
 """The exceptions memplan raises. Each says where, what is wrong, and what to do about it."""
 
 from collections.abc import Iterable, Sequence
+from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -8,6 +9,7 @@ from memplan.core.text import quoted
 
 MAX_FAULTS = 50
 """Reading stops after this many faults; more would only bury the first."""
+_MOST_CHOICES = 20_000
 
 
 class Place(NamedTuple):
@@ -79,8 +81,11 @@ def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
     """The choice that `word` is most likely a slip for, if any."""
     from difflib import get_close_matches
 
-    by_lower = {choice.lower(): choice for choice in islice(choices, 20_000)}
-    found = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
+    word = word.lower()[:200]
+    by_lower = {choice.lower(): choice for choice in islice(choices, _MOST_CHOICES)}
+    pieces = [word[i : i + 3] for i in range(0, len(word), 2)]  # difflib is too slow to try all
+    likely = nlargest(200, by_lower, key=lambda choice: sum(map(choice.__contains__, pieces)))
+    found = get_close_matches(word, likely, n=1, cutoff=cutoff)
     return by_lower[found[0]] if found else None
 
 
@@ -88,7 +93,7 @@ def suggest(
     word: str, choices: Iterable[str], otherwise: str | None = None, cutoff: float = 0.6
 ) -> str:
     """A remedy for an unknown word: the closest choice, else `otherwise`, else the choices."""
-    known = list(islice(choices, 20_000))
+    known = list(islice(choices, _MOST_CHOICES))
     if match := closest(word, known, cutoff):
         return f"Did you mean {quoted(match)}?"
     if otherwise:
