@@ -39,9 +39,11 @@ def test_best_is_no_larger_than_any_valid_planner_on_the_examples(examples):
 @pytest.mark.parametrize("effort", [0, 0.02])
 def test_best_is_no_larger_than_any_valid_planner_on_generated_inputs(count, effort):
     smaller = {seed: smaller_than_best(generated(count, seed), effort) for seed in range(6)}
-    if effort and {name for names in smaller.values() for name in names} == {"search"}:
-        pytest.xfail(f"known fault: search spends its effort differently and beats best: {smaller}")
     assert not any(smaller.values()), smaller
+
+
+def test_best_is_no_larger_than_a_framework_whose_rounding_gives_a_lucky_order():
+    assert smaller_than_best(generated(1000, 10), 0) == []
 
 
 def test_seconds_is_the_planners_own_time_in_all_pools(monkeypatch):

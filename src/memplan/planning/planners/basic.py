@@ -17,4 +17,4 @@ def place(problem: Problem, options: SearchOptions) -> Placement:
     return Placement(np.array(offsets, dtype=np.int64))
 
 
-BASIC = Planner("basic", place, "No reuse: every tensor gets bytes of its own")
+BASIC = Planner("basic", place, "No reuse; also NNTrainer's Basic and onert's Bump")

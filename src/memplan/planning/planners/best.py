@@ -2,16 +2,21 @@
 
 It starts from the best of the heuristics. A piece that is still above the bound gets the exact
 search if it is small, local repairs and more skyline passes if it is large, and some of each in
-between.
+between. Two searches that spend their effort differently trade wins, so a small problem that is
+still open at the end gets the `search` planner's own run too.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from math import lcm
 
 import numpy as np
 
+from memplan.core.errors import InputError
 from memplan.planning.layout import check_layout
-from memplan.planning.planner import Placement, Planner, SearchOptions
-from memplan.planning.planners import basic, skyline
+from memplan.planning.planner import Placement, Planner, Policy, SearchOptions
+from memplan.planning.planners import basic, search, skyline
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.descent import search_exactly
 from memplan.planning.search.effort import DEFAULT_WORK, Effort
@@ -25,11 +30,25 @@ from memplan.planning.sections import Ints
 
 _EVEN_SHARES = 800
 """A piece of this many buffers gets as much exact search as repair."""
+_SMALL = 2000
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
     effort = Effort(options)
-    return minimise(problem, options, effort, _starting_plans(problem, effort), _work_on)
+    found = minimise(problem, options, effort, _starting_plans(problem, effort), _work_on)
+    if found.stop == "effort" and options.effort and len(problem) <= _SMALL:
+        return _with_second_opinion(problem, options, found)
+    return found
+
+
+def _with_second_opinion(problem: Problem, options: SearchOptions, found: Placement) -> Placement:
+    try:
+        other = search.place(problem, replace(options, progress=None))
+    except KeyboardInterrupt:
+        return found._replace(stop="interrupted")
+    offsets = min(found.offsets, other.offsets, key=problem.peak_of)
+    bound = max(found.bound, other.bound)
+    return Placement(offsets, bound, "optimal" if problem.peak_of(offsets) == bound else other.stop)
 
 
 def _starting_plans(problem: Problem, effort: Effort) -> Iterator[Ints]:
@@ -49,15 +68,26 @@ def _other_planners(problem: Problem, effort: Effort) -> Iterator[Ints]:
     lo, hi = problem.sections.lo, problem.sections.hi
     conflicts = int((np.searchsorted(np.sort(lo), hi, side="right") - np.arange(len(lo))).sum())
     work = 100_000 + 1200 * len(problem) + 8 * conflicts
-    planners, pinned = (basic.BASIC, *FRAMEWORKS), (problem.pin != UNPINNED).any()
+    planners, pinned = (basic.BASIC, *FRAMEWORKS), bool((problem.pin != UNPINNED).any())
     if len(planners) * work > DEFAULT_WORK // 8:
         return
     for planner in planners:
         if planner.honours_pins or not pinned:
-            effort.count(work)
-            offsets = planner.place(problem, SearchOptions()).offsets
-            if problem.peak_of(offsets) < effort.peak and check_layout(problem, offsets).valid:
-                yield offsets
+            for variant in _as_seen_by(planner.policy, problem, pinned):
+                effort.count(work)
+                offsets = planner.place(variant, SearchOptions()).offsets
+                if problem.peak_of(offsets) < effort.peak and check_layout(problem, offsets).valid:
+                    yield offsets
+
+
+def _as_seen_by(policy: Policy, problem: Problem, pinned: bool) -> Iterator[Problem]:
+    """The problem, and its framework's rounded one, whose other order may win by luck."""
+    yield problem
+    if not pinned and max(policy.pad_to, policy.alignment) > 1:
+        size = -(-problem.size // policy.pad_to) * policy.pad_to
+        with suppress(InputError):  # rounding can pass the limit on total bytes
+            alignment = [lcm(each, policy.alignment) for each in problem.alignment.tolist()]
+            yield Problem(problem.first, problem.last, size, alignment)
 
 
 def _work_on(piece: Piece) -> Iterator[None]:

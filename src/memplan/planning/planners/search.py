@@ -1,6 +1,7 @@
 """Exact search on every piece that sets the peak, starting from the skyline's plan."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from memplan.planning.planner import Placement, Planner, SearchOptions
 from memplan.planning.planners import skyline
@@ -12,8 +13,12 @@ from memplan.planning.search.piece import Piece
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.turns import take_turns
 
+_SHARE = 0.3
+"""Of the counted work: little enough that `best` can afford to run all of this search as well."""
+
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
+    options = replace(options, effort=options.effort * _SHARE)
     effort = Effort(options)
     return minimise(problem, options, effort, skyline.passes(problem, effort.count), _work_on)
 
