@@ -75,3 +75,20 @@ def test_a_phase_may_end_before_the_end(analyze):
           - {name: late, size: 1, exec_order: [4, 5], lifespan: backward}
     """)
     assert [d.tensors for d in with_code(analysis, "lifespan-mismatch")] == [("wrong",)]
+
+
+@pytest.mark.parametrize("last", [2, 3])
+def test_a_window_does_not_cut_a_transfer_short(last, analyze):
+    spec = {
+        "tensors": {"frame": {"size": 10}, "work": {"size": 100}},
+        "ops": [op("dma", "", "frame", until="wait"), op("a", "", "work"), op("b"), op("wait")],
+    }
+    analysis = analyze(spec, window=(0, last))
+    assert (analysis.peak_bytes, analysis.tensors[0].last) == (110, last)
+
+
+def test_a_window_does_not_free_what_a_running_loop_uses(analyze):
+    body = [op("a", "x"), op("b", "", "work"), op("c", "work")]
+    tensors = {"x": {"size": 10}, "work": {"size": 100}}
+    spec = {"inputs": ["x"], "tensors": tensors, "ops": [op("loop", body=body)]}
+    assert analyze(spec, window=(0, 3)).peak_bytes == 110

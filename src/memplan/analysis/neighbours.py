@@ -22,6 +22,7 @@ class Pair(NamedTuple):
     last: int
     smaller_bytes: int
     """What the two could share if they were not."""
+    pool: str
 
 
 class TensorStory(NamedTuple):
@@ -45,7 +46,7 @@ class StepStory(NamedTuple):
 
 
 def overlapping_pairs(analysis: Analysis) -> Iterator[Pair]:
-    """Every pair of buffers that are live together, in order of time, one at a time."""
+    """Every pair of buffers that are live together, pool by pool and in order of time."""
     for pool in analysis.layout.pools:
         problem = pool.layout.problem
         order = np.argsort(problem.first, kind="stable")
@@ -54,9 +55,8 @@ def overlapping_pairs(analysis: Analysis) -> Iterator[Pair]:
         first, last, size = (c[order].tolist() for c in (problem.first, problem.last, problem.size))
         for i, stop in enumerate(stops):
             for j in range(i + 1, stop):
-                yield Pair(
-                    names[i], names[j], first[j], min(last[i], last[j]), min(size[i], size[j])
-                )
+                until, smaller = min(last[i], last[j]), min(size[i], size[j])
+                yield Pair(names[i], names[j], first[j], until, smaller, pool.spec.name)
 
 
 def previous_holders(analysis: Analysis, tensors: Collection[int]) -> dict[int, int]:

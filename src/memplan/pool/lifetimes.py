@@ -8,7 +8,7 @@ from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.planning.planner import Policy
 from memplan.pool.groups import Groups
-from memplan.pool.request import END, Steps, TensorRequest, Window, as_steps
+from memplan.pool.request import Steps, TensorRequest, Window, as_steps, step_of
 
 Lifetime = tuple[int, int]
 """The first and last step at which a tensor is live, both included."""
@@ -26,12 +26,17 @@ class Clobber(NamedTuple):
 
 
 def uses(request: TensorRequest, window: Window) -> Steps:
-    """The tensor's orders, with `end` replaced by the window's last step."""
+    """The tensor's orders, with `end` replaced by the window's last step.
+
+    Work on it that runs on past the window, such as a transfer, is a use at that step.
+    """
     orders = request.orders or ()
     if orders and orders[-1] >= INT_LIMIT:
-        return as_steps(o if o < INT_LIMIT else max(window[1] - (END - o), 0) for o in orders)
-    if request.continuous and orders[0] < window[1] < orders[-1]:
-        return as_steps((*orders, window[1]))
+        orders = as_steps(step_of(order, window) for order in orders)
+    if orders and orders[-1] > (end := window[1]):
+        busy = ((orders[0], orders[-1]),) if request.continuous else request.busy
+        if any(first <= end < last for first, last in busy):
+            return as_steps((*orders, end))
     return orders
 
 

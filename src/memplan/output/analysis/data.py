@@ -43,7 +43,12 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         document["step"] = _step_story(selection.step)
     if selection.overlaps:
         document["overlaps"] = (
-            {"tensors": (p.a, p.b), "steps": (p.first, p.last), "smaller_bytes": p.smaller_bytes}
+            {
+                "tensors": (p.a, p.b),
+                "steps": (p.first, p.last),
+                "smaller_bytes": p.smaller_bytes,
+                "pool": p.pool,
+            }
             for p in islice(overlapping_pairs(analysis), selection.limit(None))
         )
     return document

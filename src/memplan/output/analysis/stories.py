@@ -57,9 +57,21 @@ def step_story(analysis: Analysis, story: StepStory, selection: Selection) -> It
 
 def overlaps(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     pairs = islice(overlapping_pairs(analysis), selection.limit(None))
+    columns = [
+        NAME,
+        Column("Overlaps", "name"),
+        Column("Steps", "number"),
+        Column("Smaller", "number"),
+    ]
+    if len(analysis.pools) > 1:
+        columns.append(Column("Pool", "name"))
+    rows = (
+        [p.a, p.b, steps_text(p.first, p.last), format_bytes(p.smaller_bytes), p.pool]
+        for p in pairs
+    )
     yield Heading("Overlapping lifetimes")
     yield Table(
-        [NAME, Column("Overlaps", "name"), Column("Steps", "number"), Column("Smaller", "number")],
-        ([p.a, p.b, steps_text(p.first, p.last), format_bytes(p.smaller_bytes)] for p in pairs),
+        columns,
+        (row[: len(columns)] for row in rows),
         "" if selection.limit(None) is None else f"Showing the first {selection.top:,} at most.",
     )
