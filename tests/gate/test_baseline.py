@@ -157,8 +157,9 @@ def routes(node, route=()):
 @settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(draw=st.data())
 def test_a_mutated_baseline_gives_a_verdict_or_a_message(draw, run, tmp_path):
-    shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
-    top = json.loads(Path("baseline-1.json").read_text())
+    if not Path("net.yaml").exists():
+        shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
+    top = json.loads((SAMPLES / "baseline-1.json").read_text())
     *route, key = draw.draw(st.sampled_from(list(routes(top))[1:]))
     node = top
     for step in route:

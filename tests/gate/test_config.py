@@ -97,7 +97,7 @@ def test_a_config_as_people_type_it(write, data):
         ("targets: [a.yaml]", "nothing to check"),
         ("targets: []", "no list of 'targets'"),
         ("{baseline: b.json, targets: [a.yaml, '*.yaml']}", "Give each a 'name'"),
-        ("{version: 2, jobs: []}", "version 2"),
+        ("{version: 2, jobs: []}", "version '2'"),
         ("targets:\n<<<<<<< HEAD\n- a.yaml\n=======\n", "memplan.yaml:2:1: error: the file holds"),
     ],
 )

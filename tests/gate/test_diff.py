@@ -149,3 +149,17 @@ def test_bad_input(spec, run, write, refused):
         "b.json",
     )
     assert "size: '-1' is negative" in refused("diff", "a.json", "b.json")
+
+
+def test_a_budget_names_the_pools_of_the_new_side(spec, run, refused):
+    one = spec("one.yaml", a=(8, 0, 1))
+    two = spec("two.yaml", "pools: [{name: sram}, {name: psram}]\n", a=(16, 0, 1))
+    assert run("diff", one, two, "--budget", "sram=16").exit_code == 0
+    assert run("diff", one, two, "--budget", "sram=15").exit_code == 1
+    assert run("diff", two, one, "--budget", "7").exit_code == 1
+    assert "unknown pool" in refused("diff", two, one, "--budget", "sram=16")
+
+
+def test_a_baseline_is_named_as_one(spec, run, refused):
+    run("check", spec(a=(8, 0, 1)), "--baseline", "base.json", "--update")
+    assert "this is a baseline" in refused("diff", "base.json", "spec.yaml")

@@ -36,7 +36,7 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture
-def sh(tmp_path, write):
+def sh(tmp_path, write, run, monkeypatch):
     """A shell in a repository that has a model, a config and a committed baseline."""
     script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m memplan "$@"\n'
     write(script, "bin/memplan").chmod(0o755)
@@ -49,7 +49,7 @@ def sh(tmp_path, write):
         "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
     }
 
-    def run(command, status=0):
+    def shell(command, status=0):
         options = {"cwd": tmp_path / "repo", "env": environment, "capture_output": True}
         result = subprocess.run(command, shell=True, text=True, **options)
         assert result.returncode == status, result.stdout + result.stderr
@@ -57,8 +57,10 @@ def sh(tmp_path, write):
 
     write(NET, "repo/models/net.yaml")
     write(CONFIG, "repo/memplan.yaml")
-    run("git init -qb main && memplan check --update && git add . && git commit -qm start")
-    return run
+    monkeypatch.chdir("repo")
+    assert run("check", "--update").exit_code == 0
+    shell("git init -qb main && git add . && git commit -qm start")
+    return shell
 
 
 def recipe(marker):
@@ -69,7 +71,7 @@ def recipe(marker):
 def test_a_change_fails_the_job_until_the_baseline_is_updated(sh, write, tmp_path):
     github = recipe("runs-on")["jobs"]["memory"]["steps"][-1]["run"]
     gitlab = recipe("artifacts")["memory"]
-    sh(f"git clone -q . ../ci && cd ../ci && {github}")
+    sh("git clone -q . ../ci")
 
     write(SKIP_CONNECTION, "repo/models/net.yaml")
     sh("git commit -qam 'Add a skip connection' && git -C ../ci pull -q")
@@ -88,15 +90,18 @@ def test_a_change_fails_the_job_until_the_baseline_is_updated(sh, write, tmp_pat
     sh(f"git commit -qam 'Accept it' && cd ../ci && git pull -q && {github}")
 
 
-def test_a_conflict_in_the_baseline_is_mended_by_writing_it_again(sh, write):
+def test_a_conflict_in_the_baseline_is_mended_by_writing_it_again(sh, write, run, refused):
     sh("git checkout -qb wider")
     write(NET.replace("8 KiB", "9 KiB"), "repo/models/net.yaml")
-    sh("memplan check --update && git commit -qam wider && git checkout -q main")
+    run("check", "--update")
+    sh("git commit -qam wider && git checkout -q main")
     write(SKIP_CONNECTION, "repo/models/net.yaml")
-    sh("memplan check --update && git commit -qam skip")
+    run("check", "--update")
+    sh("git commit -qam skip")
     sh("git merge wider", 1)
-    assert "merge conflict" in sh("memplan check", 2)
-    assert "19 KiB" in sh("rm memplan-baseline.json && memplan check --update")
+    assert "merge conflict" in refused("check")
+    sh("rm memplan-baseline.json")
+    assert "19 KiB" in run("check", "--update").stdout
 
 
 def test_the_hook_stops_a_commit(sh, write):

@@ -4,8 +4,10 @@ import sys
 
 import numpy as np
 import pytest
+from click.shell_completion import ShellComplete
 
 import memplan
+from memplan.cli.main import cli
 from memplan.planning.planner import Placement, Planner
 
 SPEC = """
@@ -181,3 +183,31 @@ def test_the_default_planner_loads_no_other(tmp_path):
         "print([m for m in sys.modules if m.endswith(('planners.frameworks', 'planners.plugins'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"[]"
+
+
+def test_what_is_printed_past_python_cannot_spoil_a_report(write, tmp_path):
+    solver = """
+        import asyncio, ctypes, os
+        def place(problem):
+            os.write(1, b"direct ")
+            if os.name == "posix":
+                ctypes.CDLL(None).printf(b"buffered ")
+            return [0, 8, 0]
+        def cancelled(problem):
+            raise asyncio.CancelledError
+    """
+    write(solver, "solver.py")
+    flags = "--planner=solver:place", "--planner=solver:cancelled", "--format=json"
+    command = [sys.executable, "-m", "memplan", "compare", "spec.yaml", *flags]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    rows = json.loads(result.stdout)["inputs"][0]["results"]
+    assert [row["status"] for row in rows] == ["optimal", "failed"]
+    assert "direct" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "words", ["check --planner", "compare --planner", "compare --against", "planners"]
+)
+def test_the_shell_completes_installed_planners(installed, words):
+    completion = ShellComplete(cli, {}, "memplan", "_MEMPLAN_COMPLETE")
+    assert [item.value for item in completion.get_completions(words.split(), "br")] == ["broken"]

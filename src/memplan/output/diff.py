@@ -17,6 +17,7 @@ from memplan.output.blocks import Block, Cell, Column, Facts, Heading, Paragraph
 from memplan.output.json import render_json
 from memplan.output.render import render_blocks
 from memplan.output.terminal import Terminal
+from memplan.pool.layout import PlacedTensor
 
 FORMATS = ("text", "json", "markdown", "html")
 DEFAULT_ROWS = 20
@@ -122,6 +123,11 @@ def figures_document(diff: Diff | None) -> dict[str, object]:
 def change_document(change: Change) -> dict[str, object]:
     return {
         **change._asdict(),
-        "old": change.old and change.old._asdict(),
-        "new": change.new and change.new._asdict(),
+        "old": change.old and _tensor_document(change.old),
+        "new": change.new and _tensor_document(change.new),
     }
+
+
+def _tensor_document(tensor: PlacedTensor) -> dict[str, object]:
+    keys = "name", "pool", "offset", "size", "extent", "first", "last", "shares"
+    return {key: getattr(tensor, key) for key in keys}

@@ -1,11 +1,11 @@
 """What changed between two inputs or saved analyses, and which tensors did it."""
 
 from memplan.analysis.diff.changes import Change, Diff, PoolChange, diff_snapshots
-from memplan.analysis.diff.snapshot import Row, Snapshot
+from memplan.analysis.diff.snapshot import Snapshot
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 
-__all__ = ["Change", "Diff", "PoolChange", "Row", "Snapshot", "diff", "diff_snapshots"]
+__all__ = ["Change", "Diff", "PoolChange", "Snapshot", "diff", "diff_snapshots"]
 
 
 def diff(old: Analysis, new: Analysis) -> Diff:

@@ -12,8 +12,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from memplan.analysis.diff.snapshot import Row, Snapshot
+from memplan.analysis.diff.snapshot import Snapshot
 from memplan.analysis.diff.steps import StepMap
+from memplan.pool.layout import PlacedTensor
 
 Kind = Literal[
     "added",
@@ -31,7 +32,7 @@ Kind = Literal[
 """`moved` is in time, and `regrouped` is a change of `shares`. `joined` and `left` are for a tensor
 that is itself the same, but is live at the compared step on one side only."""
 
-_Pair = tuple[Row | None, Row | None]
+_Pair = tuple[PlacedTensor | None, PlacedTensor | None]
 
 
 class Change(NamedTuple):
@@ -39,8 +40,8 @@ class Change(NamedTuple):
     """The new name, unless it was removed."""
     kinds: tuple[Kind, ...]
     effect_bytes: int
-    old: Row | None
-    new: Row | None
+    old: PlacedTensor | None
+    new: PlacedTensor | None
 
 
 class PoolChange(NamedTuple):
@@ -107,8 +108,8 @@ def diff_snapshots(old: Snapshot, new: Snapshot) -> Diff:
     for was, now in pairs:
         effect = 0
         for pool in pools:
-            effect += now.bytes_at(pool.name, pool.new_step) if now else 0
-            effect -= was.bytes_at(pool.name, pool.old_step) if was else 0
+            effect += _bytes_at(now, pool.name, pool.new_step) if now else 0
+            effect -= _bytes_at(was, pool.name, pool.old_step) if was else 0
         kinds = tuple(_kinds(was, now, steps, new_names))
         if effect and not kinds:
             kinds = ("joined",) if effect > 0 else ("left",)
@@ -126,9 +127,11 @@ def _rank(change: Change, sign: int) -> tuple[object, ...]:
     return -abs(effect), -sign * effect, -abs(sizes[0] - sizes[1]), -max(sizes), change.name
 
 
-def _pair_renamed(gone: list[Row], fresh: list[Row], steps: StepMap) -> Iterator[_Pair]:
+def _pair_renamed(
+    gone: list[PlacedTensor], fresh: list[PlacedTensor], steps: StepMap
+) -> Iterator[_Pair]:
     """A tensor that went and one that came are one, renamed, if all else about them agrees."""
-    waiting: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
+    waiting: defaultdict[tuple[object, ...], list[PlacedTensor]] = defaultdict(list)
     for row in sorted(gone, key=lambda row: row.name, reverse=True):
         waiting[row.pool, row.size, row.shares is None, *_life(row, steps)].append(row)
     for row in sorted(fresh, key=lambda row: row.name):
@@ -137,14 +140,14 @@ def _pair_renamed(gone: list[Row], fresh: list[Row], steps: StepMap) -> Iterator
     yield from ((row, None) for rows in waiting.values() for row in rows)
 
 
-def _life(row: Row, steps: StepMap) -> tuple[int | None, int | None]:
+def _life(row: PlacedTensor, steps: StepMap) -> tuple[int | None, int | None]:
     if row.first is None or row.last is None:
         return None, None
     return steps(row.first), steps(row.last)
 
 
 def _kinds(
-    old: Row | None, new: Row | None, steps: StepMap, new_names: dict[str, str]
+    old: PlacedTensor | None, new: PlacedTensor | None, steps: StepMap, new_names: dict[str, str]
 ) -> Iterator[Kind]:
     if old is None or new is None:
         yield "added" if old is None else "removed"
@@ -166,7 +169,7 @@ def _kinds(
         yield "regrouped"
 
 
-def _length(row: Row) -> int:
+def _length(row: PlacedTensor) -> int:
     return 0 if row.first is None or row.last is None else row.last - row.first + 1
 
 
@@ -174,13 +177,20 @@ def _compare_pool(name: str, old: Snapshot, new: Snapshot, steps: StepMap) -> Po
     (old_most, old_step), (new_most, new_step) = _tightest(old, name), _tightest(new, name)
     if new_most >= old_most:
         old_step = _within(steps.inverse(new_step), old)
-        shift = sum(row.bytes_at(name, old_step) for row in old.tensors) - old_most
+        shift = sum(_bytes_at(row, name, old_step) for row in old.tensors) - old_most
     else:
         new_step = _within(steps(old_step), new)
-        shift = new_most - sum(row.bytes_at(name, new_step) for row in new.tensors)
+        shift = new_most - sum(_bytes_at(row, name, new_step) for row in new.tensors)
     old_peak, new_peak = (dict(side.pools).get(name, 0) for side in (old, new))
     holes = (new_peak - new_most) - (old_peak - old_most)
     return PoolChange(name, old_peak, new_peak, old_step, new_step, shift, holes)
+
+
+def _bytes_at(row: PlacedTensor, pool: str, step: int) -> int:
+    """What it adds to the bytes live in a pool at a step; a group counts on its root."""
+    if row.first is None or row.last is None or row.shares is not None:
+        return 0
+    return row.extent if row.pool == pool and row.first <= step <= row.last else 0
 
 
 def _within(step: int, side: Snapshot) -> int:
@@ -190,7 +200,7 @@ def _within(step: int, side: Snapshot) -> int:
 def _tightest(side: Snapshot, pool: str) -> tuple[int, int]:
     """The most bytes that the side's rows hold in the pool at one step, and the first such step."""
     rises: Counter[int] = Counter()
-    for _, where, _, _, extent, first, last, shares in side.tensors:
+    for _, where, _, _, extent, first, last, shares, _, _ in side.tensors:
         if where == pool and shares is None and first is not None and last is not None:
             rises[first] += extent
             rises[last + 1] -= extent

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from memplan.analysis.analyze import explain
-from memplan.analysis.diff.snapshot import Row, Snapshot
+from memplan.analysis.diff.snapshot import Snapshot
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
+from memplan.pool.layout import PlacedTensor
 from memplan.pool.request import PoolSpec, TensorRequest, as_steps
 from memplan.spec.model import Spec
 from memplan.spec.schedule import build_pool
@@ -34,7 +35,7 @@ def replay(saved: Snapshot) -> Analysis:
     return replace(analysis, diagnostics=[d for d in analysis.diagnostics if d.code == "overlap"])
 
 
-def _request(row: Row) -> TensorRequest:
+def _request(row: PlacedTensor) -> TensorRequest:
     return TensorRequest(
         row.name,
         size=min(row.size, row.extent) or row.extent,

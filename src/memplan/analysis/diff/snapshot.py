@@ -8,7 +8,9 @@ from memplan.analysis.analyze import Budget, with_budget
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.core.files import Source
+from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
+from memplan.pool.layout import PlacedTensor
 from memplan.pool.request import PoolSpec, Window
 from memplan.spec.layouts import ANALYSIS_SCHEMA
 from memplan.spec.model import Spec
@@ -28,26 +30,6 @@ _REPORT_KEY = re.compile(r'"\s*(schema|peak[ _-]bytes)\s*"\s*:', re.I)
 _maybe_whole, _maybe_words = optional(whole), optional(words)
 
 
-class Row(NamedTuple):
-    """A tensor as the JSON report has it. Without memory, its pool, offset and steps are None."""
-
-    name: str
-    pool: str | None
-    offset: int | None
-    """None in a baseline too, which keeps no offsets."""
-    size: int
-    extent: int
-    first: int | None
-    last: int | None
-    shares: str | None
-
-    def bytes_at(self, pool: str, step: int) -> int:
-        """What it adds to the bytes live in a pool at a step; a group counts on its root."""
-        if self.first is None or self.last is None or self.shares is not None:
-            return 0
-        return self.extent if self.pool == pool and self.first <= step <= self.last else 0
-
-
 class PoolFigures(NamedTuple):
     name: str
     peak_bytes: int
@@ -61,7 +43,8 @@ class Snapshot(NamedTuple):
     live_bytes: int
     valid: bool
     pools: Sequence[PoolFigures]
-    tensors: Sequence[Row]
+    tensors: Sequence[PlacedTensor]
+    """Read from a file, they have no strides and the default lifespan; a baseline's, no offset."""
     symbols: Mapping[str, int]
     capacities: Mapping[str, int]
     """Of the pools that have one."""
@@ -87,7 +70,7 @@ class Snapshot(NamedTuple):
             analysis.live_bytes,
             analysis.valid,
             [PoolFigures(pool.name, pool.peak_bytes) for pool in analysis.pools],
-            [Row._make(tensor[: len(Row._fields)]) for tensor in analysis.tensors],
+            analysis.tensors,
             analysis.spec.symbols,
             _capacities(analysis.spec.pools),
             bool(analysis.spec.runtime),
@@ -104,11 +87,15 @@ def saved_analysis(source: Source) -> Snapshot | None:
         return None
     records = Records(source)
     top = records.fields(records.root, ())
-    if "schema" not in top and "peak_bytes" not in top:
+    if top.keys().isdisjoint(("schema", "peak_bytes", "targets")):
         return None
     records.require_version(top, "schema", ANALYSIS_SCHEMA)
     if "tensors" not in top:
-        records.fault((), "this report lists no tensors", "Save one with 'analyze --format json'.")
+        cause, remedy = "this report lists no tensors", "Save one with 'analyze --format json'."
+        if "targets" in top and "schema" not in top:
+            cause = "this is a baseline, not an input or a saved report"
+            remedy = "To compare with it, run: memplan check FILE --baseline BASELINE"
+        records.fault((), cause, remedy)
         records.finish()
     name = records.get(top, (), "name", _maybe_words, None) or source.stem
     planner = records.get(top, (), "planner", words, "")
@@ -132,7 +119,7 @@ def read_snapshot(
         cause = "the pools do not add up to 'peak_bytes'"
         records.fault((*route, "peak_bytes"), cause, "Write the file again.")
         records.finish()
-    rows: dict[str, Row] = {}
+    rows: dict[str, PlacedTensor] = {}
     for at, entry in records.each(fields, (*route, "tensors")):
         row = _row(records, at, entry, names)
         if rows.setdefault(row.name, row) is not row:
@@ -166,7 +153,7 @@ def _pool(records: Records, route: Route, entry: object) -> tuple[PoolSpec, int]
     return PoolSpec(name, capacity), records.get(fields, route, "peak_bytes", whole, 0)
 
 
-def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) -> Row:
+def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) -> PlacedTensor:
     """A baseline leaves out a pool that is the first, and an extent that equals the size."""
     fields, get = records.fields(entry, route), records.get
     size = get(fields, route, "size", whole, 0)
@@ -179,7 +166,7 @@ def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) ->
         records.fault(route, "'first' and 'last' are not a range of steps", "Write the file again.")
     elif first is not None and pool not in pools:
         records.fault(route, f"unknown pool {quoted(str(pool))}", "Write the file again.")
-    return Row(
+    return PlacedTensor(
         get(fields, route, "name", words, str(route)),
         pool,
         get(fields, route, "offset", _maybe_whole, None) if "offset" in fields else None,
@@ -188,4 +175,6 @@ def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) ->
         first,
         last,
         get(fields, route, "shares", _maybe_words, None) if "shares" in fields else None,
+        strides=None,
+        lifespan=Lifespan.ITERATION,
     )

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from memplan.analysis.diff.snapshot import Row
+from memplan.pool.layout import PlacedTensor
 
 
 class StepMap(NamedTuple):
@@ -29,7 +29,7 @@ class StepMap(NamedTuple):
         return StepMap(self.target, self.source)
 
     @classmethod
-    def between(cls, pairs: Sequence[tuple[Row, Row]]) -> Self:
+    def between(cls, pairs: Sequence[tuple[PlacedTensor, PlacedTensor]]) -> Self:
         """The renumbering from old steps to new, if one explains several changed lifetimes."""
         lives = [
             ((old.first, new.first), (old.last, new.last))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from memplan.analysis.diff.changes import Change, Diff, Kind
-from memplan.analysis.diff.snapshot import Row
 from memplan.core.text import listed, quoted, step_range
 from memplan.core.units import format_bytes, format_percent
+from memplan.pool.layout import PlacedTensor
 
 PART_OF_ARENA = (
     "A TFLite model's peak is only its tensors' part of the arena: kernel scratch and the "
@@ -70,7 +70,7 @@ def _describe(change: Change, kind: Kind) -> Iterator[str]:
         yield f"unchanged; {kind} the peak"
 
 
-def _steps(row: Row) -> str:
+def _steps(row: PlacedTensor) -> str:
     if row.first is None or row.last is None:
         return "without memory"
     return step_range(row.first, row.last)

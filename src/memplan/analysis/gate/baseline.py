@@ -6,15 +6,18 @@ shows in a review as the change to the model and nothing else.
 
 import json
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from memplan.analysis.diff.snapshot import Row, Snapshot, read_snapshot
+from memplan.analysis.diff.snapshot import Snapshot, read_snapshot
 from memplan.analysis.gate.targets import SETTING_PARSERS, Settings, Target
 from memplan.core.errors import InputError, Place, suggest
 from memplan.core.files import Source, atomic_write
 from memplan.core.text import quoted
+from memplan.pool.layout import PlacedTensor
 from memplan.pool.request import PoolSpec
 from memplan.spec.records import Records, Route, optional, whole, words
 
@@ -57,11 +60,36 @@ class Baseline(NamedTuple):
         file = Path(self.file).parent / entry.path
         return os.access(file, os.F_OK) or os.access(os.path.normpath(file), os.F_OK)
 
-    def save(self) -> None:
-        targets = {key: _fields(entry) for key, entry in self.entries.items()}
-        text = _json({"targets": targets, "version": BASELINE_VERSION})
-        with atomic_write(self.file) as file:
-            file.write(f"{text}\n".encode())
+
+@contextmanager
+def updating(
+    path: str, recorded: Mapping[str, Entry], dropped: Sequence[str], update_command: str
+) -> Iterator[None]:
+    """Changes these entries of the baseline if the block completes.
+
+    The file is read afresh, under a lock: a parallel build updates other targets meanwhile.
+    """
+    with _locked(Path(path).resolve().parent):
+        present = open_baseline(path, update_command).entries if os.path.lexists(path) else {}
+        entries = {key: entry for key, entry in present.items() if key not in dropped}
+        targets = {key: _fields(entry) for key, entry in {**entries, **recorded}.items()}
+        with atomic_write(path) as file:
+            file.write(f"{_json({'targets': targets, 'version': BASELINE_VERSION})}\n".encode())
+            file.flush()
+            yield
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock is on the folder, since the file is replaced. Not every system has such locks."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def open_baseline(path: str, update_command: str) -> Baseline:
@@ -151,7 +179,7 @@ def _fields(entry: Entry) -> dict[str, object]:
     return fields
 
 
-def _tensor(row: Row, with_pool: bool) -> dict[str, object]:
+def _tensor(row: PlacedTensor, with_pool: bool) -> dict[str, object]:
     fields: dict[str, object] = {"size": row.size}
     if row.first is not None:
         fields.update(first=row.first, last=row.last)

@@ -20,8 +20,9 @@ from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.planning.planners import get_planner
 from memplan.spec.document import Document, Fields, Items, Node
-from memplan.spec.fields import FieldReader, plain_key, text
+from memplan.spec.fields import FieldReader, mapping, text
 from memplan.spec.records import named, refuse_conflicts, whole
+from memplan.spec.versions import require_version
 
 CONFIG_VERSION = 1
 CONFIG_NAMES = ("memplan.yaml", "memplan.yml")
@@ -99,7 +100,7 @@ def open_config(path: str) -> Config:
     source = Source.open(path)
     refuse_conflicts(source)
     reader, folder = FieldReader(Document(source)), os.path.dirname(path)  # noqa: PTH120 ("")
-    _check_version(reader)
+    require_version(reader, "config", CONFIG_VERSION)
     top = reader.top(_TOP_KEYS, "'targets:'")
     baseline = reader.get(top, "baseline", lambda n: os.path.normpath(Path(folder, _path(n))))
     defaults = reader.get(top, "defaults", lambda node: _defaults(reader, node)) or {}
@@ -114,25 +115,9 @@ def open_config(path: str) -> Config:
     return Config(source.name, baseline, defaults, entries)
 
 
-def _check_version(reader: FieldReader) -> None:
-    """A newer format may have any keys, so say only that it is newer."""
-    if isinstance(root := reader.document.root, Fields):
-        for key in (key for key in root if plain_key(key) == "version"):
-            if (version := reader.get(root, key, whole)) not in (None, CONFIG_VERSION):
-                cause = f"the config has version {version}; this memplan reads {CONFIG_VERSION}"
-                reader.fault(root, key, cause, "Upgrade memplan.")
-                raise InputError.of(reader.faults())
-
-
 def _defaults(reader: FieldReader, node: Node) -> Choices:
-    if not isinstance(node, Fields):
-        raise InputError("this is not a mapping", "Write, for example, {tolerance: 1%}.")
-    return _choices(reader, reader.known(node, _PARSERS.keys()))
-
-
-def _choices(reader: FieldReader, fields: Fields) -> Choices:
-    values = {key: reader.get(fields, key, parse) for key, parse in _PARSERS.items()}
-    return {key: value for key, value in values.items() if value is not None}
+    fields = reader.known(mapping(node, "{tolerance: 1%}"), _PARSERS.keys())
+    return reader.get_all(fields, _PARSERS)
 
 
 def _entries(
@@ -144,7 +129,7 @@ def _entries(
     if isinstance(node, Fields):
         fields = reader.known(node, _TARGET_KEYS)
         label = reader.get(fields, "name", text)
-        choices.update(_choices(reader, fields))
+        choices.update(reader.get_all(fields, _PARSERS))
         if "path" not in fields:
             if len(fields) == len(node):  # else an unknown key is the likely cause
                 reader.fault(*where, "the target has no 'path'", f"Write {_EXAMPLE}.")

@@ -121,7 +121,7 @@ def _refuse_empty_check(job: Job, limited: Spec, settings: Settings) -> None:
     if job.path is None and all(pool.capacity is None for pool in limited.pools):
         raise InputError(
             f"there is nothing to check {quoted(job.target.name)} against",
-            "Give --budget SIZE or --baseline FILE; --update writes the baseline first.",
+            "Give --budget SIZE, --baseline FILE, or a --config that has either.",
         )
     differences = settings.differences(job.recorded.settings) if job.recorded else []
     if differences and not job.rules.update:

@@ -3,9 +3,10 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from memplan.analysis.gate.baseline import Baseline, open_baseline
+from memplan.analysis.gate.baseline import Baseline, open_baseline, updating
 from memplan.analysis.gate.outcome import Job, Outcome, Rules
 from memplan.analysis.gate.targets import Target
 from memplan.analysis.gate.workers import run_jobs
@@ -17,7 +18,7 @@ class GateResult(NamedTuple):
     outcomes: Sequence[Outcome]
     rules: Rules
     baseline: Baseline | None
-    """As it is to be saved, if the rules ask for an update."""
+    """As it was read."""
     dropped: Sequence[str]
     """The entries that an update removes, because their files are gone."""
 
@@ -29,6 +30,13 @@ class GateResult(NamedTuple):
     def recorded(self) -> list[Outcome]:
         """The targets that an update writes: never an unsafe one."""
         return [o for o in self.outcomes if self.rules.update and o.entry.snapshot.valid]
+
+    def saving(self) -> AbstractContextManager[None]:
+        """If the rules ask for an update, it takes effect once this block completes."""
+        if not self.baseline or not (self.recorded or self.dropped):
+            return nullcontext()
+        entries = {self.baseline.key_of(o.target): o.entry for o in self.recorded}
+        return updating(self.baseline.file, entries, self.dropped, self.rules.update_command)
 
 
 def run_gate(
@@ -58,12 +66,7 @@ def run_gate(
         else:
             faults += attempt
     _refuse(faults)
-    result = GateResult(outcomes, rules, baseline, gone)
-    if baseline and rules.update:
-        entries = {key: entry for key, entry in baseline.entries.items() if key not in gone}
-        entries |= {baseline.key_of(o.target): o.entry for o in result.recorded}
-        return result._replace(baseline=baseline._replace(entries=entries))
-    return result
+    return GateResult(outcomes, rules, baseline, gone)
 
 
 def _baseline(file: str | None, rules: Rules) -> Baseline | None:

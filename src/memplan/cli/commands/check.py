@@ -19,7 +19,8 @@ from memplan.cli import options
 from memplan.cli.arena import arena_options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
-from memplan.core.errors import InputError, Place, suggest
+from memplan.cli.reports import check_writable, write_reports
+from memplan.core.errors import InputError, suggest
 from memplan.core.text import counted, quoted
 from memplan.output.check import FORMATS, render_check
 from memplan.output.check.report import DEFAULT_ROWS, Style
@@ -29,6 +30,7 @@ from memplan.spec.model import ReadOptions
 
 _ARGUMENTS = "memplan.check.arguments"
 _OUTPUT_OPTIONS = ("--report", "--format", "--output", "-o", "--jobs", "-j")
+_DROPPED_FLAGS = ("--update", "--warn-only", "--all")
 
 
 class _Check(click.Command):
@@ -59,7 +61,12 @@ def _report(text: str) -> Destination:
 @click.option("--update", is_flag=True, help="Write the present figures to the baseline.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--warn-only", is_flag=True, help="Report findings, but exit with 0.")
-@click.option("--planner", metavar="NAME", help="Default: best; for a TFLite model, tflm.")
+@click.option(
+    "--planner",
+    metavar="NAME",
+    shell_complete=options.planner_names,
+    help="Default: best; for a TFLite model, tflm.",
+)
 @options.read_options
 @options.search_options
 @arena_options
@@ -118,7 +125,7 @@ def command(
         raise InputError("--tolerance is for growth over a baseline", "Give --baseline FILE too.")
     destinations = [destination, *reports]
     written = [*(d.path for d in destinations), baseline if update else None]
-    _check_writable([path for path in written if path])
+    check_writable([path for path in written if path])
     inputs = [*(target.file for target in targets), *filter(None, [config, baseline])]
     for each in destinations:
         each.protect(*inputs)
@@ -133,11 +140,9 @@ def command(
             jobs or usable_cores(),
             lambda done: progress.show(f"{checking}: {done:,} done"),
         )
-    if result.baseline and (result.recorded or result.dropped):
-        result.baseline.save()
     style = Style(None if show_all else DEFAULT_ROWS, warn_only)
-    for each in destinations:
-        each.write(render_check(result, each.format, style, each.terminal))
+    with result.saving():
+        write_reports(destinations, lambda to: render_check(result, to.format, style, to.terminal))
     raise SystemExit(0 if result.passed or warn_only else 1)
 
 
@@ -166,33 +171,13 @@ def _targets(
     return project.targets(choices, files), config, baseline or project.baseline
 
 
-def _check_writable(paths: Sequence[str]) -> None:
-    """Find out before the first file is written that the last can be."""
-    seen = set()
-    for path in paths:
-        real = Path(os.path.realpath(path))
-        if os.access(path, os.F_OK) and not real.is_file() and not real.is_dir():
-            continue  # a device or a pipe
-        if real in seen:
-            raise InputError("two outputs go to this file", "Give each its own.", Place(path))
-        seen.add(real)
-        read_only = os.access(real, os.F_OK) and not os.access(real, os.W_OK)
-        if (
-            os.access(f"{real}/.", os.F_OK)
-            or read_only
-            or not os.access(f"{real.parent}/.", os.W_OK)
-        ):
-            remedy = "Name a writable file in a folder that exists."
-            raise InputError("cannot write the file", remedy, Place(path))
-
-
 def _update_command(arguments: Sequence[str]) -> str:
     """The command as typed, with `--update`, and without what only shapes its reports."""
-    kept, words = [], iter(arguments)
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    kept, words = [], iter(arguments[:end])
     for word in words:
         if word in _OUTPUT_OPTIONS:
             next(words, None)
-        elif word.partition("=")[0] not in (*_OUTPUT_OPTIONS, "--update", "--warn-only"):
+        elif {word[:2], word.partition("=")[0]}.isdisjoint([*_OUTPUT_OPTIONS, *_DROPPED_FLAGS]):
             kept.append(word)
-    end = kept.index("--") if "--" in kept else len(kept)
-    return shlex.join(["memplan", "check", *kept[:end], "--update", *kept[end:]])
+    return shlex.join(["memplan", "check", *kept, "--update", *arguments[end:]])

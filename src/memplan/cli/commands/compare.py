@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import click
 
 from memplan.analysis.analyze import Budget, with_budget
-from memplan.analysis.compare import choose_planners, compare_specs, open_sweep
+from memplan.analysis.compare.inputs import open_sweep
+from memplan.analysis.compare.lineup import choose_planners
+from memplan.analysis.compare.run import compare_specs
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
@@ -45,9 +47,15 @@ def _swept(sweeps: Sequence[Sweep], reading: ReadOptions) -> dict[str, list[int]
     "planners",
     metavar="NAME",
     multiple=True,
+    shell_complete=options.planner_names,
     help="Compare only this one; may repeat (default: all). Yours is module:name.",
 )
-@click.option("--against", metavar="NAME", help="Show savings over this planner.")
+@click.option(
+    "--against",
+    metavar="NAME",
+    shell_complete=options.planner_names,
+    help="Show savings over this planner.",
+)
 @click.option(
     "--sweep",
     "sweeps",

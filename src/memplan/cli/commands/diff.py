@@ -1,5 +1,7 @@
 """memplan diff"""
 
+from collections.abc import Mapping
+
 import click
 
 from memplan.analysis.analyze import Budget, analyze_spec, with_budget
@@ -62,7 +64,10 @@ def command(
                 "both files are saved reports, so the options for planning have no effect",
                 "Drop them, or name the inputs themselves.",
             )
-        planned = [_plan(side, chosen, budget, search, progress) for side in sides]
+        planned = [
+            _plan(side, chosen, limit, search, progress)
+            for side, limit in zip(sides, (_old_budget(budget, sides[0]), budget), strict=True)
+        ]
         diff = diff_snapshots(*(snapshot for snapshot, _ in planned))
     limit = None if show_all else top
     if destination.format == "html":
@@ -72,6 +77,14 @@ def command(
     else:
         destination.write(render_diff(diff, destination.format, limit, destination.terminal))
     raise SystemExit(0 if diff.new.valid and not diff.new.excess_bytes else 1)
+
+
+def _old_budget(budget: Budget | None, old: Snapshot | Spec) -> Budget | None:
+    """A budget is written for NEW's pools. OLD takes as much of it as fits its own."""
+    names = [pool.name for pool in old.pools]
+    if isinstance(budget, Mapping):
+        return {name: size for name, size in budget.items() if name in names} or None
+    return None if names[1:] else budget
 
 
 def _plan(

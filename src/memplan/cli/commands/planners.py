@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import click
 
+from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.output.planners import FORMATS, render_planners
 from memplan.planning.planners import all_planners, get_planner
 
 
 @click.command("planners", short_help="List the planners that --planner accepts.")
-@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=options.planner_names)
 @destination_options(FORMATS)
 def command(names: Sequence[str], destination: Destination) -> None:
     """List the built-in and installed planners, a line each.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memplan.analysis.compare import Comparison
+from memplan.analysis.compare.results import Comparison
 from memplan.output.compare.data import comparison_document, comparison_rows
 from memplan.output.compare.report import comparison_blocks
 from memplan.output.csv import render_csv

@@ -1,6 +1,6 @@
 """How a comparison's figures read in a table."""
 
-from memplan.analysis.compare import PlannerResult, Status
+from memplan.analysis.compare.results import PlannerResult, Status
 from memplan.core.units import format_percent
 from memplan.output.blocks import Tone, Toned
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from memplan.analysis.compare import Comparison, InputComparison, PlannerResult
+from memplan.analysis.compare.results import Comparison, InputComparison, PlannerResult
 
 _DIGITS = 6
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from memplan.analysis.compare import Comparison, InputComparison
+from memplan.analysis.compare.results import Comparison, InputComparison
 from memplan.core.text import counted, listed
 from memplan.output.blocks import Block, Column, Heading, Table, Toned
 from memplan.output.compare.cells import share_cell, status_cell, time_cell, tone_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from memplan.analysis.compare import InputComparison, PlannerResult
+from memplan.analysis.compare.results import InputComparison, PlannerResult
 from memplan.core.text import counted, listed
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.output.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Toned

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memplan.analysis.compare import Comparison
+from memplan.analysis.compare.results import Comparison
 from memplan.core.text import listed, quoted
 from memplan.output.blocks import Block, Bullets, Toned
 from memplan.output.compare.cells import status_cell

@@ -4,9 +4,11 @@ Their code is not trusted to be right. It gets a copy of the problem, whatever i
 a `PlannerError`, and only the verifier says whether its layout is safe or optimal.
 """
 
+import ctypes
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from importlib import import_module, invalidate_caches
 from inspect import getdoc
@@ -76,7 +78,7 @@ def installed_planner(point: "EntryPoint") -> Planner:
     try:
         with (
             _reported(f"loading planner {quoted(point.name)}", "Mend or remove its package."),
-            redirect_stdout(sys.stderr),
+            _chatter_to_stderr(),
         ):
             found = point.load()
         return _loaded(found, point.name)
@@ -96,7 +98,7 @@ def _loaded(found: object, name: str) -> Planner:
     planner = as_planner(found, name)
 
     def place(problem: Problem, options: SearchOptions) -> Placement:
-        with redirect_stdout(sys.stderr):
+        with _chatter_to_stderr():
             return planner.place(problem, options)
 
     return replace(planner, place=place)
@@ -110,7 +112,7 @@ def _import(where: str) -> ModuleType:
     sys.path.insert(0, str(folder))
     invalidate_caches()
     try:
-        with _reported(f"importing {quoted(where)}", "Mend it."), redirect_stdout(sys.stderr):
+        with _reported(f"importing {quoted(where)}", "Mend it."), _chatter_to_stderr():
             module = _import_if_present(name)
     finally:
         sys.path.remove(str(folder))
@@ -135,11 +137,35 @@ def _import_if_present(name: str) -> ModuleType | None:
 
 
 @contextmanager
+def _chatter_to_stderr() -> Iterator[None]:
+    """A compiled solver or a child process writes past `sys.stdout`, so move the descriptor too."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # a stream is closed
+            stack.callback(os.close, saved := os.dup(1))
+            _flush_stdout()
+            stack.callback(os.dup2, saved, 1)
+            stack.callback(_flush_stdout)
+            os.dup2(2, 1)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield
+
+
+def _flush_stdout() -> None:
+    """Python's buffer and C's."""
+    if sys.__stdout__ and not sys.__stdout__.closed:
+        sys.__stdout__.flush()
+    if os.name == "posix":
+        ctypes.CDLL(None).fflush(None)
+
+
+@contextmanager
 def _reported(what: str, remedy: str) -> Iterator[None]:
     """Turn whatever users' code raises into an error that names its last line."""
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         frames = [
             frame
             for frame in extract_tb(error.__traceback__)[1:]

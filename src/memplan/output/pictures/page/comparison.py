@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from memplan.analysis.analyze import explain
-from memplan.analysis.compare import Comparison, InputComparison
+from memplan.analysis.compare.results import Comparison, InputComparison
 from memplan.core.text import listed
 from memplan.output.compare.report import comparison_blocks
 from memplan.output.pictures.page.assemble import assemble
