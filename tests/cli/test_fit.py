@@ -108,3 +108,12 @@ def test_the_limit_on_sizes_is_no_answer(run, write):
     """)
     result = run("fit", "spec.yaml", "--budget", 100)
     assert (result.exit_code, "sets no limit" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("symbols", ["{}", "{seq: 1}"])
+def test_an_input_without_the_symbol_blames_no_option(symbols, run, write):
+    write(f"symbols: {symbols}\ntensors: {{a: {{size: 4, exec_order: 0}}}}")
+    result = run("fit", "spec.yaml", "--budget", 100)
+    assert result.exit_code == 2
+    assert "no symbol 'batch' to vary" in result.stderr
+    assert "--symbol" in result.stderr

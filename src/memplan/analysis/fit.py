@@ -11,10 +11,10 @@ from typing import NamedTuple
 from memplan.analysis.analyze import Budget, analyze_spec, plan_spec, with_budget
 from memplan.analysis.inputs import rewritten, with_symbols
 from memplan.analysis.result import Analysis
-from memplan.core.errors import InputError, LimitError, Place
+from memplan.core.errors import InputError, LimitError, Place, suggest
 from memplan.core.files import Source
 from memplan.core.limits import INT_LIMIT
-from memplan.core.text import quoted
+from memplan.core.text import listed, quoted
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
 from memplan.spec.load import read
@@ -65,10 +65,19 @@ def smallest_input(
         spec = read_at(1)
     except InputError as error:
         try:
-            given = read(source, options).symbols.get(symbol, 0)
+            symbols = read(source, options).symbols
         except InputError:
             raise error from None
-        if given <= 1:
+        if symbol not in symbols:
+            remedy = f"Name one with --symbol: {listed(list(symbols), 12)}."
+            raise InputError(
+                f"this input has no symbol {quoted(symbol)} to vary",
+                suggest(symbol, symbols, remedy)
+                if symbols
+                else "It has none for --symbol to name; 'analyze --budget' tells whether it fits.",
+                Place(source.name),
+            ) from None
+        if (given := symbols[symbol]) <= 1:
             raise
         spec = read_at(_last_true(is_invalid, 1, given) + 1)
     return rewritten(with_budget(spec, budget), spec.options)

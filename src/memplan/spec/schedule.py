@@ -6,12 +6,13 @@ from collections.abc import Container, Iterator, Sequence
 from fnmatch import translate
 from itertools import chain, islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.text import quoted
 from memplan.pool.buffers import request_faults
 from memplan.pool.groups import Groups
-from memplan.pool.request import END, Window, as_steps
+from memplan.pool.request import END, TensorRequest, Window, as_steps
 from memplan.pool.tensor_pool import TensorPool
 from memplan.spec.model import Operator, Spec
 
@@ -86,24 +87,26 @@ class Schedule:
         self._check_reads(steps, outputs)
         self._hold_through_bodies(steps)
         for i, request in enumerate(self.requests):
-            reads, writes = self._reads.get(i, ()), self._writes.get(i, ())
+            reads, writes = as_steps(self._reads.pop(i, ())), as_steps(self._writes.pop(i, ()))
             untouched = spec.ops and request.orders is None and not request.lifespan.is_long
             if reads or writes or untouched or i in outputs:
-                busy = tuple(sorted(self._busy.get(i, ())))
-                ends = (last for _, last in busy)
+                busy = tuple(sorted(self._busy.pop(i))) if i in self._busy else ()
+                ends = [last for _, last in busy]
                 self.requests[i] = request._replace(
                     orders=as_steps(chain(request.orders or (), reads, writes, ends)),
                     busy=busy,
-                    reads=as_steps(reads),
-                    writes=as_steps(writes),
+                    reads=reads,
+                    writes=writes,
                     is_input=i in inputs,
                     held=_OUTPUT if i in outputs else request.held,
                 )
 
     def _record_uses(self, steps: list[Step]) -> None:
         by_name: defaultdict[str, list[Step]] = defaultdict(list)
+        named = {step.op.until for step in steps}.union(*(s.op.after for s in steps if s.op.after))
         for step in steps:
-            by_name[step.op.name].append(step)
+            if step.op.name in named:
+                by_name[step.op.name].append(step)
         for step in steps:
             op, end = step.op, step.body_end
             if op.until is not None and (later := self._partner(step, "until", op.until, by_name)):
@@ -124,7 +127,8 @@ class Schedule:
         side = "later" if key == "until" else "earlier"
         if not found:
             cause = f"{what}, but no operator has that name"
-            remedy = suggest(name, by_name, f"Name an operator that runs {side}.")
+            names = dict.fromkeys(other.op.name for other in number_steps(self.spec.ops))
+            remedy = suggest(name, names, f"Name an operator that runs {side}.")
         elif len(found) > 1:
             cause, remedy = f"{what}, and so do {len(found)} operators", "Give each its own name."
         elif (found[0].number >= step.number) != (key == "until"):
@@ -228,18 +232,31 @@ class Schedule:
                 )
 
 
+_CHECKED: WeakKeyDictionary[Spec, list[TensorRequest]] = WeakKeyDictionary()
+"""The requests of a spec that has no faults, until its first pool takes them."""
+
+
 def spec_faults(spec: Spec, excused: Container[str] = ()) -> list[Fault]:
     """Everything that would keep the spec from being planned."""
+    requests, faults = _scheduled(spec, excused)
+    faults += islice(request_faults(Groups(requests, excused), spec.pools, excused), MAX_FAULTS)
+    if not faults and not excused:
+        _CHECKED[spec] = requests
+    return faults[:MAX_FAULTS]
+
+
+def _scheduled(spec: Spec, excused: Container[str] = ()) -> tuple[list[TensorRequest], list[Fault]]:
     schedule = Schedule(spec, excused)
-    of_requests = request_faults(Groups(schedule.requests, excused), spec.pools, excused)
-    return list(islice(chain(schedule.faults, of_requests), MAX_FAULTS))
+    return schedule.requests, schedule.faults
 
 
 def build_pool(spec: Spec) -> TensorPool:
     """A pool that holds the spec's tensors. Finalize it with `*(spec.window or ())`."""
-    schedule = Schedule(spec)
-    if schedule.faults:
-        raise InputError.of(schedule.faults[:MAX_FAULTS])
+    requests = _CHECKED.pop(spec, None)
+    if requests is None:
+        requests, faults = _scheduled(spec)
+        if faults:
+            raise InputError.of(faults[:MAX_FAULTS])
     pool = TensorPool(alignment=spec.alignment, pools=spec.pools)
-    pool.add_requests(schedule.requests, last_operator_step(spec))
+    pool.add_requests(requests, last_operator_step(spec))
     return pool

@@ -7,7 +7,7 @@ from memplan.analysis.reasons import step_label, why_live
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.text import quoted, step_range
 from memplan.core.units import align_up, format_exact
-from memplan.pool.layout import PlacedTensor
+from memplan.pool.layout import GIVEN, PlacedTensor
 from memplan.pool.lifetimes import Clobber
 
 
@@ -91,6 +91,8 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
             outlook = "No order or plan that was tried fits, but not all were tried."
         else:
             remedy = "more --effort" if analysis.planner in ("best", "search") else "--planner best"
+            if analysis.planner == GIVEN:
+                remedy = "'analyze', which plans it afresh"
             outlook = (
                 "Only this plan is known not to fit: the bound is "
                 f"{format_exact(pool.lower_bound_bytes)}. Try {remedy}."

@@ -77,7 +77,8 @@ def arena_room(arena: Arena) -> str:
     room = budget - (arena.planned.needed_bytes or 0)
     words = f"limit {format_bytes(budget)}, {format_bytes(abs(room))}"
     if room < 0:
-        return f"{words} over"
+        file = f"; the file as it is fits, in {format_exact(as_is)}" if arena.fits_as_is else ""
+        return f"{words} over{file}"
     file = f"; the file as it is needs {format_exact(as_is)}" if as_is > budget else ""
     return f"{words} to spare{file}"
 
