@@ -73,3 +73,32 @@ def test_the_real_arena_of_a_public_model(public_data, data):
     model = public_data / "models" / "vww_96_int8.tflite"
     (target,) = data("check", model, "--budget", "96KiB", "--measure", status=1)["targets"]
     assert target["peak_bytes"] == 73_728 and target["arena_bytes"] > 96 * 1024
+
+
+def test_a_pass_on_a_reserve_says_so(loose, run):
+    gate = "check", loose, "--reserve", 0
+    for format in "text", "markdown", "github":
+        verdict = run(*gate, "--budget", 640, "--format", format).stdout.splitlines()[0]
+        assert verdict.endswith("passed: 1 target, if the reserve is enough")
+    assert "reserve is enough" not in run(*gate, "--budget", 639).stdout
+    assert "reserve is enough" not in run(*gate, "--baseline", "base.json", "--update").stdout
+
+
+def test_diff_shows_what_an_offline_plan_saves(loose, run, data):
+    run("export", loose, "-o", "out.tflite")
+    assert data("diff", loose, "out.tflite")["planner_bytes"] == 448 - 640
+    assert data("diff", loose, "out.tflite", "--planner", "best")["change_bytes"] == 0
+    for planner in "best", "tflm":
+        run("analyze", loose, "--planner", planner, "-o", "old.json")
+        assert data("diff", "old.json", loose)["new"]["planner"] == planner
+
+
+@pytest.mark.parametrize("flags", ["--alias", "--reorder", "--alias --reorder"])
+def test_a_stored_plan_is_verified_as_the_file_has_it(flags, write, run, data):
+    graph = models.chain(4, 64)
+    graph.outputs = [graph.apply("TANH", "y", graph.outputs[0])]
+    run("export", write(models.build(graph), "m.tflite"), "-o", "out.tflite")
+    assert (
+        data("verify", "out.tflite", *flags.split())["tensors"]
+        == data("verify", "out.tflite")["tensors"]
+    )

@@ -84,3 +84,13 @@ def test_the_command_to_accept_growth_writes_no_report(grown, run):
     Path("spec.yaml").rename("-old.yaml")
     result = run("check", "-j1", "-oout.txt", "--all", "--baseline=base.json", "--", "-old.yaml")
     assert "memplan check --baseline=base.json --update -- -old.yaml\n" in result.stderr
+
+
+def test_no_name_is_a_command_in_a_jobs_log(spec, write, run):
+    write("{baseline: base.json, targets: [{name: '::error::', path: spec.yaml}]}", "memplan.yaml")
+    spec(a=(8, 0, 1))
+    run("check", "--update")
+    spec(**{f"'{'x' * 70} ::stop-commands::{'x' * 70} ##[error]'": (16, 0, 1)})
+    log = run("check").stdout
+    assert "stop-commands" in log and "##[" not in log
+    assert not [line for line in log.splitlines() if line.lstrip().startswith("::")]

@@ -32,6 +32,8 @@ def verify_spec(spec: Spec, given: GivenLayout | None) -> Analysis:
         for tensor in spec.tensors
         if (offset := tensor.stored_offset if tensor.offset is None else tensor.offset) is not None
     }
+    if not offsets and spec.original:  # a stored plan is for the model before it was rewritten
+        return verify_spec(replace(spec.original, pools=spec.pools), None)
     if not offsets and any(tensor.lifespan and tensor.nbytes for tensor in spec.tensors):
         raise InputError(
             f"the {'model has no offline plan' if spec.runtime else 'file gives no offsets'}",

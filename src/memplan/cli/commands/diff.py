@@ -1,6 +1,6 @@
 """memplan diff"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import click
 
@@ -23,7 +23,12 @@ from memplan.spec.model import ReadOptions, Spec
 @click.command("diff", short_help="What changed, and which tensors did it.")
 @click.argument("old", type=options.FILE)
 @click.argument("new", type=options.FILE)
-@options.planner_option
+@click.option(
+    "--planner",
+    metavar="NAME",
+    shell_complete=options.planner_names,
+    help="Default: best; for TFLite models, tflm.",
+)
 @options.read_options
 @options.budget_option
 @options.search_options
@@ -33,7 +38,7 @@ from memplan.spec.model import ReadOptions, Spec
 def command(
     old: str,
     new: str,
-    planner: str,
+    planner: str | None,
     reading: ReadOptions,
     budget: Budget | None,
     search: SearchOptions,
@@ -54,10 +59,11 @@ def command(
     if old == new == "-":
         raise InputError("both OLD and NEW are standard input", "Save one of them to a file.")
     destination.protect(old, new)
-    chosen = get_planner(planner)
+    named = None if planner is None else get_planner(planner)
     with Progress(f"Reading {old} and {new}") as progress:
         sources = Source.open(old), Source.open(new)
         sides = [saved_analysis(source) or prepare(source, reading) for source in sources]
+        chosen = named or get_planner(_default_planner(sides))
         planning = (chosen.name, reading, search) != ("best", ReadOptions(), SearchOptions())
         if planning and all(isinstance(side, Snapshot) for side in sides):
             raise InputError(
@@ -77,6 +83,13 @@ def command(
     else:
         destination.write(render_diff(diff, destination.format, limit, destination.terminal))
     raise SystemExit(0 if diff.new.valid and not diff.new.excess_bytes else 1)
+
+
+def _default_planner(sides: Sequence[Snapshot | Spec]) -> str:
+    """The runtime's, as in 'check', if it suits both sides. They never get two planners."""
+    runtimes = {side.runtime for side in sides if isinstance(side, Spec)}
+    saved = {side.planner for side in sides if isinstance(side, Snapshot)}
+    return (len(runtimes) == 1 and saved <= runtimes and runtimes.pop()) or "best"
 
 
 def _old_budget(budget: Budget | None, old: Snapshot | Spec) -> Budget | None:

@@ -35,9 +35,17 @@ class Style(NamedTuple):
 def verdict(result: GateResult, style: Style) -> Toned:
     targets = counted(len(result.outcomes), "target")
     if result.passed:
+        if any(_rests_on_reserve(outcome) for outcome in result.outcomes):
+            targets += ", if the reserve is enough"
         return Toned(f"Memory check passed: {targets}", "good")
     words = f"Memory check FAILED: {sum(not o.passed for o in result.outcomes):,} of {targets}"
     return Toned(f"{words} (--warn-only)", "warning") if style.warn_only else Toned(words, "bad")
+
+
+def _rests_on_reserve(outcome: Outcome) -> bool:
+    """Whether it is within its budget on the user's word about the rest of the arena."""
+    arena = outcome.entry.settings.arena
+    return outcome.passed and arena.given and not arena.measure and outcome.budget_bytes is not None
 
 
 def check_blocks(result: GateResult, style: Style) -> Iterator[Block]:
@@ -45,6 +53,11 @@ def check_blocks(result: GateResult, style: Style) -> Iterator[Block]:
     yield _figures(result)
     if any(o.entry.snapshot.has_arena and o.entry.arena_bytes is None for o in result.outcomes):
         yield Paragraph(f"{PART_OF_ARENA} --measure or --reserve counts them.", "quiet")
+    if reserved := [quoted(o.target.name) for o in result.outcomes if _rests_on_reserve(o)]:
+        yield Paragraph(
+            f"The arena of {listed(reserved)} fits if the reserve is enough; --measure finds out.",
+            "quiet",
+        )
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
         if details := list(target_blocks(outcome, style)):
             yield Heading(outcome.target.name, "strong" if outcome.passed else "bad")

@@ -72,7 +72,8 @@ class Axis:
 def time_axis(window: Window, events: Ints) -> Axis:
     """Step s fills [s, s + 1). `events` are the steps at which what is live changes."""
     start, stop = window[0], window[1] + 1
-    edges = np.unique(np.concatenate([[start, stop], np.clip(events, start, stop)]))
+    edges = np.sort(np.concatenate([[start, stop], np.clip(events, start, stop)]))
+    edges = edges[np.diff(edges, prepend=-1) > 0]  # np.unique would load numpy.ma
     return Axis(start, stop, edges[:-1] + 1, edges[1:])
 
 
