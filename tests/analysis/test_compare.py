@@ -3,8 +3,8 @@ import random
 import pytest
 
 import memplan
-from memplan.analysis import compare as comparing
 from memplan.analysis.compare import compare
+from memplan.analysis.compare import run as comparing
 from memplan.planning.planner import Placement, Planner
 from memplan.pool.request import TensorRequest
 

@@ -145,3 +145,20 @@ def test_a_long_search_shows_progress_and_ctrl_c_prints_the_best_plan(hard_trace
     assert process.returncode == 0
     assert "interrupted" in report.splitlines()[0]
     assert "Offsets" in report
+
+
+@posix
+@pytest.mark.parametrize(("closed", "code"), [(">&-", 0), ("2>&-", 0), ("<&-", 2)])
+def test_a_closed_standard_stream_is_no_traceback(closed, code, examples):
+    file = "-" if closed == "<&-" else examples / "first.yaml"
+    command = ["sh", "-c", f'"$@" {closed}', "sh", *MEMPLAN, "analyze", file]
+    result = subprocess.run(command, capture_output=True, check=False)
+    assert (result.returncode, b"Traceback" in result.stderr) == (code, False)
+    assert (b"optimal" in result.stdout) == (closed == "2>&-")
+
+
+def test_a_name_is_never_a_command_to_a_github_runner(run, write):
+    write("tensors: [{name: '::error::x ##[group]', size: 8, exec_order: 0}]")
+    lines = run("analyze", "spec.yaml").stdout.splitlines()
+    assert any("error::x" in line for line in lines)
+    assert not any(line.lstrip().startswith("::") or "##[" in line for line in lines)

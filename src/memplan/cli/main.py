@@ -1,8 +1,11 @@
 """The `memplan` command: finds the subcommand, and turns errors into messages and exit codes."""
 
+import atexit
 import gc
+import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any, NoReturn
 
@@ -75,8 +78,13 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(200_000, 30, 100)  # inputs become millions of objects that hold no cycles
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
+    # Inputs become millions of objects that hold no cycles: collect seldom, and not at exit.
+    gc.set_threshold(1_000_000, 30, 100)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads only slow the start
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
+        if reconfigure := getattr(getattr(sys, name), "reconfigure", None):
             reconfigure(errors="backslashreplace")
     cli(prog_name="memplan")

@@ -30,6 +30,8 @@ class Source(NamedTuple):
         limit = -1 if name.lower().endswith(_BINARY_SUFFIXES) else MAX_TEXT_BYTES + 1
         try:
             if name == "-":
+                if sys.stdin is None:
+                    raise ValueError("standard input is closed")
                 name, data = STDIN, sys.stdin.buffer.read(limit)
             else:
                 with Path(name).open("rb") as file:

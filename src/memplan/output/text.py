@@ -30,6 +30,7 @@ _NARROWEST_NAME = 12
 _WIDEST_PADDING = 60
 _WIDEST_DRAWING = 120
 _STREAM_SAMPLE = 1000
+_COMMAND_START = re.compile(r"^ *:(?=:)|#(?=#\[)")
 _UNIT_SPACE = re.compile(r"(?<=[0-9]) (?=(?:[KMGTPE]i)?B\b)")  # never break a line there
 
 
@@ -41,8 +42,13 @@ def render_text(blocks: Iterable[Block], terminal: Terminal) -> Iterator[str]:
         ):
             yield "\n"
         for line in _lines(block, terminal):
-            yield line + "\n"
+            yield (_without_commands(line) if "::" in line or "##[" in line else line) + "\n"
         previous = block
+
+
+def _without_commands(line: str) -> str:
+    """A GitHub runner obeys `::` at the start of any line of a log, and `##[` anywhere in one."""
+    return _COMMAND_START.sub(lambda at: f"{at[0][:-1]}\\x{ord(at[0][-1]):02x}", line)
 
 
 def _lines(block: Block, terminal: Terminal) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, NamedTuple
 
 from memplan.core.errors import InputError, PlannerError
@@ -31,8 +32,10 @@ class SearchOptions:
 
     def __post_init__(self) -> None:
         for name, value in (("effort", self.effort), ("time limit", self.time_limit)):
-            if value is not None and not 0 <= value < float("inf"):
-                raise InputError(f"the {name} is {value}", "Give a finite number, 0 or more.")
+            if value is None and name == "time limit":
+                continue
+            if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
+                raise InputError(f"the {name} is {value!r}", "Give a finite number, 0 or more.")
 
 
 class Placement(NamedTuple):

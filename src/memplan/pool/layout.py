@@ -153,15 +153,18 @@ class TensorLayout:
 
     def first_hazard(self) -> str:
         """One reason why the layout is not valid, in a few words; empty if it is valid."""
-        names = [quoted(request.name) for request in self.requests]
+
+        def name(tensor: int) -> str:
+            return quoted(self.requests[tensor].name)
+
         for clobber in self.clobbers:
-            return f"{names[clobber.writer]} overwrites {names[clobber.victim]} too early"
+            return f"{name(clobber.writer)} overwrites {name(clobber.victim)} too early"
         for pool in self.pools:
             for overlap in pool.layout.verdict.overlaps:
-                a, b = (names[pool.buffers[i].root] for i in (overlap.a, overlap.b))
+                a, b = (name(pool.buffers[i].root) for i in (overlap.a, overlap.b))
                 return f"{a} overlaps {b} at {step_range(*overlap.steps)}"
             for i in pool.layout.verdict.misaligned:
-                return f"{names[pool.buffers[i].root]} is misaligned"
+                return f"{name(pool.buffers[i].root)} is misaligned"
         return ""
 
     @cached_property

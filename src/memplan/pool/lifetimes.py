@@ -56,6 +56,11 @@ def lifetime(
 ) -> Lifetime | None:
     """When the buffer that these tensors share is live; None if it needs no memory."""
     start, end = window
+    only, own = members[0], members[0].orders
+    if len(members) == 1 and own and start <= own[0] and own[-1] <= end:  # the usual case, quickly
+        if only.lifespan.is_long:
+            return window
+        return own[0], end if why_held(only, policy) else own[-1]
     orders: list[int] = []
     is_long = held = False
     for member in members:

@@ -1,5 +1,6 @@
 """What is asked of a pool: tensors as declared, and the memories they may go to."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -134,5 +135,6 @@ def last_step_named(requests: Iterable[TensorRequest]) -> int:
     largest = 0
     for request in requests:
         if (orders := request.orders) and orders[-1] > largest:
-            largest = max(largest, *(order * (order < INT_LIMIT) for order in orders))
+            named = bisect_left(orders, INT_LIMIT)  # `end` sorts last, and names no step
+            largest = max(largest, orders[named - 1] if named else 0)
     return largest

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memplan.analysis.gate.run import GateResult
 from memplan.output.check.data import check_document
-from memplan.output.check.github import render_annotations, without_commands
+from memplan.output.check.github import render_annotations
 from memplan.output.check.report import Style, check_blocks
 from memplan.output.json import render_json
 from memplan.output.render import render_blocks
@@ -24,5 +24,4 @@ def render_check(
         from memplan.output.check.junit import render_junit
 
         return render_junit(result, style)
-    lines = render_blocks(check_blocks(result, style), format, terminal)
-    return without_commands(lines) if format == "text" else lines
+    return render_blocks(check_blocks(result, style), format, terminal)

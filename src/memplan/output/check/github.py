@@ -1,8 +1,7 @@
 """A run of the gate as GitHub's workflow commands, which mark lines of a pull request."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from memplan.analysis.diff.wording import describe, signed
@@ -15,13 +14,6 @@ from memplan.core.text import printable, quoted
 from memplan.output.check.report import Style, update_advice, update_notes, verdict
 
 _MARKED_TENSORS = 5
-_COMMAND_START = re.compile(r"^ *:(?=:)|#(?=#\[)", re.M)
-
-
-def without_commands(lines: Iterable[str]) -> Iterator[str]:
-    """A runner obeys `::` at the start of any line of a job's log, and `##[` anywhere in one."""
-    for line in lines:
-        yield _COMMAND_START.sub(lambda at: f"{at[0][:-1]}\\x{ord(at[0][-1]):02x}", line)
 
 
 def render_annotations(result: GateResult, style: Style) -> Iterator[str]:

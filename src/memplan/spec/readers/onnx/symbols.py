@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from memplan.core.errors import Fault, InputError, suggest
 from memplan.core.text import listed, printable, quoted
+from memplan.spec.expressions import compile_expression, evaluate, names_in
 from memplan.spec.readers.onnx.graph import Model
 from memplan.spec.readers.onnx.tensors import Declared
 from memplan.spec.readers.onnx.values import Dim, Upto, Value
-from memplan.spec.readers.yaml.expressions import compile_expression, evaluate, names_in
 
 _NAMELESS = ("", "?", "*", "-1", "None")
 _SHORT_FOR_BATCH = ("n", "b", "bs")

@@ -12,7 +12,7 @@ from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import quoted
 from memplan.pool.request import PoolSpec
 from memplan.spec.document import Document, Fields, Items, Node
-from memplan.spec.fields import FieldReader, Parsers, choice, mapping, plain_key, text
+from memplan.spec.fields import FieldReader, Parsers, choice, mapping, text
 from memplan.spec.model import Note, Phase, ReadOptions, Residents, Spec
 from memplan.spec.readers import Reading, too_many_tensors
 from memplan.spec.readers.yaml.entries import Entries
@@ -21,6 +21,7 @@ from memplan.spec.readers.yaml.operators import OPERATOR_KEYS, OperatorReader
 from memplan.spec.readers.yaml.scope import Scope
 from memplan.spec.readers.yaml.tensors import TENSOR_KEYS, TensorReader
 from memplan.spec.readers.yaml.values import Values
+from memplan.spec.versions import require_version
 
 SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
@@ -63,7 +64,7 @@ class _SpecReader:
 
     def read(self, default_name: str) -> Reading:
         reader, entries = self._reader, self._entries
-        _check_version(reader)
+        require_version(reader, "spec", SPEC_VERSION)
         top = reader.top(SPEC_KEYS, "'tensors:'")
         reader.get(top, "symbols", self._scope.declare)
         for key in filter(_LISTS.__contains__, top):
@@ -197,21 +198,6 @@ class _SpecReader:
             else:
                 pools[found["name"]] = PoolSpec(**found)
         return list(pools.values())
-
-
-def _check_version(reader: FieldReader) -> None:
-    """A newer format may have any keys, so say only that it is newer."""
-    root = reader.document.root
-    if not isinstance(root, Fields):
-        return
-    for key in root:
-        version = reader.get(root, key, text) if plain_key(key) == "version" else None
-        if version not in (None, str(SPEC_VERSION), f"{SPEC_VERSION}.0"):
-            cause = (
-                f"the spec has version {quoted(str(version))}; this memplan reads {SPEC_VERSION}"
-            )
-            remedy = f"Upgrade memplan, or write 'version: {SPEC_VERSION}'."
-            raise InputError(cause, remedy, reader.document.locate([(root.at, key)])[root.at, key])
 
 
 _SIZE_KEY = re.compile(rb"""#.*|\b(dims|size)["']? *:(?!\s*(?:\{|["']?[a-z_]+["']?:))""")

@@ -16,9 +16,9 @@ from memplan.spec.document import (
     scalar_weight,
     too_many_nodes,
 )
+from memplan.spec.expressions import NAME
 from memplan.spec.fields import FieldReader, text
 from memplan.spec.readers import too_many_tensors
-from memplan.spec.readers.yaml.expressions import NAME
 from memplan.spec.readers.yaml.scope import Scope
 from memplan.spec.readers.yaml.values import Values, unbracketed
 

@@ -9,8 +9,8 @@ from memplan.core.text import listed, quoted
 from memplan.core.units import within_limit
 from memplan.pool.request import END
 from memplan.spec.document import Fields, Node
+from memplan.spec.expressions import NAME, compile_expression, evaluate, names_in
 from memplan.spec.fields import AlreadyReportedError, FieldReader, as_boolean, mapping, text
-from memplan.spec.readers.yaml.expressions import NAME, compile_expression, evaluate, names_in
 
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _NOT_NUMBERS = frozenset({"nan", "inf", "infinity", "none", "null", "true", "false"})
