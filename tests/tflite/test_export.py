@@ -82,6 +82,13 @@ def test_reorder_moves_the_operators(graphs, export, real, report):
     assert "operators moved" in said
 
 
+def test_cannot_fit_under_reorder_needs_a_proof_over_all_orders(report, monkeypatch):
+    data, flags = build(models.branches()), ("--reorder", "--reserve", "64", "--budget", "80")
+    assert report(data, *flags, exit_code=1)["verdict"] == "cannot fit"
+    monkeypatch.setattr("memplan.analysis.reorder.no_order_fits", lambda spec: False)
+    assert report(data, *flags, exit_code=1)["verdict"] == "not found"
+
+
 def aliasable(*widths):
     graph = models.chain(*widths)
     flat = graph.apply("RESHAPE", "flat", graph.outputs[0], shape=widths[-1:])

@@ -164,7 +164,8 @@ class Analysis:
         """None if there is no budget or capacity."""
         if self.arena and (budget := self.arena.budget_bytes) is not None:
             if self.needed_bytes > budget:
-                return "cannot fit" if self.least_bytes > budget else "not found"
+                every_order = self.layout.cannot_fit or not self.spec.options.reorder
+                return "cannot fit" if every_order and self.least_bytes > budget else "not found"
             return "fits" if self.arena.fits_as_is else "fits once exported"
         if all(pool.capacity_bytes is None for pool in self.pools):
             return None
