@@ -3,7 +3,7 @@
 import numpy as np
 
 from memplan.planning.problem import UNPINNED, Problem
-from memplan.planning.sections import Ints, covering_max, covering_sum
+from memplan.planning.sections import Ints, covering_max, covering_sum, distinct
 
 _MOST_ALIGNMENTS = 8
 
@@ -14,7 +14,7 @@ def lower_bound(problem: Problem) -> int:
     bound = max(problem.live_bytes, int(pinned_tops.max(initial=0)))
     uneven = (problem.size % problem.alignment != 0).any()
     if uneven or (problem.alignment != problem.alignment[:1]).any():
-        for alignment in sorted(set(problem.alignment.tolist()))[:_MOST_ALIGNMENTS]:
+        for alignment in distinct(problem.alignment)[:_MOST_ALIGNMENTS].tolist():
             bound = max(bound, int(_padded_load(problem, alignment).max(initial=0)))
     return bound
 

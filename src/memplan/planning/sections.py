@@ -53,3 +53,9 @@ def covering_max(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
         np.maximum.at(greatest, lo[here], values[here])
         np.maximum.at(greatest, hi[here] + 1 - run, values[here])
     return greatest
+
+
+def distinct(values: Ints) -> Ints:
+    """`np.unique`, without the import of `numpy.ma` that would outlast a small search."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])

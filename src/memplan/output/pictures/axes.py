@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from memplan.planning.sections import Ints
+from memplan.planning.sections import Ints, distinct
 from memplan.pool.request import Window
 
 Floats = NDArray[np.float64]
@@ -72,8 +72,7 @@ class Axis:
 def time_axis(window: Window, events: Ints) -> Axis:
     """Step s fills [s, s + 1). `events` are the steps at which what is live changes."""
     start, stop = window[0], window[1] + 1
-    edges = np.sort(np.concatenate([[start, stop], np.clip(events, start, stop)]))
-    edges = edges[np.diff(edges, prepend=-1) > 0]  # np.unique would load numpy.ma
+    edges = distinct(np.concatenate([[start, stop], np.clip(events, start, stop)]))
     return Axis(start, stop, edges[:-1] + 1, edges[1:])
 
 

@@ -1,9 +1,9 @@
 """The default: the smallest layout that memplan's planners can find.
 
-It starts from the best of the heuristics. A piece that is still above the bound gets the exact
+It starts from the best heuristic plan. A piece that is still above the bound gets the exact
 search if it is small, local repairs and more skyline passes if it is large, and some of each in
-between. Two searches that spend their effort differently trade wins, so a small problem that is
-still open at the end gets the `search` planner's own run too.
+between. A small problem is usually proved sooner than the other planners could run, so they come
+last, if it is still open; `search` among them, as two ways to spend effort will trade wins.
 """
 
 from collections.abc import Iterator
@@ -36,19 +36,18 @@ _SMALL = 2000
 def place(problem: Problem, options: SearchOptions) -> Placement:
     effort = Effort(options)
     found = minimise(problem, options, effort, _starting_plans(problem, effort), _work_on)
-    if found.stop == "effort" and options.effort and len(problem) <= _SMALL:
-        return _with_second_opinion(problem, options, found)
-    return found
-
-
-def _with_second_opinion(problem: Problem, options: SearchOptions, found: Placement) -> Placement:
+    if found.stop not in ("effort", "time-limit") or len(problem) > _SMALL:
+        return found
+    offsets, bound, stop = found
     try:
-        other = search.place(problem, replace(options, progress=None))
+        offsets = min([offsets, *_other_planners(problem, effort)], key=problem.peak_of)
+        if stop == "effort" and options.effort and problem.peak_of(offsets) > bound:
+            other = search.place(problem, replace(options, progress=None))
+            offsets = min(offsets, other.offsets, key=problem.peak_of)
+            bound, stop = max(bound, other.bound), other.stop
     except KeyboardInterrupt:
-        return found._replace(stop="interrupted")
-    offsets = min(found.offsets, other.offsets, key=problem.peak_of)
-    bound = max(found.bound, other.bound)
-    return Placement(offsets, bound, "optimal" if problem.peak_of(offsets) == bound else other.stop)
+        stop = "interrupted"
+    return Placement(offsets, bound, "optimal" if problem.peak_of(offsets) == bound else stop)
 
 
 def _starting_plans(problem: Problem, effort: Effort) -> Iterator[Ints]:
@@ -58,7 +57,8 @@ def _starting_plans(problem: Problem, effort: Effort) -> Iterator[Ints]:
         # Stacked by falling alignment, whole elements need no padding.
         priority = (hi - lo + 1) - 1 / (problem.alignment + 1)
         yield skyline.SkylinePasses(problem, effort.count, False).run(priority)
-    yield from _other_planners(problem, effort)
+    if len(problem) > _SMALL:
+        yield from _other_planners(problem, effort)
 
 
 def _other_planners(problem: Problem, effort: Effort) -> Iterator[Ints]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from memplan.core.limits import INT_LIMIT
 from memplan.planning.problem import UNPINNED, Problem
-from memplan.planning.sections import Ints
+from memplan.planning.sections import Ints, distinct
 
 
 class Grid(NamedTuple):
@@ -32,7 +32,7 @@ class Grid(NamedTuple):
 def find_grid(problem: Problem) -> Grid:
     """The grid of a problem with no empty buffers."""
     pinned = problem.pin != UNPINNED
-    alignments = np.unique(problem.alignment[~pinned]).tolist()
+    alignments = distinct(problem.alignment[~pinned]).tolist()
     pins = int(np.gcd.reduce(problem.pin[pinned]))
     grain = gcd(pins, *alignments) or 1
     spare = -problem.size % grain
@@ -52,7 +52,7 @@ def find_grid(problem: Problem) -> Grid:
 def period(alignment: Ints) -> int:
     """The least shift that keeps every offset aligned, or more than any size if there is none."""
     shift = 1
-    for each in np.unique(alignment).tolist():
+    for each in distinct(alignment).tolist():
         shift = lcm(shift, each)
         if shift >= INT_LIMIT:
             return INT_LIMIT

@@ -12,6 +12,7 @@ import numpy as np
 from memplan.planning.search.exact import Answer, ExactSearch
 from memplan.planning.search.piece import Piece
 from memplan.planning.search.reduction import Reduction
+from memplan.planning.sections import distinct
 
 _MOST_BUFFERS = 400
 
@@ -30,7 +31,7 @@ def raise_bound(piece: Piece) -> Iterator[None]:
         topmost = int((piece.offsets + problem.size).argmax())
         centre = piece.fullest_section(topmost) if random() < 0.5 else int(load.argmax())
         start, end = piece.stretch(centre, 16 << int(4 * random()))
-        loads = np.unique(load[start : end + 1])
+        loads = distinct(load[start : end + 1])
         full = np.zeros(len(load) + 1, dtype=np.int64)
         least = loads[-1 - int(len(loads) * random() * random())]
         full[start + 1 : end + 2] = load[start : end + 1] >= least

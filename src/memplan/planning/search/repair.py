@@ -18,7 +18,7 @@ from memplan.planning.planners.skyline import SkylinePasses
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.exact import Answer, ExactSearch
 from memplan.planning.search.piece import Piece
-from memplan.planning.sections import Ints
+from memplan.planning.sections import Ints, distinct
 
 _FEWEST_FREED = 24
 _GROWTH_STEPS = 7
@@ -69,7 +69,7 @@ def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None
     highest = near[np.argsort(-top[near], kind="stable")[:count]]
     width = end - start
     short = highest[(lo[highest] >= start - width) & (hi[highest] <= end + width)]
-    for free in (highest, np.union1d(short, topmost)):
+    for free in (highest, distinct(np.append(short, topmost))):
         around = _surroundings(piece, offsets, free, target)
         if len(around) <= min(8 * count, _MOST_BUFFERS):
             search = ExactSearch(around, piece.effort, piece.random)
