@@ -118,6 +118,8 @@ def test_a_terminal_that_lacks_the_names_characters_gets_escapes(write):
     result = call("analyze", path, env={"PYTHONIOENCODING": "latin-1"})
     assert result.returncode == 0
     assert b"\\u5c64" in result.stdout
+    piped = call("analyze", path, "--format", "csv", env={"PYTHONIOENCODING": "latin-1"})
+    assert "\n\u5c64,".encode() in piped.stdout
 
 
 @posix

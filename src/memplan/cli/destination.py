@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from io import TextIOWrapper
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,9 @@ class Destination(NamedTuple):
                 with atomic_write(self.path) as file:
                     file.writelines(c.encode(errors="backslashreplace") for c in _chunks(pieces))
             else:
+                is_data = self.format != "text" and not sys.stdout.isatty()
+                if is_data and isinstance(sys.stdout, TextIOWrapper):  # the same bytes as with -o
+                    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
                 sys.stdout.writelines(_chunks(pieces))
                 sys.stdout.flush()
         except OSError as error:

@@ -112,11 +112,11 @@ def _widths(columns: Sequence[Column], rows: list[Sequence[Cell]], terminal: Ter
     for i in names:
         widths[i] = min(widths[i], terminal.width if terminal.cuts_names else _WIDEST_PADDING)
     spare = terminal.width - sum(widths) - len(_GAP) * len(columns)
-    while terminal.cuts_names and spare < 0 and names:
-        widest = max(reversed(names), key=widths.__getitem__)
-        if widths[widest] <= _NARROWEST_NAME:
+    while terminal.cuts_names and spare < 0:
+        if not (wide := [i for i in names if widths[i] > _NARROWEST_NAME]):
             break
-        widths[widest] -= 1
+        # A name in the last column is an aside, and gives way sooner than the row's own.
+        widths[max(reversed(wide), key=lambda i: widths[i] * (1 + (i == len(columns) - 1)))] -= 1
         spare += 1
     bars = [i for i, column in enumerate(columns) if column.kind == "bar"]
     for i in bars:
