@@ -27,7 +27,7 @@ _DISTANT = 3
 
 def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool, step in _tightest_steps(analysis):
-        names = tuple(analysis.tensors[root].name for root, _ in pool.at_peak)
+        names = tuple(analysis.layout.requests[root].name for root, _ in pool.at_peak)
         shares = [
             f"{quoted(name, _NAME_LIMIT)} ({format_percent(size, pool.live_bytes)})"
             for name, (_, size) in zip(names[:3], pool.at_peak, strict=False)
@@ -68,7 +68,7 @@ def _costliest(analysis: Analysis, pool: PoolSummary) -> str:
 
 def _named_again(analysis: Analysis, pool: PoolSummary, root: int) -> str:
     """A long name that the message has just given is not repeated."""
-    name = analysis.tensors[root].name
+    name = analysis.layout.requests[root].name
     for ordinal, (other, _) in zip(("first", "second", "third"), pool.at_peak, strict=False):
         if other == root and len(name) > _NAME_LIMIT // 2:
             return f"the {ordinal}"
@@ -97,7 +97,7 @@ def near_misses(analysis: Analysis) -> Iterator[Diagnostic]:
         )
         for root, size in islice(ending, _ADVISED):
             saving = pool.curve.saving(size, step, step)
-            names = analysis.tensors[root].name, analysis.tensors[newcomer].name
+            names = analysis.layout.requests[root].name, analysis.layout.requests[newcomer].name
             message = (
                 f"{quoted(names[0])} ends at {step_label(analysis, step)}, just as "
                 f"{quoted(names[1])} begins. Ending it a step sooner would lower the live bytes "
@@ -123,7 +123,7 @@ def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
             if after - before >= _DISTANT and _rests(analysis.layout.members(root), before, after):
                 found.append((pool.curve.saving(size, before + 1, after - 1), -root, before, after))
         for saving, root, before, after in nlargest(_ADVISED, (case for case in found if case[0])):
-            name = analysis.tensors[-root].name
+            name = analysis.layout.requests[-root].name
             message = (
                 f"{quoted(name)} is held across the peak, unused between "
                 f"{step_label(analysis, before)} and {step_label(analysis, after)}. Offloading it "

@@ -16,7 +16,7 @@ def overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
         verdict, where = pool.plan.layout.verdict, in_pool(analysis, pool)
         for a, b, steps, span in verdict.overlaps:
             pair = pool.plan.buffers[a].root, pool.plan.buffers[b].root
-            names = tuple(analysis.tensors[i].name for i in pair)
+            names = tuple(analysis.layout.requests[i].name for i in pair)
             message = (
                 f"{quoted(names[0])} and {quoted(names[1])} share bytes [{span[0]}, {span[1]})"
                 f"{where} at {step_range(*steps)}."
@@ -33,10 +33,10 @@ def overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def clobbers(analysis: Analysis) -> Iterator[Diagnostic]:
-    rows, requests = analysis.tensors, analysis.layout.requests
+    requests = analysis.layout.requests
 
     def describe(clobber: Clobber) -> Diagnostic:
-        writer, victim = rows[clobber.writer], requests[clobber.victim]
+        writer, victim = analysis.tensors[clobber.writer], requests[clobber.victim]
         if victim.lifespan.is_long:
             need = f"has lifespan {victim.lifespan.label}"
         elif victim.held:
@@ -53,7 +53,7 @@ def clobbers(analysis: Analysis) -> Iterator[Diagnostic]:
             "clobber", "error", message, (writer.name, victim.name), steps, span, writer.pool
         )
 
-    return cut(analysis.layout.clobbers, describe, lambda clobber: rows[clobber.writer].name)
+    return cut(analysis.layout.clobbers, describe, lambda clobber: requests[clobber.writer].name)
 
 
 def misalignments(analysis: Analysis) -> Iterator[Diagnostic]:

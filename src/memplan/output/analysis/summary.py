@@ -69,7 +69,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
     symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())
     yield (
         "Input",
-        f"{counted(len(analysis.tensors), 'tensor')}, {step_range(*analysis.window)}{symbols}",
+        f"{counted(len(analysis.layout.requests), 'tensor')}, {step_range(*analysis.window)}{symbols}",
     )
     yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
 
