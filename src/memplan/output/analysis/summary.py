@@ -67,10 +67,8 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
     if analysis.unmanaged_bytes and not analysis.spec.residents:
         yield "Unmanaged", f"{format_bytes(analysis.unmanaged_bytes)} more, outside the peak"
     symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())
-    yield (
-        "Input",
-        f"{counted(len(analysis.layout.requests), 'tensor')}, {step_range(*analysis.window)}{symbols}",
-    )
+    tensors = counted(len(analysis.layout.requests), "tensor")
+    yield "Input", f"{tensors}, {step_range(*analysis.window)}{symbols}"
     yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
 
 
