@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -194,10 +194,6 @@ def planner_names(ctx: click.Context, param: click.Parameter, begun: str) -> lis
     return [planner.name for planner in all_planners() if planner.name.startswith(begun)]
 
 
-planner_option = click.option(
-    "--planner",
-    default="best",
-    metavar="NAME",
-    shell_complete=planner_names,
-    help="How to place tensors (default: best).",
-)
+_planner = partial(click.option, "--planner", metavar="NAME", shell_complete=planner_names)
+planner_option = _planner(default="best", help="How to place tensors (default: best).")
+runtime_planner_option = _planner(help="Default: best; for a TFLite model, tflm.")

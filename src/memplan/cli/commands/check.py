@@ -61,12 +61,7 @@ def _report(text: str) -> Destination:
 @click.option("--update", is_flag=True, help="Write the present figures to the baseline.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--warn-only", is_flag=True, help="Report findings, but exit with 0.")
-@click.option(
-    "--planner",
-    metavar="NAME",
-    shell_complete=options.planner_names,
-    help="Default: best; for a TFLite model, tflm.",
-)
+@options.runtime_planner_option
 @options.read_options
 @options.search_options
 @arena_options

@@ -23,12 +23,7 @@ from memplan.spec.model import ReadOptions, Spec
 @click.command("diff", short_help="What changed, and which tensors did it.")
 @click.argument("old", type=options.FILE)
 @click.argument("new", type=options.FILE)
-@click.option(
-    "--planner",
-    metavar="NAME",
-    shell_complete=options.planner_names,
-    help="Default: best; for TFLite models, tflm.",
-)
+@options.runtime_planner_option
 @options.read_options
 @options.budget_option
 @options.search_options
