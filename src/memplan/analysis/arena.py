@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memplan.analysis.analyze import analyze_spec, plan_spec
 from memplan.analysis.footprint import Arena, Footprint, Measurement
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.core.errors import InputError, Place
+from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.core.units import format_exact
 from memplan.planning.planner import SearchOptions
@@ -63,7 +63,7 @@ def _rest_bytes(spec: Spec, options: ArenaOptions) -> int:
 
 def check_arena_options(spec: Spec, options: ArenaOptions) -> None:
     """Refuse what could give a figure that is too small. A pool's capacity counts as a budget."""
-    place = Place(spec.source.name) if spec.source else None
+    place = spec.place
     state = spec.residents.state_bytes if spec.residents else 0
     if not _has_arena(spec):
         if options.given:

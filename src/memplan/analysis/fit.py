@@ -146,7 +146,7 @@ class FitSearch:
             f"symbol {quoted(self._symbol)} {complaint}",
             "Use --symbol to name one that the sizes depend on"
             + (f": {', '.join(others[:12])}." if others else "."),
-            Place(self._spec.source.name) if self._spec.source else None,
+            self._spec.place,
         )
 
     def _read(self, value: int) -> Spec | str:

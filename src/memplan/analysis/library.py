@@ -13,7 +13,7 @@ from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
 from memplan.pool import arguments
 from memplan.pool.request import Window
-from memplan.spec.model import ReadOptions, Spec
+from memplan.spec.model import ReadOptions, Spec, require_spec
 
 
 def load(
@@ -57,8 +57,7 @@ def analyze(
     reserve: int | str | None = None,
 ) -> Analysis:
     """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
-    if not isinstance(spec, Spec):
-        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
+    require_spec(spec)
     search = SearchOptions(effort, time_limit)
     arena = ArenaOptions(measure, None if reserve is None else parse_bytes(reserve))
     return analyze_arena(with_budget(spec, budget), planner, search, arena, advise=True)

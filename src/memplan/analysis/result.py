@@ -169,7 +169,7 @@ class Analysis:
             return "fits" if self.arena.fits_as_is else "fits once exported"
         if all(pool.capacity_bytes is None for pool in self.pools):
             return None
-        if not any(pool.excess_bytes for pool in self.pools):
+        if not self.layout.excess_bytes:
             return "tensors fit" if self.spec.runtime else "fits"
         return "cannot fit" if self.layout.cannot_fit else "not found"
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from memplan.analysis.analyze import Budget, explain, plan_spec, with_budget
 from memplan.analysis.diagnostics.wording import names
 from memplan.analysis.result import Analysis
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
 from memplan.core.text import counted, printable, quoted
 from memplan.pool.layout import TensorLayout
 from memplan.spec.layouts import GivenLayout, open_layout
-from memplan.spec.model import Note, Spec
+from memplan.spec.model import Note, Spec, require_spec
 from memplan.spec.schedule import build_pool
 
 
@@ -18,8 +18,7 @@ def verify(
     spec: Spec, layout: str | os.PathLike[str] | None = None, *, budget: Budget | None = None
 ) -> Analysis:
     """Check the offsets in the file `layout`, or else the spec's own, and explain the result."""
-    if not isinstance(spec, Spec):
-        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
+    require_spec(spec)
     return verify_spec(with_budget(spec, budget), None if layout is None else open_layout(layout))
 
 
@@ -38,7 +37,7 @@ def verify_spec(spec: Spec, given: GivenLayout | None) -> Analysis:
         raise InputError(
             f"the {'model has no offline plan' if spec.runtime else 'file gives no offsets'}",
             "Give a layout with --layout FILE. To plan one, use 'analyze'.",
-            Place(spec.source.name) if spec.source else None,
+            spec.place,
         )
     if spec.runtime:
         layout = plan_spec(spec, spec.runtime)

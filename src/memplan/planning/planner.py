@@ -31,11 +31,14 @@ class SearchOptions:
     """Told the best peak and the best bound so far, now and then."""
 
     def __post_init__(self) -> None:
-        for name, value in (("effort", self.effort), ("time limit", self.time_limit)):
-            if value is None and name == "time limit":
-                continue
-            if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
-                raise InputError(f"the {name} is {value!r}", "Give a finite number, 0 or more.")
+        _require_amount("effort", self.effort)
+        if self.time_limit is not None:
+            _require_amount("time limit", self.time_limit)
+
+
+def _require_amount(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
+        raise InputError(f"the {name} is {value!r}", "Give a finite number, 0 or more.")
 
 
 class Placement(NamedTuple):

@@ -78,7 +78,7 @@ def _choose(
 
 def _touches(groups: Groups, buffer: Buffer) -> int:
     """How many steps use the buffer. In a trace, or with no orders, any step of its life may."""
-    members = [groups.requests[i] for i in groups.members.get(buffer.root, (buffer.root,))]
+    members = groups.sharing(buffer.root)
     steps = {step for member in members for step in member.orders or ()}
     if steps and not any(member.continuous for member in members):
         return len(steps)

@@ -62,8 +62,7 @@ def _buffers(groups: Groups, window: Window, policy: Policy) -> list[Buffer]:
         if not request.lifespan or request.view_of or request.in_place:
             continue
         if index in groups.members:
-            members = [groups.requests[i] for i in groups.members[index]]
-            live = lifetime(members, window, policy)
+            live = lifetime(groups.sharing(index), window, policy)
             request, natural = _merged(groups, index, policy.obeys_stored_plan)
         else:
             live = lifetime((request,), window, policy)
@@ -99,7 +98,7 @@ def _buffers(groups: Groups, window: Window, policy: Policy) -> list[Buffer]:
 def _merged(groups: Groups, root: int, stored_plan: bool = False) -> tuple[TensorRequest, int]:
     """One request that meets all of a group's, and the group's natural alignment."""
     indices = groups.members[root]
-    members = [groups.requests[i] for i in indices]
+    members = groups.sharing(root)
     natural = [member.natural_alignment for member in members if not member.alignment]
     stored = [member.stored_offset if stored_plan else None for member in members]
     merged = TensorRequest(

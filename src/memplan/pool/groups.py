@@ -53,6 +53,10 @@ class Groups:
     def value_of(self, tensor: int) -> int:
         return self.links[tensor].value if tensor in self.links else tensor
 
+    def sharing(self, root: int) -> list[TensorRequest]:
+        """The requests that share the root's buffer, its own first."""
+        return [self.requests[i] for i in self.members.get(root, (root,))]
+
     def _link_with_ancestors(self, tensor: int) -> None:
         chain: dict[int, int] = {}  # child -> parent, from `tensor` upwards
         try:

@@ -174,7 +174,7 @@ class TensorLayout:
 
     def members(self, root: int) -> list[TensorRequest]:
         """The requests that share the root's buffer, its own first."""
-        return [self.requests[i] for i in self.groups.members.get(root, (root,))]
+        return self.groups.sharing(root)
 
     @cached_property
     def tensors(self) -> list[PlacedTensor]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from memplan.core.errors import Place
+from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.pool.request import PoolSpec, TensorRequest, Window
@@ -106,5 +106,15 @@ class Spec:
     options: ReadOptions = field(default_factory=ReadOptions)
     """With `source`, what it takes to read the spec again."""
 
+    @property
+    def place(self) -> Place | None:
+        """Its file, for a fault that no one line has."""
+        return Place(self.source.name) if self.source else None
+
     def __repr__(self) -> str:
         return f"<Spec {self.name!r}: {len(self.tensors)} tensors, {len(self.ops)} operators>"
+
+
+def require_spec(spec: object) -> None:
+    if not isinstance(spec, Spec):
+        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")

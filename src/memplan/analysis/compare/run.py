@@ -63,7 +63,7 @@ def _run(pool: TensorPool, spec: Spec, planner: Planner, options: SearchOptions)
         return PlannerResult(planner.name, None, status, seconds, error.faults[0].cause)
     if not layout.valid:
         return PlannerResult(planner.name, layout, "unsafe", seconds, layout.first_hazard())
-    status = "over-budget" if any(own.excess_bytes for own in layout.pools) else "valid"
+    status = "over-budget" if layout.excess_bytes else "valid"
     return PlannerResult(planner.name, layout, status, seconds)
 
 

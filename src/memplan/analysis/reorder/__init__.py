@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from memplan.analysis.analyze import badness, plan_spec
 from memplan.analysis.reorder.dependencies import OperatorGraph
-from memplan.core.errors import InputError, Place
+from memplan.core.errors import InputError
 from memplan.planning.ordering import best_order
 from memplan.planning.ordering.graph import Graph
 from memplan.planning.planner import SearchOptions
@@ -28,7 +28,7 @@ def reordered(spec: Spec) -> Spec:
         raise InputError(
             "--reorder needs operators, and this input has none",
             "Give a model, or a spec in the 'ops' form.",
-            Place(spec.source.name) if spec.source else None,
+            spec.place,
         )
     operators = OperatorGraph(spec)
     graph = operators.graph()

@@ -163,9 +163,7 @@ class OperatorGraph:
         return usages, [_slack(step, inner[unit]) for unit, step in enumerate(self._units)]
 
     def _usage_of(self, buffer: Buffer, size: int) -> Usage | None:
-        members = [
-            self._groups.requests[i] for i in self._groups.members.get(buffer.root, (buffer.root,))
-        ]
+        members = self._groups.sharing(buffer.root)
         steps = {step for member in members for step in member.orders or ()}
         users = tuple(sorted({self._unit_at[step] for step in steps if step in self._unit_at}))
         first, last = self._units[0].number, self._units[-1].body_end

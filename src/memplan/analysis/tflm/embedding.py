@@ -1,6 +1,6 @@
 """A layout as the offline plan of the model that it was made for."""
 
-from memplan.core.errors import InputError, Place
+from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.pool.layout import TensorLayout
@@ -22,7 +22,7 @@ def model_source(spec: Spec, option: str) -> Source:
         raise InputError(
             f"{option} needs a TFLite model, and {quoted(spec.name)} is not one",
             "Give the .tflite file.",
-            Place(spec.source.name) if spec.source else None,
+            spec.place,
         )
     return spec.source
 

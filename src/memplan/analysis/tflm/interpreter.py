@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memplan.analysis.footprint import Measurement
-from memplan.core.errors import InputError, Place
+from memplan.core.errors import InputError
 from memplan.core.extras import require
 from memplan.core.units import align_up
 from memplan.spec.model import Spec
@@ -50,7 +50,7 @@ def try_model(model: bytes, spec: Spec, runs: int = 0) -> Trial:
         raise InterpreterError(
             f"TFLite Micro's interpreter does not load the model: {_reason(stderr) or ending}",
             "Measure the rest of the arena on the device, and give it as --reserve SIZE.",
-            Place(spec.source.name) if spec.source else None,
+            spec.place,
         )
     return Trial(Measurement(*map(int, results["arena"].split())), results.get("outputs"))
 
