@@ -18,7 +18,7 @@ DIRECTIVES = {
 
 
 def source_of(module: str) -> Path:
-    return Path("src", *module.split(".")).with_suffix(".py")
+    return Path(*module.split(".")).with_suffix(".py")
 
 
 class BuildKernels(build_ext):
@@ -42,13 +42,11 @@ class BuildKernels(build_ext):
 
 def kernels() -> list[Extension]:
     modules = [
-        ".".join(path.relative_to("src").with_suffix("").parts)
-        for path in sorted(Path("src").rglob("*.pxd"))
+        ".".join(path.with_suffix("").parts) for path in sorted(Path("memplan").rglob("*.pxd"))
     ]
     extensions = cythonize(
         [Extension(module, [source_of(module).as_posix()]) for module in modules],
         build_dir="build/cython",
-        include_path=["src"],
         compiler_directives=DIRECTIVES,
     )
     for extension in extensions:

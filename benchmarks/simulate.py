@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import memplan
-from memplan.analysis.simulation.script import CHECK, WRITE, Script
 from memplan.core.units import format_bytes
-from memplan.pool.request import TensorRequest
+from memplan.spec.tensors import TensorRequest
+from memplan.workflows.simulate.script import CHECK, WRITE, Script
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

@@ -3,10 +3,10 @@ import random
 import pytest
 
 import memplan
-from memplan.analysis.compare import compare
-from memplan.analysis.compare import run as comparing
 from memplan.planning.planner import Placement, Planner
-from memplan.pool.request import TensorRequest
+from memplan.spec.tensors import TensorRequest
+from memplan.workflows import compare as comparing
+from memplan.workflows.compare import compare
 
 
 def generated(count, seed):

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from memplan import InputError
+from memplan.planning.graph import Graph, Usage
 from memplan.planning.ordering import best_order
-from memplan.planning.ordering.graph import Graph, Usage
 
 
 def random_spec(rng, count):

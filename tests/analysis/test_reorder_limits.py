@@ -2,8 +2,7 @@
 
 import json
 
-from memplan.analysis import reorder
-from memplan.analysis.reorder import dependencies
+from memplan.passes import dependencies, reorder
 
 
 def branches(count, **keys):

@@ -7,11 +7,11 @@ from math import prod
 import pytest
 
 import memplan
-from memplan.analysis.analyze import explain
 from memplan.core.dtypes import DTYPES
-from memplan.pool.request import END, PoolSpec, TensorRequest
+from memplan.pool.schedule import build_pool
 from memplan.spec.model import Operator
-from memplan.spec.schedule import build_pool
+from memplan.spec.tensors import END, PoolSpec, TensorRequest
+from memplan.workflows.pipeline import explain
 
 Lifespan = memplan.Lifespan
 STEPS = 8

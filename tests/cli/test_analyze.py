@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from memplan.output.blocks import Column, Table
-from memplan.output.terminal import Terminal
-from memplan.output.text import render_text
+from memplan.reports.blocks import Column, Table
+from memplan.reports.text import Terminal, render_text
 
 SPEC = """
     name: chain

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from memplan.analysis.gate.baseline import open_baseline, updating
 from memplan.cli.commands import check
 from memplan.core.errors import InputError
+from memplan.workflows.check.baseline import open_baseline, updating
 
 UPDATE = "--baseline", "base.json", "--update"
 

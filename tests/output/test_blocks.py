@@ -1,9 +1,8 @@
 import pytest
 
-from memplan.output.blocks import Column, Table
-from memplan.output.markdown import escape
-from memplan.output.terminal import Terminal
-from memplan.output.text import render_text
+from memplan.reports.blocks import Column, Table
+from memplan.reports.markdown import escape
+from memplan.reports.text import Terminal, render_text
 
 
 @pytest.mark.parametrize("text", ["4.50 KiB", "3.2%", "--reorder", "fc1/out"])

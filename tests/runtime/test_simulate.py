@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import memplan
-from memplan.analysis.simulation.patterns import Patterns, Region
 from memplan.planning.planners import built_in_planners
 from memplan.pool import buffers, lifetimes
+from memplan.workflows.simulate.patterns import Patterns, Region
 
 EXAMPLES = [
     path

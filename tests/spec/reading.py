@@ -6,7 +6,7 @@ import pytest
 
 from memplan.core.errors import InputError
 from memplan.core.files import Source
-from memplan.spec.load import read
+from memplan.formats.registry import read
 from memplan.spec.model import ReadOptions
 
 

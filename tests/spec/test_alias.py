@@ -9,9 +9,9 @@ import pytest
 import memplan
 from memplan.core.dtypes import DTYPES
 from memplan.core.lifespans import Lifespan
-from memplan.pool.request import TensorRequest
-from memplan.spec.alias import with_aliases
+from memplan.passes.alias import with_aliases
 from memplan.spec.model import Operator, Spec
+from memplan.spec.tensors import TensorRequest
 
 KINDS = ["reshape", "elementwise", "elementwise", ""]
 

@@ -146,8 +146,8 @@ def test_the_deepest_nesting():
     ],
 )
 def test_the_limit_on_tensors_is_exact(form, monkeypatch):
-    for module in ("yaml", "yaml.entries"):
-        monkeypatch.setattr(f"memplan.spec.readers.{module}.MAX_TENSORS", 20)
+    for module in ("yaml.reader", "yaml.entries"):
+        monkeypatch.setattr(f"memplan.formats.{module}.MAX_TENSORS", 20)
     assert len(spec_of(form(20)).tensors) == 20
     assert "tensors" in faults_of(form(21))[0]
 

@@ -11,12 +11,11 @@ import yaml
 import memplan
 from memplan.core.dtypes import DTYPES, parse_dtype
 from memplan.core.lifespans import Lifespan, parse_lifespan
-from memplan.output.export.yaml import render_yaml
-from memplan.spec.readers.yaml import NOTE_KEYS, POOL_KEYS, RESIDENT_KEYS, SPEC_KEYS
-from memplan.spec.readers.yaml.entries import REPEAT_KEYS
-from memplan.spec.readers.yaml.layers import LAYER_KEYS
-from memplan.spec.readers.yaml.operators import OPERATOR_KEYS
-from memplan.spec.readers.yaml.tensors import EXTEND_KEYS, TENSOR_KEYS, VIEW_KEYS
+from memplan.formats.yaml.entries import REPEAT_KEYS
+from memplan.formats.yaml.graph import LAYER_KEYS, OPERATOR_KEYS
+from memplan.formats.yaml.reader import NOTE_KEYS, POOL_KEYS, RESIDENT_KEYS, SPEC_KEYS
+from memplan.formats.yaml.tensors import EXTEND_KEYS, TENSOR_KEYS, VIEW_KEYS
+from memplan.formats.yaml.writer import render_yaml
 from tests.spec.reading import faults_of, spec_of
 
 SCHEMA = json.loads((files("memplan.spec") / "spec.schema.json").read_text())

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memplan.core.lifespans import Lifespan
-from memplan.pool.request import END
+from memplan.spec.tensors import END
 from tests.spec.reading import faults_of, meaning, spec_of
 
 CLEAN = """\

@@ -57,4 +57,4 @@ def report(run, write):
 
 @pytest.fixture
 def without_interpreter(monkeypatch):
-    monkeypatch.setattr("memplan.analysis.tflm.interpreter._PACKAGE", "an_absent_package")
+    monkeypatch.setattr("memplan.devices.tflm.interpreter._PACKAGE", "an_absent_package")

@@ -1,7 +1,7 @@
 import memplan
-from memplan.analysis.tflm.alternatives import alternatives
-from memplan.analysis.tflm.embedding import embed, offsets_of
-from memplan.spec.readers.tflite.schema import Model
+from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.writer import embed, offsets_of
+from memplan.workflows.offline_plan import alternatives
 from tests.tflite import models
 
 

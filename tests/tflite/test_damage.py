@@ -4,9 +4,9 @@ import struct
 import pytest
 
 import memplan
-from memplan.analysis.inputs import prepare
 from memplan.core.files import Source
 from memplan.spec.model import ReadOptions
+from memplan.workflows.inputs import prepare
 from tests.tflite import models
 from tests.tflite.models import Graph, build
 

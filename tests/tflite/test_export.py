@@ -85,7 +85,7 @@ def test_reorder_moves_the_operators(graphs, export, real, report):
 def test_cannot_fit_under_reorder_needs_a_proof_over_all_orders(report, monkeypatch):
     data, flags = build(models.branches()), ("--reorder", "--reserve", "64", "--budget", "80")
     assert report(data, *flags, exit_code=1)["verdict"] == "cannot fit"
-    monkeypatch.setattr("memplan.analysis.reorder.no_order_fits", lambda spec: False)
+    monkeypatch.setattr("memplan.passes.reorder.no_order_fits", lambda spec: False)
     assert report(data, *flags, exit_code=1)["verdict"] == "not found"
 
 
@@ -127,7 +127,7 @@ def test_alias_is_exported_only_when_tested(export, real, run, monkeypatch):
     planned, said = export(build(graph), "--alias")
     assert (real(build(graph)).head, real(planned).head) == (512, 272)
     assert real(planned).outputs == real(build(graph)).outputs and "on purpose" in said
-    monkeypatch.setattr("memplan.analysis.tflm.interpreter._PACKAGE", "an_absent_package")
+    monkeypatch.setattr("memplan.devices.tflm.interpreter._PACKAGE", "an_absent_package")
     assert run("export", "in.tflite", "-o", "other.tflite", "--alias").exit_code == 2
 
 
@@ -185,7 +185,7 @@ def test_a_larger_plan_is_not_written(export, without_interpreter):
 def test_a_plan_that_changes_the_outputs_is_not_written(export, real, monkeypatch):
     data = build(models.loose())
     monkeypatch.setattr(
-        "memplan.analysis.tflm.export.offsets_of", lambda _: {"input": 0, "dense1": 0}
+        "memplan.workflows.offline_plan.offsets_of", lambda _: {"input": 0, "dense1": 0}
     )
     planned, said = export(data)
     assert "changes the model's outputs" in said

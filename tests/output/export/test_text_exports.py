@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 import memplan
 from memplan.core.errors import InputError
 from memplan.core.files import Source
-from memplan.output.export.c_header import render_c_header
-from memplan.output.export.csv import render_csv_trace
-from memplan.output.export.yaml import render_yaml
-from memplan.pool.request import TensorRequest
-from memplan.spec.load import read
+from memplan.formats.c.header import render_c_header
+from memplan.formats.csv.writer import render_csv_trace
+from memplan.formats.registry import read
+from memplan.formats.yaml.writer import render_yaml
 from memplan.spec.model import Operator, ReadOptions, Spec
+from memplan.spec.tensors import TensorRequest
 
 GRAPH = """
 runtime: tflm

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memplan.output.pictures.axes import address_axis, time_axis
-from memplan.output.pictures.frame import Frame
+from memplan.reports.pictures.axes import address_axis, time_axis
+from memplan.reports.pictures.chart import Frame
 
 steps = st.lists(
     st.builds(int.__add__, st.sampled_from([0, 500, 10**6, 2**53, 2**61]), st.integers(0, 90)),

@@ -7,10 +7,9 @@ import pytest
 from rich.cells import cell_len
 
 import memplan
-from memplan.output.pictures.chart import chart_blocks
-from memplan.output.pictures.grid import map_blocks
-from memplan.output.terminal import Terminal
-from memplan.output.text import render_text
+from memplan.reports.pictures.chart import chart_blocks
+from memplan.reports.pictures.grid import map_blocks
+from memplan.reports.text import Terminal, render_text
 
 
 def section(report, title):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import memplan
-from memplan.analysis.inputs import prepare
 from memplan.core.files import Source
 from memplan.spec.model import ReadOptions
+from memplan.workflows.inputs import prepare
 from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import model_of, onnx, random_inputs, session_of, sizes, spec_of
 

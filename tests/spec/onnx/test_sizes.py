@@ -296,7 +296,7 @@ def test_the_operators_of_onnx_runtime(nodes):
 def test_less_common_operators(nodes, monkeypatch):
     weights = {"w": (9, 5), "row": (1, 8, 1, 9), "grid": (2, 5, 7, 2), "pair": (2,), "depth": 11}
     model = model_of(f"(float[2, 8, 6, 9] x) => (float[] y) {{ {nodes} }}", **weights)
-    monkeypatch.delattr("memplan.spec.readers.onnx.rules.standard.schema_of")
+    monkeypatch.delattr("memplan.formats.onnx.rules.standard.schema_of")
     assert is_exact(checked(model))
 
 

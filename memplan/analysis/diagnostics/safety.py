@@ -1,0 +1,105 @@
+"""Errors: the layout would corrupt a tensor, or does not fit."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.wording import cut, in_pool, step_label, why_live
+from memplan.core.text import quoted, step_range
+from memplan.core.units import align_up, format_exact
+from memplan.pool.layout import GIVEN, PlacedTensor
+from memplan.pool.lifetimes import Clobber
+
+
+def overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
+    for pool in analysis.pools:
+        verdict, where = pool.plan.layout.verdict, in_pool(analysis, pool)
+        for a, b, steps, span in verdict.overlaps:
+            pair = pool.plan.buffers[a].root, pool.plan.buffers[b].root
+            names = tuple(analysis.layout.requests[i].name for i in pair)
+            message = (
+                f"{quoted(names[0])} and {quoted(names[1])} share bytes [{span[0]}, {span[1]})"
+                f"{where} at {step_range(*steps)}."
+            )
+            for name, tensor in zip(names, pair, strict=True):
+                message += f" {quoted(name)} is {why_live(analysis, tensor)}."
+            yield Diagnostic("overlap", "error", message, names, steps, span, pool.name)
+        if hidden := verdict.overlap_count - len(verdict.overlaps):
+            message = (
+                f"{hidden:,} more overlaps{where} are not listed; "
+                f"there are {verdict.overlap_count:,} in all."
+            )
+            yield Diagnostic("overlap", "error", message, pool=pool.name)
+
+
+def clobbers(analysis: Analysis) -> Iterator[Diagnostic]:
+    requests = analysis.layout.requests
+
+    def describe(clobber: Clobber) -> Diagnostic:
+        writer, victim = analysis.tensors[clobber.writer], requests[clobber.victim]
+        if victim.lifespan.is_long:
+            need = f"has lifespan {victim.lifespan.label}"
+        elif victim.held:
+            need = f"is {victim.held}"
+        else:
+            need = f"is needed until {step_label(analysis, clobber.until)}"
+        message = (
+            f"{quoted(writer.name)} is written in place at {step_label(analysis, clobber.step)}, "
+            f"destroying {quoted(victim.name)}, which {need}. Remove 'in_place', or write it later."
+        )
+        span = None if writer.offset is None else (writer.offset, writer.offset + writer.size)
+        steps = clobber.step, clobber.until
+        return Diagnostic(
+            "clobber", "error", message, (writer.name, victim.name), steps, span, writer.pool
+        )
+
+    return cut(analysis.layout.clobbers, describe, lambda clobber: requests[clobber.writer].name)
+
+
+def misalignments(analysis: Analysis) -> Iterator[Diagnostic]:
+    cases = [
+        (analysis.tensors[pool.buffers[i].root], int(pool.layout.problem.alignment[i]))
+        for pool in analysis.layout.pools
+        for i in pool.layout.verdict.misaligned
+    ]
+
+    def describe(case: tuple[PlacedTensor, int]) -> Diagnostic:
+        row, alignment = case
+        offset = row.offset or 0
+        above = align_up(offset, alignment)
+        message = (
+            f"{quoted(row.name)} is at offset {offset}, which breaks its alignment of {alignment}. "
+            f"The nearest aligned offsets are {above - alignment} and {above}."
+        )
+        span = offset, offset + row.extent
+        return Diagnostic("misaligned", "error", message, (row.name,), None, span, row.pool)
+
+    return cut(cases, describe, lambda case: case[0].name)
+
+
+def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
+    for pool in analysis.pools:
+        if pool.capacity_bytes is None or not pool.excess_bytes:
+            continue
+        if pool.plan.cannot_fit:
+            scope = " in this order" if analysis.spec.ops else ""
+            least = format_exact(pool.lower_bound_bytes)
+            outlook = f"No plan can fit{scope}: each needs at least {least}."
+        elif analysis.layout.cannot_fit:
+            outlook = "No plan can fit, however the tensors are shared among the pools."
+        elif analysis.spec.options.reorder and analysis.planner in ("best", "search"):
+            outlook = "No order or plan that was tried fits, but not all were tried."
+        else:
+            remedy = "more --effort" if analysis.planner in ("best", "search") else "--planner best"
+            if analysis.planner == GIVEN:
+                remedy = "'analyze', which plans it afresh"
+            outlook = (
+                "Only this plan is known not to fit: the bound is "
+                f"{format_exact(pool.lower_bound_bytes)}. Try {remedy}."
+            )
+        message = (
+            f"The layout needs {format_exact(pool.peak_bytes)}{in_pool(analysis, pool)}, and the "
+            f"limit is {format_exact(pool.capacity_bytes)}: {format_exact(pool.excess_bytes)} "
+            f"over. {outlook}"
+        )
+        span = pool.capacity_bytes, pool.peak_bytes
+        yield Diagnostic("over-budget", "error", message, bytes=span, pool=pool.name)

@@ -1,0 +1,162 @@
+"""Warnings: the spec is lawful, but probably not what was meant."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import islice
+from operator import or_
+
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.wording import LISTED, cut, names, step_label
+from memplan.core.lifespans import Lifespan
+from memplan.core.limits import INT_LIMIT
+from memplan.core.text import counted, quoted, step_range
+from memplan.pool.groups import Groups, share_bytes, spans_that_meet
+from memplan.pool.lifetimes import uses
+from memplan.spec.model import Phase
+from memplan.spec.tensors import TensorRequest, Window, step_of
+
+_MOST_VIEW_PAIRS = 200_000
+
+
+def lifespan_mismatches(analysis: Analysis) -> Iterator[Diagnostic]:
+    if not analysis.spec.phases:
+        return iter(())
+    edges, works = _timetable(analysis.spec.phases, analysis.window)
+    cases = []
+    for request in analysis.layout.requests:
+        if not Lifespan.UNMANAGED < request.lifespan < Lifespan.ITERATION:
+            continue
+        for step in uses(request, analysis.window):
+            work = works[bisect_right(edges, step)]
+            if work and not work & request.lifespan:
+                cases.append((request, step, work))
+                break
+
+    def describe(case: tuple[TensorRequest, int, Lifespan]) -> Diagnostic:
+        request, step, work = case
+        message = (
+            f"{quoted(request.name)} is used at {step_label(analysis, step)}, in phase "
+            f"{work.label}, which its lifespan {request.lifespan.label} does not cover. "
+            "It is planned by its orders; mend whichever is wrong."
+        )
+        return Diagnostic("lifespan-mismatch", "warning", message, (request.name,), (step, step))
+
+    return cut(cases, describe, lambda case: case[0].name)
+
+
+def _timetable(phases: Sequence[Phase], window: Window) -> tuple[list[int], list[Lifespan]]:
+    """The steps at which the work changes, and the work before the first and from each on."""
+    changes: list[tuple[int, int, Lifespan]] = []
+    for phase in phases:
+        first, last = step_of(phase.first, window), step_of(phase.last, window)
+        if first <= last:
+            changes += (first, 1, phase.lifespan), (last + 1, -1, phase.lifespan)
+    changes.sort()
+    running, works = Counter[Lifespan](), [Lifespan.UNMANAGED]
+    for _, change, lifespan in changes:
+        running[lifespan] += change
+        works.append(reduce(or_, +running, Lifespan.UNMANAGED))
+    return [step for step, _, _ in changes], works
+
+
+def window_cuts(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.spec.window is None:
+        return
+    start, end = window = analysis.window
+    dropped = tuple(
+        row.name
+        for row, request in zip(analysis.tensors, analysis.layout.requests, strict=True)
+        if row.lifespan
+        and (steps := uses(request, window))
+        and (steps[0] < start or steps[-1] > end)
+    )
+    if dropped:
+        message = (
+            f"The window drops uses of {counted(len(dropped), 'tensor')}: {names(dropped)}. "
+            f"The layout holds for {step_range(start, end)} only."
+        )
+        yield Diagnostic("window-cut", "warning", message, dropped, window)
+
+
+def view_overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.spec.runtime:
+        return  # an accelerator's compiler lays tensors over its scratch tensor on purpose
+    groups = analysis.layout.groups
+    pairs = islice(_written_views_that_meet(groups), _MOST_VIEW_PAIRS + len(groups.links))
+    for a, b in islice((pair for pair in pairs if _overlap_in_part(groups, *pair)), LISTED):
+        one, other = groups.requests[a], groups.requests[b]
+        root = analysis.tensors[groups.root_of(a)]
+        start = max(groups.links[i].delta for i in (a, b))
+        end = min(groups.links[i].delta + groups.links[i].span for i in (a, b))
+        message = (
+            f"Views {quoted(one.name)}, written at {step_label(analysis, one.writes[0])}, and "
+            f"{quoted(other.name)}, written at {step_label(analysis, other.writes[0])}, overlap "
+            f"within bytes [{start}, {end}) of {quoted(root.name)}. Check their 'start'."
+        )
+        span = None if root.offset is None else (root.offset + start, root.offset + end)
+        yield Diagnostic(
+            "view-overlap", "warning", message, (one.name, other.name), None, span, root.pool
+        )
+
+
+def _written_views_that_meet(groups: Groups) -> Iterator[tuple[int, int]]:
+    requests = groups.requests
+    for members in groups.members.values():
+        views = (i for i in members if requests[i].view_of and requests[i].writes)
+        yield from spans_that_meet(groups, views)
+
+
+def _overlap_in_part(groups: Groups, a: int, b: int) -> bool:
+    one, other = groups.links[a], groups.links[b]
+    if groups.requests[a].writes == groups.requests[b].writes or one.value != other.value:
+        return False
+    if (one.delta, one.span, one.strides) == (other.delta, other.span, other.strides):
+        return False
+    inner, outer = (a, b) if one.depth > other.depth else (b, a)
+    while groups.links[inner].depth > groups.links[outer].depth:
+        inner = groups.links[inner].parent
+    return inner != outer and share_bytes(groups, a, b)  # unless one is a view of the other
+
+
+def unused(analysis: Analysis) -> Iterator[Diagnostic]:
+    layout = analysis.layout
+    wanted_until = {
+        root: max(map(_wanted_until, layout.members(root))) for root in layout.groups.members
+    }
+    cases = []
+    for i, request in enumerate(layout.requests):
+        if request.name in analysis.spec.unread_by_design:
+            continue
+        if request.orders != () and (request.reads or not request.writes):
+            continue
+        until = wanted_until.get(layout.groups.root_of(i), _wanted_until(request))
+        if request.writes:
+            if until <= request.writes[0]:
+                cases.append(request)
+        elif request.lifespan and not (
+            i in wanted_until and analysis.tensors[i].offset is not None
+        ):
+            cases.append(request)
+
+    def describe(request: TensorRequest) -> Diagnostic:
+        if not request.writes:
+            message = f"{quoted(request.name)} is never used, and gets no memory."
+            return Diagnostic("unused", "warning", message, (request.name,))
+        step = request.writes[0]
+        message = (
+            f"{quoted(request.name)} is written at {step_label(analysis, step)} and never read. "
+            "If it is a result, list it in 'outputs'."
+        )
+        return Diagnostic("unused", "warning", message, (request.name,), (step, step))
+
+    return cut(cases, describe, lambda request: request.name)
+
+
+def _wanted_until(request: TensorRequest) -> int:
+    """The last step at which something other than a write wants the tensor's value."""
+    if request.held or request.lifespan.is_long or not request.lifespan:
+        return INT_LIMIT
+    others = set(request.orders or ()).difference(request.writes)
+    return max((*request.reads, *others), default=-1)

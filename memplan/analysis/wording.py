@@ -1,0 +1,85 @@
+"""Phrases that diagnostics and reports share, such as why a tensor is live."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.core.text import listed, quoted
+from memplan.pool.lifetimes import uses, why_held
+from memplan.spec.tensors import TensorRequest
+
+
+def step_label(analysis: Analysis, step: int) -> str:
+    """`step 3`, or `step 3 (conv2)` when the step has a name."""
+    name = analysis.step_names.get(step)
+    return f"step {step} ({name})" if name else f"step {step}"
+
+
+def why_live(analysis: Analysis, tensor: int) -> str:
+    """What opens and what closes a tensor's lifetime, as a clause that follows "is"."""
+    layout, row = analysis.layout, analysis.tensors[tensor]
+    members, (start, end) = layout.members(tensor), layout.window
+    if row.first is None or row.last is None:
+        if not row.lifespan:
+            return "unmanaged, so it takes no pool memory"
+        used = any(member.orders for member in members)
+        return "used only outside the window" if used else "never used"
+    for member in members:
+        if member.lifespan.is_long:
+            reason = f"live throughout, having lifespan {member.lifespan.label}"
+            return reason + _through(member, members[0])
+    events = [(step, i) for i, member in enumerate(members) for step in uses(member, layout.window)]
+    opening, opener = min(events)
+    closing, closer = max(event for event in events if event[0] <= end)
+    first = _use(analysis, members[opener], opening) + _through(members[opener], members[0])
+    if opening < start:
+        first += ", before the window"
+    for member in members if closing < row.last else ():
+        if held := why_held(member, layout.policy):
+            return f"{first}, and live to the end, being {held}{_through(member, members[0])}"
+    if closing < row.last:
+        return f"{first}, and needed again after it"
+    if closing == opening:
+        return f"{first} only"
+    last = _use(analysis, members[closer], closing) + _through(members[closer], members[0])
+    return f"{first} and last {last}"
+
+
+def _use(analysis: Analysis, request: TensorRequest, step: int) -> str:
+    if request.is_input and step == 0:
+        return "an input, filled at step 0"
+    if step in request.reads:
+        verb = "read"
+    elif step in request.writes:
+        verb = "written"
+    else:
+        verb = "needed" if request.reads or request.writes or request.continuous else "used"
+    return f"{verb} at {step_label(analysis, step)}"
+
+
+def _through(member: TensorRequest, root: TensorRequest) -> str:
+    return "" if member is root else f" as {quoted(member.name)}"
+
+
+T = TypeVar("T")
+
+LISTED = 100
+"""Diagnostics of one code that are given one by one."""
+
+
+def names(tensors: Sequence[str]) -> str:
+    return listed([quoted(name) for name in tensors[:5]], total=len(tensors))
+
+
+def in_pool(analysis: Analysis, pool: PoolSummary) -> str:
+    return f" in pool {quoted(pool.name)}" if len(analysis.pools) > 1 else ""
+
+
+def cut(
+    cases: Sequence[T], describe: Callable[[T], Diagnostic], name_of: Callable[[T], str]
+) -> Iterator[Diagnostic]:
+    """A diagnostic for each of the first cases, and one that names the tensors of all the rest."""
+    yield from map(describe, cases[:LISTED])
+    if rest := tuple(map(name_of, cases[LISTED:])):
+        code, severity = describe(cases[0])[:2]
+        yield Diagnostic(code, severity, f"{len(rest):,} more like these: {names(rest)}.", rest)

@@ -1,0 +1,64 @@
+"""The public API: everything that `import memplan` offers, and all that is promised to last."""
+
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.core.errors import (
+    InputError,
+    MemplanError,
+    MissingExtraError,
+    PlannerError,
+    StateError,
+    UnsafeLayoutError,
+)
+from memplan.core.lifespans import Lifespan
+from memplan.planning.arrays import plan
+from memplan.planning.planner import SearchOptions
+from memplan.planning.problem import Problem
+from memplan.pool.memory_pool import MemoryPool
+from memplan.pool.tensor import Tensor
+from memplan.pool.tensor_pool import TensorPool
+from memplan.runtime.descriptor import Access, Descriptor
+from memplan.runtime.host_tensor import HostTensor
+from memplan.runtime.view import View, ViewListener
+from memplan.spec.model import Spec
+from memplan.spec.tensors import PoolSpec
+from memplan.workflows.compare import compare
+from memplan.workflows.comparison import Comparison
+from memplan.workflows.diff.changes import Change, Diff, diff
+from memplan.workflows.library import analyze, load
+from memplan.workflows.simulate.run import Simulation, simulate
+from memplan.workflows.verify import verify
+
+__all__ = [
+    "Access",
+    "Analysis",
+    "Change",
+    "Comparison",
+    "Descriptor",
+    "Diagnostic",
+    "Diff",
+    "HostTensor",
+    "InputError",
+    "Lifespan",
+    "MemoryPool",
+    "MemplanError",
+    "MissingExtraError",
+    "PlannerError",
+    "PoolSpec",
+    "Problem",
+    "SearchOptions",
+    "Simulation",
+    "Spec",
+    "StateError",
+    "Tensor",
+    "TensorPool",
+    "UnsafeLayoutError",
+    "View",
+    "ViewListener",
+    "analyze",
+    "compare",
+    "diff",
+    "load",
+    "plan",
+    "simulate",
+    "verify",
+]

@@ -1,0 +1,79 @@
+"""memplan analyze"""
+
+import click
+
+from memplan.analysis.neighbours import explain_step, explain_tensor, find_step
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.options import arena_options
+from memplan.cli.progress import Progress
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.reports.analysis.report import FORMATS, render_analysis
+from memplan.reports.analysis.selection import SORT_KEYS, Selection
+from memplan.spec.model import ReadOptions
+from memplan.workflows.arena import ArenaOptions, analyze_arena
+from memplan.workflows.inputs import open_spec
+from memplan.workflows.pipeline import Budget, with_budget
+
+
+@click.command("analyze", short_help="How much memory, where each tensor is, and why.")
+@click.argument("file", type=options.FILE)
+@options.planner_option
+@options.read_options
+@options.budget_option
+@arena_options
+@options.search_options
+@click.option("--tensor", metavar="NAME", help="Explain one tensor.")
+@click.option("--step", metavar="N", help="Explain one step, given by number or name.")
+@click.option("--overlaps", is_flag=True, help="List every pair of tensors live together.")
+@click.option("--map", "show_map", is_flag=True, help="Draw the addresses over time.")
+@click.option("--sort", type=click.Choice(list(SORT_KEYS)), help="Order of the offset table.")
+@click.option("--top", type=options.COUNT, help="Show this many rows.")
+@click.option("--all", "show_all", is_flag=True, help="Show every row.")
+@destination_options(FORMATS)
+def command(
+    file: str,
+    planner: str,
+    reading: ReadOptions,
+    budget: Budget | None,
+    arena: ArenaOptions,
+    search: SearchOptions,
+    tensor: str | None,
+    step: str | None,
+    overlaps: bool,
+    show_map: bool,
+    sort: str | None,
+    top: int | None,
+    show_all: bool,
+    destination: Destination,
+) -> None:
+    """Plan FILE, and report its peak memory, offsets and diagnostics.
+
+    FILE is a YAML or JSON spec, a CSV trace, a TFLite or ONNX model, or - for standard input.
+
+    \b
+    Examples:
+      memplan analyze spec.yaml --batch 8 --budget 2MiB
+      memplan analyze spec.yaml --tensor fc1/out
+      memplan analyze model.tflite --measure --budget 96KiB
+    """
+    destination.protect(file)
+    chosen = get_planner(planner)
+    with Progress(f"Reading {file}") as progress:
+        spec = with_budget(open_spec(file, reading), budget)
+        progress.show("Planning")
+        analysis = analyze_arena(spec, chosen, progress.watching(search), arena, advise=True)
+        selection = Selection(
+            sort,
+            top,
+            show_all,
+            None if tensor is None else explain_tensor(analysis, tensor),
+            None if step is None else explain_step(analysis, find_step(analysis, step)),
+            overlaps,
+            show_map,
+        )
+    destination.write(
+        render_analysis(analysis, destination.format, selection, destination.terminal)
+    )
+    raise SystemExit(0 if analysis.passed else 1)

@@ -1,0 +1,49 @@
+"""memplan fit"""
+
+import click
+
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.progress import Progress
+from memplan.core.files import Source
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.reports.fit import FORMATS, render_fit
+from memplan.spec.model import ReadOptions
+from memplan.workflows.fit import FitSearch, smallest_input
+from memplan.workflows.pipeline import Budget
+
+
+@click.command("fit", short_help="The largest batch, or other symbol, that fits.")
+@click.argument("file", type=options.FILE)
+@click.option("--symbol", default="batch", metavar="NAME", help="What to vary (default: batch).")
+@options.planner_option
+@options.read_options
+@options.budget_option
+@options.search_options
+@destination_options(FORMATS)
+def command(
+    file: str,
+    symbol: str,
+    planner: str,
+    reading: ReadOptions,
+    budget: Budget | None,
+    search: SearchOptions,
+    destination: Destination,
+) -> None:
+    """Find the largest value of a symbol at which FILE fits its budget or pools.
+
+    \b
+    Examples:
+      memplan fit spec.yaml --budget 2MiB
+      memplan fit model.onnx --symbol sequence_length --batch 1 --budget 16MiB
+    """
+    destination.protect(file)
+    chosen = get_planner(planner)
+    with Progress(f"Reading {file}") as progress:
+        spec = smallest_input(Source.open(file), reading, symbol, budget)
+        fitting = FitSearch(spec, symbol, chosen, progress.watching(search))
+        fitting.on_value = lambda value: progress.show(f"Trying {symbol}={value}")
+        fit = fitting.largest()
+    destination.write(render_fit(fit, destination.format, destination.terminal))
+    raise SystemExit(0 if fit.at_value else 1)

@@ -1,0 +1,88 @@
+"""memplan simulate"""
+
+import click
+from click.core import ParameterSource
+
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.options import arena_options, given_layout, layout_option
+from memplan.cli.progress import Progress
+from memplan.core.errors import InputError
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.reports.simulation import FORMATS, render_simulation
+from memplan.runtime.arena import BACKENDS
+from memplan.spec.model import ReadOptions
+from memplan.workflows.arena import ArenaOptions, analyze_arena, with_arena
+from memplan.workflows.inputs import open_spec
+from memplan.workflows.pipeline import Budget, with_budget
+from memplan.workflows.simulate.run import simulate
+from memplan.workflows.verify import verify_spec
+
+
+@click.command("simulate", short_help="Whether the plan holds on real memory.")
+@click.argument("file", type=options.FILE)
+@layout_option
+@click.option(
+    "--backend",
+    type=click.Choice(BACKENDS, case_sensitive=False),
+    default="host",
+    help="Where to allocate the arena (default: host).",
+)
+@options.planner_option
+@options.read_options
+@options.budget_option
+@arena_options
+@options.search_options
+@click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
+@destination_options(FORMATS)
+def command(
+    file: str,
+    layout: str | None,
+    backend: str,
+    planner: str,
+    reading: ReadOptions,
+    budget: Budget | None,
+    arena: ArenaOptions,
+    search: SearchOptions,
+    show_all: bool,
+    destination: Destination,
+) -> None:
+    """Allocate the arena, walk the steps, and report any tensor that is corrupted.
+
+    Each tensor is written with its own pattern, which is checked at every later use. The offsets
+    are planned as by `analyze`, or come from --layout.
+
+    \b
+    Examples:
+      memplan simulate spec.yaml --batch 8
+      memplan simulate spec.yaml --layout plan.json --backend opencl
+    """
+    destination.protect(file, layout or file)
+    if layout is not None:
+        _refuse_planning_options()
+    chosen = get_planner(planner)
+    with Progress(f"Reading {file}") as progress:
+        given = given_layout(layout, file)
+        spec = with_budget(open_spec(file, reading), budget)
+        progress.show("Planning")
+        if given is None:
+            analysis = analyze_arena(spec, chosen, progress.watching(search), arena)
+        else:
+            analysis = with_arena(verify_spec(spec, given), arena)
+        progress.show("Simulating")
+        simulation = simulate(analysis, backend)
+    destination.write(
+        render_simulation(simulation, destination.format, show_all, destination.terminal)
+    )
+    raise SystemExit(0 if simulation.passed else 1)
+
+
+def _refuse_planning_options() -> None:
+    source_of = click.get_current_context().get_parameter_source
+    for name in ("planner", "effort", "time_limit"):
+        if source_of(name) == ParameterSource.COMMANDLINE:
+            raise InputError(
+                f"--layout gives the offsets, so --{name.replace('_', '-')} has nothing to do",
+                "Keep one.",
+            )

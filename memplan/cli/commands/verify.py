@@ -1,0 +1,56 @@
+"""memplan verify"""
+
+import click
+
+from memplan.cli import options
+from memplan.cli.destination import Destination, destination_options
+from memplan.cli.options import arena_options, given_layout, layout_option
+from memplan.cli.progress import Progress
+from memplan.reports.analysis.report import FORMATS
+from memplan.reports.verify import render_verification
+from memplan.spec.model import ReadOptions
+from memplan.workflows.arena import ArenaOptions, with_arena
+from memplan.workflows.inputs import open_spec
+from memplan.workflows.pipeline import Budget, with_budget
+from memplan.workflows.verify import verify_spec
+
+
+@click.command("verify", short_help="Whether a layout made elsewhere is safe.")
+@click.argument("file", type=options.FILE)
+@layout_option
+@options.read_options
+@options.budget_option
+@arena_options
+@click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
+@destination_options(FORMATS)
+def command(
+    file: str,
+    layout: str | None,
+    reading: ReadOptions,
+    budget: Budget | None,
+    arena: ArenaOptions,
+    show_all: bool,
+    destination: Destination,
+) -> None:
+    """Check a layout for overlaps, misalignment and overflow, without planning.
+
+    Sizes and lifetimes come from FILE. Offsets come from --layout, or else from FILE itself: a
+    spec's or a trace's offsets, or a model's offline plan.
+
+    \b
+    Examples:
+      memplan verify solved.csv --budget 1MiB
+      memplan verify spec.yaml --layout plan.json
+    """
+    destination.protect(file, layout or file)
+    with Progress(f"Reading {file}") as progress:
+        given = given_layout(layout, file)
+        spec = with_budget(open_spec(file, reading), budget)
+        progress.show("Verifying")
+        analysis = verify_spec(spec, given)
+        if arena.given:
+            analysis = with_arena(analysis, arena)
+    destination.write(
+        render_verification(analysis, destination.format, show_all, destination.terminal)
+    )
+    raise SystemExit(0 if analysis.passed else 1)

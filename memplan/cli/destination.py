@@ -1,0 +1,126 @@
+"""Where a command's results go, and in which format. All files are written, or none."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from io import TextIOWrapper
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from memplan.cli.options import FILE, Decorator, gathered
+from memplan.core.errors import InputError, Place
+from memplan.core.files import atomic_write, refuse_overwriting
+from memplan.reports.text import Terminal
+
+_SUFFIXES = {".txt": "text", ".md": "markdown", ".htm": "html", ".xml": "junit"}
+_CHUNK = 1 << 16
+
+
+class Destination(NamedTuple):
+    format: str
+    path: str | None = None
+    """None is standard output."""
+
+    @property
+    def terminal(self) -> Terminal:
+        return Terminal() if self.path or self.format != "text" else Terminal.of(sys.stdout)
+
+    def protect(self, *inputs: str) -> None:
+        """Refuse to write over any of these files."""
+        if self.path:
+            refuse_overwriting(self.path, inputs)
+
+    def write(self, pieces: Iterable[str]) -> None:
+        """A file is written whole or not at all. A reader that leaves early is no error."""
+        try:
+            if self.path:
+                with atomic_write(self.path) as file:
+                    file.writelines(c.encode(errors="backslashreplace") for c in _chunks(pieces))
+            else:
+                is_data = self.format != "text" and not sys.stdout.isatty()
+                if is_data and isinstance(sys.stdout, TextIOWrapper):  # the same bytes as with -o
+                    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+                sys.stdout.writelines(_chunks(pieces))
+                sys.stdout.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
+            if not isinstance(error, BrokenPipeError):
+                cause = f"cannot write to standard output: {error.strerror}"
+                raise InputError(cause, "Make room, or send it elsewhere.") from error
+
+
+def _chunks(pieces: Iterable[str]) -> Iterator[str]:
+    gathered_pieces, length = [], 0
+    for piece in pieces:
+        gathered_pieces.append(piece)
+        length += len(piece)
+        if length > _CHUNK:
+            yield "".join(gathered_pieces)
+            gathered_pieces, length = [], 0
+    yield "".join(gathered_pieces)
+
+
+def destination_options(formats: Sequence[str]) -> Decorator:
+    """Gives a command `destination: Destination`. The first format is the default."""
+
+    def build(format: str | None, output: str | None) -> Destination:
+        path = None if output == "-" else output
+        suffix = Path(path or "").suffix.lower()
+        implied = _SUFFIXES.get(suffix, suffix[1:])
+        return Destination(format or (implied if implied in formats else formats[0]), path)
+
+    return gathered(
+        "destination",
+        build,
+        click.option(
+            "--format",
+            type=click.Choice(formats, case_sensitive=False),
+            help=f"Default: by the suffix of -o, else {formats[0]}.",
+        ),
+        click.option("-o", "--output", type=FILE, metavar="FILE", help="Write to this file."),
+    )
+
+
+def write_reports(
+    destinations: Sequence[Destination], render: Callable[[Destination], Iterable[str]]
+) -> None:
+    """No file takes its place until every report is out, those to streams included."""
+    with ExitStack() as staged:
+        streams = []
+        for each in destinations:
+            if each.path is None or _is_stream(each.path):
+                streams.append(each)
+            else:
+                file = staged.enter_context(atomic_write(each.path))
+                file.writelines(piece.encode(errors="backslashreplace") for piece in render(each))
+                file.flush()
+        for each in sorted(streams, key=lambda each: each.path is None):
+            each.write(render(each))
+
+
+def _is_stream(path: str) -> bool:
+    """A device or a pipe."""
+    return os.access(path, os.F_OK) and not Path(path).is_file() and not Path(path).is_dir()
+
+
+def check_writable(paths: Sequence[str]) -> None:
+    """Find out before the work is done that its results can be written."""
+    seen = set()
+    for path in paths:
+        if _is_stream(path):
+            continue
+        real = Path(os.path.realpath(path))
+        if real in seen:
+            raise InputError("two outputs go to this file", "Give each its own.", Place(path))
+        seen.add(real)
+        read_only = os.access(real, os.F_OK) and not os.access(real, os.W_OK)
+        if (
+            os.access(f"{real}/.", os.F_OK)
+            or read_only
+            or not os.access(f"{real.parent}/.", os.W_OK)
+        ):
+            remedy = "Name a writable file in a folder that exists."
+            raise InputError("cannot write the file", remedy, Place(path))

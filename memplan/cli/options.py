@@ -1,0 +1,234 @@
+"""The options that commands share, gathered into the objects that the library takes."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, wraps
+from typing import Any
+
+import click
+
+from memplan.core.errors import InputError
+from memplan.core.text import quoted
+from memplan.core.units import parse_bytes, parse_integer
+from memplan.formats.plans import GivenLayout, open_layout
+from memplan.planning.planner import SearchOptions
+from memplan.pool import arguments
+from memplan.spec.model import ReadOptions
+from memplan.spec.tensors import Window
+from memplan.workflows.arena import ArenaOptions
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """An option's value as read by one of memplan's own parsers."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            cause, remedy, _ = error.faults[0]
+            raise InputError(f"{param.opts[0] if param else self.name}: {cause}", remedy) from error
+
+
+def _count(text: str) -> int:
+    return arguments.whole("the value", parse_integer(text))
+
+
+def _assignment(text: str) -> tuple[str, int]:
+    name, equals, value = text.rpartition("=")
+    if not equals or not name.strip():
+        raise InputError(f"{quoted(text)} is not NAME=VALUE", "Write, for example, batch=8.")
+    return name.strip(), parse_bytes(value)
+
+
+def _window(text: str) -> Window:
+    steps = re.split(r"[:,]|\.\.|(?<=[0-9])-", text)
+    if len(steps) != 2:
+        raise InputError(f"{quoted(text)} is not FIRST:LAST", "Write, for example, 0:2.")
+    return arguments.window(*map(parse_integer, steps))
+
+
+def _budget(text: str) -> tuple[str, int]:
+    return _assignment(text) if "=" in text else ("", parse_bytes(text))
+
+
+SIZE = Parsed("size", parse_bytes)
+COUNT = Parsed("n", _count)
+ASSIGNMENT = Parsed("name=n", _assignment)
+FILE = click.Path(allow_dash=True, readable=False)
+
+
+def agreed(option: str, pairs: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """The pairs as a mapping; one name may not have two values."""
+    values: dict[str, int] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            subject = f" for {quoted(name)}" if name else ""
+            raise InputError(
+                f"{option} gives both {values[name]} and {value}{subject}", "Keep one."
+            )
+    return values
+
+
+def gathered(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
+    """Add `options` to a command, which receives them as one argument: `build`'s result."""
+    keys = build.__code__.co_varnames[: build.__code__.co_argcount]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**values: Any) -> Any:
+            built = build(*(values.pop(key) for key in keys))
+            return command(**values, **{name: built})
+
+        for option in reversed(options):
+            run = option(run)  # type: ignore[assignment]
+        return run
+
+    return decorate
+
+
+def _read_options(
+    symbols: Sequence[tuple[str, int]],
+    batch: int | None,
+    window: Window | None,
+    keep: Sequence[str],
+    alignment: int | None,
+    bounds: Sequence[tuple[str, int]],
+    alias: bool,
+    reorder: bool,
+) -> ReadOptions:
+    pairs = [*symbols, *([] if batch is None else [("batch", batch)])]
+    alignment = arguments.optional_whole("--alignment", alignment, 1)
+    return ReadOptions(
+        agreed("--set", pairs), window, keep, alignment, agreed("--bound", bounds), alias, reorder
+    )
+
+
+read_options = gathered(
+    "reading",
+    _read_options,
+    click.option("--set", "symbols", type=ASSIGNMENT, multiple=True, help="Give a symbol a value."),
+    click.option("--batch", type=COUNT, help="Short for --set batch=N."),
+    click.option(
+        "--window", type=Parsed("first:last", _window), help="Plan only these steps, both included."
+    ),
+    click.option(
+        "--keep", metavar="PATTERN", multiple=True, help="Hold matching tensors to the last step."
+    ),
+    click.option(
+        "--alignment", type=SIZE, help="Default alignment of offsets, in place of the file's."
+    ),
+    click.option(
+        "--bound",
+        "bounds",
+        type=ASSIGNMENT,
+        metavar="TENSOR=SIZE",
+        multiple=True,
+        help="The most bytes of a model's tensor whose size depends on data.",
+    ),
+    click.option(
+        "--alias",
+        is_flag=True,
+        help="Make a model's reshapes views and its element-wise operators in place.",
+    ),
+    click.option(
+        "--reorder", is_flag=True, help="Run the operators in the order that needs least."
+    ),
+)
+"""Gives a command `reading: ReadOptions`."""
+
+
+def _search_options(effort: float | None, time_limit: float | None) -> SearchOptions:
+    if effort is not None and time_limit is not None:
+        raise InputError("--effort and --time-limit both limit the search", "Keep one.")
+    return SearchOptions(1.0 if effort is None else effort, time_limit)
+
+
+search_options = gathered(
+    "search",
+    _search_options,
+    click.option(
+        "--effort",
+        type=float,
+        metavar="X",
+        help="Search X times the default amount; 0 is no search.",
+    ),
+    click.option(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="Search this long instead; results may vary.",
+    ),
+)
+"""Gives a command `search: SearchOptions`."""
+
+
+def _budgets(budgets: Sequence[tuple[str, int]]) -> int | dict[str, int] | None:
+    by_pool = agreed("--budget", budgets)
+    if "" in by_pool and len(by_pool) > 1:
+        raise InputError("one --budget names no pool, and another does", "Name the pool in each.")
+    return by_pool.get("", by_pool or None)
+
+
+budget_option = gathered(
+    "budget",
+    _budgets,
+    click.option(
+        "--budget",
+        "budgets",
+        type=Parsed("[pool=]size", _budget),
+        multiple=True,
+        help="The most memory allowed, such as 256KiB.",
+    ),
+)
+"""Gives a command `budget: Budget | None`."""
+
+
+def planner_names(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+    """For shell completion."""
+    from memplan.planning.planners import all_planners
+
+    return [planner.name for planner in all_planners() if planner.name.startswith(begun)]
+
+
+_planner = partial(click.option, "--planner", metavar="NAME", shell_complete=planner_names)
+planner_option = _planner(default="best", help="How to place tensors (default: best).")
+runtime_planner_option = _planner(help="Default: best; for a TFLite model, tflm.")
+
+
+def _arena_options(measure: bool, reserve: int | None) -> ArenaOptions:
+    return ArenaOptions(measure, reserve)
+
+
+arena_options = gathered(
+    "arena",
+    _arena_options,
+    click.option(
+        "--measure", is_flag=True, help="Measure a TFLite model's arena in the real interpreter."
+    ),
+    click.option(
+        "--reserve", type=SIZE, help="Allow this much more for the rest of a TFLite model's arena."
+    ),
+)
+"""Gives a command `arena: ArenaOptions`."""
+
+
+layout_option = click.option(
+    "--layout",
+    type=FILE,
+    metavar="FILE",
+    help="Take the offsets from memplan's JSON, or from a CSV of id (or name) and offset.",
+)
+"""Gives a command `layout: str | None`, to be passed to `given_layout`."""
+
+
+def given_layout(layout: str | None, file: str) -> GivenLayout | None:
+    """The layout that was named for the input `file`, if any."""
+    if layout == file == "-":
+        raise InputError("both FILE and --layout are standard input", "Save one of them to a file.")
+    return None if layout is None else open_layout(layout)

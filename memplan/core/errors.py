@@ -1,0 +1,114 @@
+"""The exceptions memplan raises. Each says where, what is wrong, and what to do about it."""
+
+from collections.abc import Iterable, Sequence
+from heapq import nlargest
+from importlib import import_module
+from itertools import islice
+from types import ModuleType
+from typing import NamedTuple, Self
+
+from memplan.core.text import quoted
+
+MAX_FAULTS = 50
+"""Reading stops after this many faults; more would only bury the first."""
+_MOST_CHOICES = 20_000
+
+
+class Place(NamedTuple):
+    """A position in a file, counted from 1. A binary file or an option has no line (0)."""
+
+    file: str
+    line: int = 0
+    column: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+class Fault(NamedTuple):
+    """One thing that is wrong."""
+
+    cause: str
+    remedy: str
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        where = f"{self.place}: " if self.place else ""
+        return f"{where}{self.cause}\n  {self.remedy}"
+
+
+class MemplanError(Exception):
+    """The base of every error that memplan raises on purpose. `faults` lists what is wrong."""
+
+    def __init__(self, cause: str, remedy: str, place: Place | None = None) -> None:
+        super().__init__(cause, remedy, place)
+        self.faults: tuple[Fault, ...] = (Fault(cause, remedy, place),)
+
+    @classmethod
+    def of(cls, faults: Sequence[Fault]) -> Self:
+        """One error that reports all of `faults`."""
+        error = cls(*faults[0])
+        error.faults = tuple(faults)
+        return error
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+class InputError(MemplanError, ValueError):
+    """A file, option or argument is wrong."""
+
+
+class LimitError(InputError):
+    """The input is larger than memplan accepts. Reading stops at once."""
+
+
+class StateError(MemplanError, RuntimeError):
+    """A call came at the wrong time, such as asking for an offset before planning."""
+
+
+class PlannerError(MemplanError):
+    """A planner cannot take this problem, or returned something that is not a layout."""
+
+
+class UnsafeLayoutError(MemplanError):
+    """Using this layout would corrupt a tensor."""
+
+
+class MissingExtraError(MemplanError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that `word` is most likely a slip for, if any."""
+    from difflib import get_close_matches
+
+    word = word.lower()[:200]
+    by_lower = {choice.lower(): choice for choice in islice(choices, _MOST_CHOICES)}
+    pieces = [word[i : i + 3] for i in range(0, len(word), 2)]  # difflib is too slow to try all
+    likely = nlargest(200, by_lower, key=lambda choice: sum(map(choice.__contains__, pieces)))
+    found = get_close_matches(word, likely, n=1, cutoff=cutoff)
+    return by_lower[found[0]] if found else None
+
+
+def suggest(
+    word: str, choices: Iterable[str], otherwise: str | None = None, cutoff: float = 0.6
+) -> str:
+    """A remedy for an unknown word: the closest choice, else `otherwise`, else the choices."""
+    known = list(islice(choices, _MOST_CHOICES))
+    if match := closest(word, known, cutoff):
+        return f"Did you mean {quoted(match)}?"
+    if otherwise:
+        return otherwise
+    return f"Use one of: {', '.join(known[:24])}{', ...' if len(known) > 24 else ''}."
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import `module`, or say which extra brings it. `purpose` reads like "reading ONNX"."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the '{extra}' extra ({error})",
+            f'In the memplan source folder, run: pip install ".[{extra}]"',
+        ) from error

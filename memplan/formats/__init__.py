@@ -1,0 +1,1 @@
+"""Files in and out: a folder per format, and the registry that finds it."""

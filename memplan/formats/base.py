@@ -1,0 +1,54 @@
+"""What readers and writers take and give, whatever their format."""
+
+import re
+import shlex
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from fnmatch import translate
+from typing import NamedTuple
+
+from memplan.core.errors import Fault, LimitError, Place
+from memplan.core.limits import MAX_TENSORS
+from memplan.core.text import printable
+from memplan.spec.model import Spec
+
+
+class Reading(NamedTuple):
+    """As much of a spec as could be read, so that all its faults are reported in one run."""
+
+    spec: Spec
+    faults: Sequence[Fault] = ()
+    excused: Container[str] = ()
+    """Tensors that `faults` already speak of; nothing more is said about them."""
+    bounds_used: Container[str] = ()
+    """Those keys of `ReadOptions.bounds` that matched a tensor."""
+
+
+def too_many_tensors(place: Place) -> LimitError:
+    return LimitError(
+        f"there are more than {MAX_TENSORS:,} tensors", "Plan the input in parts.", place
+    )
+
+
+class Bounds:
+    """Each key is a tensor's name, or a pattern."""
+
+    def __init__(self, given: Mapping[str, int]) -> None:
+        self._given = given
+        self._patterns = {key: re.compile(translate(key)).match for key in given}
+
+    def keys_for(self, name: str) -> list[str]:
+        return [key for key, matches in self._patterns.items() if key == name or matches(name)]
+
+    def of(self, name: str) -> int | None:
+        """That given for the name itself, or else the largest among the patterns that match."""
+        largest = max((self._given[key] for key in self.keys_for(name)), default=None)
+        return self._given.get(name, largest)
+
+    def unmatched(self, names: Iterable[str]) -> Iterator[str]:
+        used = {key for name in (names if self._given else ()) for key in self.keys_for(name)}
+        return (key for key in self._given if key not in used)
+
+
+def bound_remedy(name: str) -> str:
+    """The name is whole, and quoted for a shell, so that the option can be pasted."""
+    return f"Add --bound {printable(shlex.quote(f'{name}=SIZE'))} with the most bytes it can take."

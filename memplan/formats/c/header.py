@@ -1,0 +1,120 @@
+"""A plan as macros for C and C++."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from math import lcm
+
+from memplan.analysis.result import Analysis
+from memplan.core.errors import InputError
+from memplan.core.text import printable, quoted, step_range
+from memplan.pool.layout import PlacedTensor
+from memplan.pool.schedule import number_steps
+
+_PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*_?")
+
+
+def render_c_header(analysis: Analysis, prefix: str | None) -> Iterator[str]:
+    """Every macro starts with `prefix` and an underscore; by default, with the input's name."""
+    if prefix is None:
+        prefix = _words(analysis.name)
+        prefix = prefix if prefix[:1].isalpha() else f"PLAN_{prefix}"
+    elif not _PREFIX.fullmatch(prefix):
+        raise InputError(
+            f"the prefix {quoted(prefix)} cannot start a C identifier",
+            "Start with a letter, and use letters, digits and single underscores, as in KWS_V2.",
+        )
+    return _header(analysis, prefix.removesuffix("_"))
+
+
+def _header(analysis: Analysis, prefix: str) -> Iterator[str]:
+    pools, placed = analysis.layout.pools, [row for row in analysis.tensors if row.pool is not None]
+    several = len(pools) > 1
+    arenas = [f"{pool.spec.name}_arena" if several else "arena" for pool in pools]
+    stems = [f"{prefix}_{stem}" for stem in _unique([*arenas, *(row.name for row in placed)])]
+    indices = {pool.spec.name: f"{stems[i]}_INDEX" for i, pool in enumerate(pools)}
+
+    yield from _preamble(analysis)
+    yield f"#ifndef {prefix}_MEMPLAN_H\n#define {prefix}_MEMPLAN_H\n"
+    if not analysis.valid:
+        yield '\n#error "This layout is unsafe. Run memplan analyze to see why."\n'
+    for i, pool in enumerate(pools):
+        yield "\n"
+        if several:
+            yield f"/* Pool {_comment(pool.spec.name)} */\n#define {stems[i]}_INDEX {i}\n"
+        caution = " /* tensors only: see the warning above */" if analysis.spec.runtime else ""
+        alignment = lcm(*set(pool.layout.problem.alignment.tolist()))
+        yield f"#define {stems[i]}_SIZE {pool.layout.peak_bytes}u{caution}\n"
+        yield f"#define {stems[i]}_ALIGNMENT {alignment}u\n"
+    for row, stem in zip(placed, stems[len(pools) :], strict=True):
+        yield from _tensor(row, stem)
+        if several:
+            yield f"#define {stem}_POOL {indices[str(row.pool)]}\n"
+    yield f"\n#endif /* {prefix}_MEMPLAN_H */\n"
+
+
+def _preamble(analysis: Analysis) -> Iterator[str]:
+    yield "/*\n"
+    for i, paragraph in enumerate(_remarks(analysis)):
+        yield " *\n" if i else ""
+        for line in textwrap.wrap(_comment(paragraph), 76, break_on_hyphens=False):
+            yield f" * {line}\n"  # even if a backslash joins two lines, a space parts them
+    yield " */\n"
+
+
+def _remarks(analysis: Analysis) -> Iterator[str]:
+    spec = analysis.spec
+    yield (
+        f"The memory plan of {quoted(spec.name)}, made by memplan with planner "
+        f"{quoted(analysis.planner)}. Offsets, sizes and strides are in bytes. A tensor that "
+        "takes no arena memory, such as a constant, is not listed."
+    )
+    if spec.runtime:
+        yield (
+            "WARNING: the arena size below covers the tensors only. The runtime also keeps "
+            "kernel scratch and its own records in its arena, so an arena of this size is TOO "
+            "SMALL to hand to it. Measure the whole need with memplan analyze --measure."
+        )
+    if spec.symbols:
+        yield f"It holds for {', '.join(f'{k} = {v}' for k, v in spec.symbols.items())}."
+    if spec.window:
+        yield f"It holds for {step_range(*spec.window)} only."
+    if spec.options.alias:
+        yield "It needs a runtime that lets tensors share bytes as noted below (--alias)."
+    if spec.options.reorder and spec.ops:
+        order = ", ".join(step.op.name for step in number_steps(spec.ops))
+        yield f"It holds only if the operators run in this order (--reorder): {order}."
+
+
+def _tensor(row: PlacedTensor, stem: str) -> Iterator[str]:
+    shares = "" if row.shares is None else f", in the bytes of {row.shares}"
+    about = f"{row.name}: {step_range(row.first or 0, row.last or 0)}{shares}"
+    yield f"\n/* {_comment(about)} */\n"
+    yield f"#define {stem}_OFFSET {row.offset}u\n#define {stem}_SIZE {row.size}u\n"
+    for axis, stride in enumerate(row.strides or ()):
+        yield f"#define {stem}_STRIDE_{axis} {stride}u\n"
+
+
+def _words(name: str) -> str:
+    return "_".join(re.findall(r"[A-Za-z0-9]+", name)).upper()
+
+
+def _unique(names: Sequence[str]) -> list[str]:
+    """An identifier for each name. A repeat gets a number that no other name leads to."""
+    stems = [_words(name) or "TENSOR" for name in names]
+    taken, counts = set(stems), dict[str, int]()
+    for i, stem in enumerate(stems):
+        if stem not in counts:
+            counts[stem] = 1
+            continue
+        while stems[i] in taken:
+            counts[stem] += 1
+            stems[i] = f"{stem}_{counts[stem]}"
+        taken.add(stems[i])
+    return stems
+
+
+def _comment(text: str) -> str:
+    """ASCII that neither ends nor opens a comment, and holds no trigraph."""
+    plain = printable(text).encode("ascii", "backslashreplace").decode()
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", plain)

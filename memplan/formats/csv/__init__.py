@@ -1,0 +1,1 @@
+"""Buffer traces in the CSV dialects of MiniMalloc and OmniMalloc."""

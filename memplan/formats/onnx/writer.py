@@ -1,0 +1,110 @@
+"""The ONNX model that a spec was read from, with its nodes in the spec's order."""
+
+import filecmp
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from memplan.analysis.result import Analysis
+from memplan.core.errors import InputError, Place
+from memplan.core.files import refuse_overwriting
+from memplan.core.text import quoted
+from memplan.core.units import format_exact
+from memplan.formats.onnx.functions import inline
+from memplan.formats.onnx.graph import Node, in_running_order, model_in
+from memplan.formats.onnx.protos import Proto, all_nodes, parse, subgraphs, text
+from memplan.formats.onnx.tensors import EXTERNAL
+from memplan.formats.onnx.walk import MEASURING
+from memplan.formats.registry import format_of
+from memplan.reports.analysis.summary import rewrite_facts
+from memplan.reports.blocks import Block, Facts, Heading, Toned
+from memplan.spec.model import Spec
+
+
+def reordered_model(spec: Spec, output: str | None) -> bytes:
+    """`output` is the path that the bytes will be written to, if they go to a file."""
+    source = spec.source
+    if source is None or format_of(source) != "onnx":
+        raise InputError(
+            "--to onnx rewrites an ONNX model, and this input is not one",
+            "Give a *.onnx file, or use --to yaml.",
+            source and Place(source.name),
+        )
+    model, nodes = parse(source.data), model_in(source.data).graph.nodes
+    inline(model)
+    _check_external_weights(model, source.name, output)
+    steps = {op.origin: step for step, op in enumerate(spec.ops)}
+    order = in_running_order(nodes, _ranks(nodes, steps))
+    del model.graph.node[:]
+    model.graph.node.extend(node.proto for node in order)
+    return bytes(model.SerializeToString(deterministic=True))
+
+
+def order_blocks(analysis: Analysis) -> Iterator[Block]:
+    """What the new order gains."""
+    yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
+    facts: list[tuple[str, str | Toned]] = list(rewrite_facts(analysis))
+    if not analysis.spec.options.reorder:
+        facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
+    yield Facts([*facts, ("Offsets", "none: an ONNX file has no place for them")])
+
+
+def _ranks(nodes: Sequence[Node], steps: dict[int, int]) -> list[float]:
+    """A folded node comes just before the first that needs it, and so holds its result briefly.
+
+    One that takes a tensor's shape comes as early as it can, so as not to keep that tensor alive.
+    """
+    first_need: dict[str, float] = {}
+    ranks = []
+    for node in reversed(nodes):
+        rank: float | None = steps.get(node.position)
+        if rank is None:
+            needs = (first_need[name] for name in node.outputs if name in first_need)
+            rank = -1 if node.op in MEASURING else min(needs, default=len(nodes))
+        for name in node.uses:
+            first_need[name] = min(first_need.get(name, rank), rank)
+        ranks.append(rank)
+    return ranks[::-1]
+
+
+def _check_external_weights(model: Proto, source: str, output: str | None) -> None:
+    """A model names its weight files relative to itself, and runtimes refuse a path upwards."""
+    locations = {
+        text(entry.value)
+        for tensor in _tensors(model.graph)
+        if tensor.data_location == EXTERNAL
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+    for location in sorted(locations):
+        if output is not None:
+            refuse_overwriting(output, [str(Path(source).parent / location)])
+        if output is None or not _finds(Path(output).parent, Path(source).parent, location):
+            raise InputError(
+                f"the model keeps weights in {quoted(location)}, where the output would not "
+                "find them",
+                "Give -o a file in the model's own folder, or copy the weights beside it first.",
+                Place(source),
+            )
+
+
+def _finds(folder: Path, home: Path, location: str) -> bool:
+    try:
+        here, there = folder / location, home / location
+        return folder.samefile(home) or here.samefile(there) or filecmp.cmp(here, there, False)
+    except (OSError, ValueError):
+        return False
+
+
+def _tensors(graph: Proto) -> Iterator[Proto]:
+    nodes = list(all_nodes(graph))
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    sparse = [
+        tensor for each in attributes for tensor in (each.sparse_tensor, *each.sparse_tensors)
+    ]
+    for each in (graph, *(body for node in nodes for _, body in subgraphs(node))):
+        yield from each.initializer
+        sparse += each.sparse_initializer
+    for attribute in attributes:
+        yield from (attribute.t, *attribute.tensors)
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)

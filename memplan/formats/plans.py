@@ -1,0 +1,109 @@
+"""Layouts made elsewhere: memplan's JSON, or a CSV of names and offsets."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
+from memplan.core.files import Source
+from memplan.core.text import quoted
+from memplan.core.units import parse_bytes
+from memplan.formats.text.records import (
+    Records,
+    Route,
+    is_json_object,
+    optional,
+    refuse_conflicts,
+    whole,
+    words,
+)
+from memplan.formats.text.table import Table, cell_name
+
+ANALYSIS_SCHEMA = 1
+"""The version of the JSON reports that can be read back."""
+
+_COLUMNS = {
+    **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
+    **dict.fromkeys(("name", "tensor", "tensor_name"), "name"),
+    **{name: name for name in ("offset", "pool")},
+}
+_TWICE = "Give each tensor one offset."
+
+
+class GivenLayout(NamedTuple):
+    """Offsets by tensor name. Sizes and lifetimes in the same file are never read."""
+
+    file: str
+    offsets: Mapping[str, int | None]
+    """None where the file lists the tensor without an offset."""
+    pools: Mapping[str, str]
+    places: Callable[[Sequence[str]], list[Place]]
+    """Where the file lists these tensors."""
+
+
+def open_layout(path: str | os.PathLike[str]) -> GivenLayout:
+    source = Source.open(path)
+    if source.suffix == ".json" or is_json_object(source):
+        return _from_json(source)
+    return _from_csv(source)
+
+
+def _from_json(source: Source) -> GivenLayout:
+    records = Records(source)
+    top = records.fields(records.root, ())
+    records.require_version(top, "schema", ANALYSIS_SCHEMA)
+    offsets: dict[str, int | None] = {}
+    pools: dict[str, str] = {}
+    routes: dict[str, Route] = {}
+    maybe_whole, maybe_words = optional(whole), optional(words)
+    for route, entry in records.each(top, ("tensors",)):
+        fields = records.fields(entry, route)
+        name = records.get(fields, route, "name", words, None)
+        if name in routes:
+            records.fault(route, f"{quoted(name)} is listed twice", _TWICE)
+        elif name is not None:
+            routes[name] = route
+            offsets[name] = records.get(fields, route, "offset", maybe_whole, None)
+            if pool := records.get(fields, route, "pool", maybe_words, None):
+                pools[name] = pool.strip()
+    records.finish()
+    return GivenLayout(
+        source.name, offsets, pools, lambda names: records.places([routes[n] for n in names])
+    )
+
+
+def _from_csv(source: Source) -> GivenLayout:
+    refuse_conflicts(source)
+    table = Table(source, _COLUMNS, "id,offset")
+    key = "name" if "name" in table.columns and "id" not in table.columns else "id"
+    table.require(key, "offset")
+    name_at, offset_at = table.columns[key], table.columns["offset"]
+    pool_at, pool_name = table.columns.get("pool"), cache(cell_name)
+    offsets: dict[str, int | None] = {}
+    pools: dict[str, str] = {}
+    lines: dict[str, int] = {}
+    for line, cells in table.rows():
+        name, text = cell_name(cells[name_at]), cells[offset_at].strip()
+        if not name:
+            cause = f"the row has no {key}"
+            table.faults.append(Fault(cause, "Name its tensor.", Place(table.file, line)))
+        elif lines.setdefault(name, line) != line:
+            cause = f"{quoted(name)} is listed twice, first on line {lines[name]}"
+            table.faults.append(Fault(cause, _TWICE, Place(table.file, line)))
+        try:
+            plain = text.isdecimal() and len(text) < 19
+            offsets[name] = int(text) if plain else parse_bytes(text) if text else None
+        except InputError as error:
+            cause, remedy, _ = error.faults[0]
+            place = table.place(line, cells, "offset")
+            table.faults.append(Fault(f"offset: {cause}", remedy, place))
+        if pool_at is not None and (pool := pool_name(cells[pool_at])):
+            pools[name] = pool
+        if len(table.faults) >= MAX_FAULTS:
+            break
+    if table.faults:
+        raise InputError.of(table.faults[:MAX_FAULTS])
+    return GivenLayout(
+        source.name, offsets, pools, lambda names: [Place(source.name, lines[n]) for n in names]
+    )

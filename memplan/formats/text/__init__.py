@@ -1,0 +1,1 @@
+"""YAML, JSON and CSV syntax, as specs, configs, baselines and saved plans use it."""

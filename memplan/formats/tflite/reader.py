@@ -1,0 +1,158 @@
+"""TFLite models, read by TFLite Micro's rules for sizes and lifetimes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from memplan.core.errors import MAX_FAULTS, InputError
+from memplan.core.files import Source
+from memplan.core.lifespans import Lifespan
+from memplan.core.text import counted, quoted
+from memplan.core.units import align_up
+from memplan.formats.base import Reading
+from memplan.formats.tflite.opcodes import ACCELERATORS
+from memplan.formats.tflite.operators import Operators
+from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.tensors import ALIGNMENT, Tensors
+from memplan.pool.schedule import number_steps
+from memplan.spec.model import Note, Operator, ReadOptions, Spec
+from memplan.spec.tensors import TensorRequest
+
+
+def read(source: Source, options: ReadOptions) -> Reading:
+    model = Model(source)
+    tensors = Tensors(model, options.bounds)
+    if faults := tensors.faults[:MAX_FAULTS]:
+        raise InputError.of([fault._replace(place=model.place) for fault in faults])
+    graph = Operators(model, tensors.requests)
+    # A WHILE's condition and an IF's branches are handed every value, needed or not.
+    handed = [i for subgraph in model.graphs[1:] for i in subgraph.inputs]
+    spec = Spec(
+        source.stem,
+        tensors.requests,
+        graph.ops,
+        graph.names(model.graphs[0].inputs),
+        graph.names(model.graphs[0].outputs),
+        alignment=ALIGNMENT,
+        notes=list(_shape_notes(tensors)),
+        unread_by_design=set(graph.names([i for i in handed if i not in graph.read])),
+        runtime="tflm",
+        residents=tensors.residents(),
+    )
+    spec = with_strays(spec, graph)
+    if accelerator := accelerator_of(model):
+        spec = with_fixed_plan(spec, accelerator)
+    else:
+        spec = replace(spec, notes=[*spec.notes, *_sharing_notes(spec)])
+    return Reading(spec, bounds_used=tensors.bounds_used)
+
+
+def _shape_notes(tensors: Tensors) -> Iterator[Note]:
+    if not tensors.unbounded:
+        return
+    message = (
+        f"The file lets a dimension vary in {counted(len(tensors.unbounded), 'tensor')}, such as "
+        f"{quoted(tensors.unbounded[0])}. Like TFLite Micro, this plan takes the stored shapes."
+    )
+    yield Note("dynamic-shape", "info", message, (tensors.unbounded[0],))
+
+
+def _sharing_notes(spec: Spec) -> Iterator[Note]:
+    offsets = {r.name: r.stored_offset for r in spec.tensors if r.stored_offset is not None}
+    shared = tuple(
+        op.writes[0]
+        for _, op, _ in number_steps(spec.ops if offsets else ())
+        if op.aliasing and offsets.get(op.writes[0], -1) in map(offsets.get, op.reads)
+    )
+    if shared:
+        message = (
+            f"The offline plan has {counted(len(shared), 'operator')} write over an input, as "
+            "'export --alias' does. That is safe only with kernels that can work in place. If "
+            "the device's can, add --alias to check the plan on those terms."
+        )
+        yield Note("aliased-plan", "warning", message, shared)
+
+
+_FILL = "fill_inputs"
+
+
+def with_strays(spec: Spec, graph: Operators) -> Spec:
+    """One that is read lives from step 0. Those that nothing touches are live with each other.
+
+    If they can change the peak, they get step 0 to themselves, and the inputs move to step 1.
+    """
+    requests = list(spec.tensors)
+    strays = [
+        i
+        for i, request in enumerate(requests)
+        if request.lifespan == Lifespan.ITERATION and i not in graph.written
+    ]
+    untouched = [requests[i] for i in strays if i not in graph.read]
+    matter = bool(untouched) and (
+        len(untouched) < len(strays)
+        or any(request.stored_offset is not None for request in untouched)
+        or sum(align_up(r.nbytes, ALIGNMENT) for r in untouched) > _largest_operator(spec)
+    )
+    for i in strays:
+        if matter or i in graph.read:
+            requests[i] = requests[i]._replace(orders=(0,))
+        else:
+            requests[i] = requests[i]._replace(orders=())
+    if not matter:
+        return replace(spec, tensors=requests)
+    fill = Operator(_FILL, writes=tuple(spec.inputs))
+    ops = [fill, *(op._replace(after=(_FILL,)) for op in spec.ops)]
+    return replace(spec, tensors=requests, ops=ops, inputs=())
+
+
+def _largest_operator(spec: Spec) -> int:
+    """The most bytes that one operator reads and writes, which no plan can go below."""
+    sizes = {request.name: request.nbytes for request in spec.tensors if request.lifespan}
+    return max(
+        (sum(sizes.get(name, 0) for name in {*op.reads, *op.writes}) for op in spec.ops), default=0
+    )
+
+
+_MARK = "vela_version"
+
+
+def accelerator_of(model: Model) -> str | None:
+    for graph in model.graphs:
+        for node in graph.nodes:
+            if node.is_custom and node.kind in ACCELERATORS:
+                return node.kind
+    return "ethos-u" if any(entry.name == _MARK for entry in model.metadata) else None
+
+
+def with_fixed_plan(spec: Spec, accelerator: str) -> Spec:
+    """Stored offsets become pins, and nothing may be moved or aliased.
+
+    The compiler hands its operator the whole working memory as one scratch tensor, and lays the
+    other tensors inside that on purpose. They become its views.
+    """
+    scratch = max(
+        (r for r in spec.tensors if r.orders == (0,) and r.stored_offset is not None),
+        key=lambda request: request.nbytes,
+        default=None,
+    )
+    note = Note(
+        "accelerator",
+        "info",
+        f"The model is compiled for an accelerator ({quoted(accelerator)}). Its compiler fixed the "
+        "offsets and the order of operators, and every planner keeps them.",
+    )
+    return replace(
+        spec,
+        tensors=[_fixed(request, scratch) for request in spec.tensors],
+        ops=[op._replace(effects=True, aliasing="") for op in spec.ops],
+        notes=[*spec.notes, note],
+    )
+
+
+def _fixed(request: TensorRequest, scratch: TensorRequest | None) -> TensorRequest:
+    if request.stored_offset is None:
+        return request
+    if scratch is not None and request is not scratch and scratch.element.bits == 8:
+        start = request.stored_offset - (scratch.stored_offset or 0)
+        if 0 <= start <= scratch.nbytes - request.nbytes:
+            return request._replace(view_of=scratch.name, start=start, stored_offset=None)
+    return request._replace(offset=request.stored_offset)

@@ -1,0 +1,190 @@
+"""Writing an offline plan and an order of operators into a model file.
+
+Nothing is decoded and encoded again, so fields that this module has never heard of survive.
+FlatBuffers offsets are relative and point forward. The old file is therefore kept whole, and a new
+root table, which lists one more buffer and metadata entry, is put in front of it.
+"""
+
+from collections.abc import Sequence
+from math import gcd
+from struct import pack, pack_into, unpack_from
+from typing import Any
+
+from memplan.core.errors import InputError, require
+from memplan.core.files import Source
+from memplan.core.text import quoted
+from memplan.formats.registry import format_of
+from memplan.formats.tflite.schema import (
+    IDENTIFIER,
+    OFFLINE_PLAN,
+    ONLINE,
+    BufferSlot,
+    MetadataSlot,
+    Model,
+    ModelSlot,
+)
+from memplan.formats.tflite.tensors import ALIGNMENT, unique_names
+from memplan.pool.layout import TensorLayout
+from memplan.spec.model import Spec
+
+Offsets = dict[str, int]
+"""By tensor name. A tensor that is left out is placed by the runtime."""
+
+_OFFSET_LIMIT = 2**31
+
+
+def model_source(spec: Spec, option: str) -> Source:
+    """The model file that the spec was read from, which `option` cannot do without."""
+    if spec.source is None or format_of(spec.source) != "tflite":
+        raise InputError(
+            f"{option} needs a TFLite model, and {quoted(spec.name)} is not one",
+            "Give the .tflite file.",
+            spec.place,
+        )
+    return spec.source
+
+
+def offsets_of(layout: TensorLayout) -> Offsets:
+    """Variables are left out: in a plan, the runtime frees one after its last reader."""
+    offsets = {}
+    for row, request in zip(layout.tensors, layout.requests, strict=True):
+        if row.offset is None or request.lifespan.is_long:
+            continue
+        if row.offset + row.extent >= _OFFSET_LIMIT:
+            raise InputError(
+                f"{quoted(row.name)} reaches byte {row.offset + row.extent:,}, beyond the signed "
+                "32-bit offsets of an offline plan",
+                "TFLite Micro cannot hold this model. Make its tensors smaller.",
+                request.place,
+            )
+        if row.offset % ALIGNMENT:
+            raise InputError(
+                f"{quoted(row.name)} is at offset {row.offset}, and TFLite Micro's kernels count "
+                f"on multiples of {ALIGNMENT}",
+                f"Drop --alignment, or give a multiple of {ALIGNMENT}.",
+                request.place,
+            )
+        offsets[row.name] = row.offset
+    return offsets
+
+
+def embed(model: Model, spec: Spec, offsets: Offsets) -> bytes:
+    """The model with these offsets, and its operators in the spec's order."""
+    plan = [offsets.get(name, ONLINE) for name in unique_names(model.tensors)]
+    return rewrite(model, plan, [op.origin for op in spec.ops if op.origin >= 0])
+
+
+_PLAN_VERSION = 0
+_LEAST_ALIGNMENT = 64
+_MOST_ALIGNMENT = 1 << 14
+_MOST_TABLE_BYTES = 0xFFFF
+_MOST_FILE_BYTES = 2**31 - 2**24
+
+
+def rewrite(model: Model, offsets: Sequence[int], order: Sequence[int]) -> bytes:
+    """The file with `offsets` as its plan, and subgraph 0's operators taken in `order`."""
+    data = bytearray(model.data)
+    entries = model.graphs[0].node_entries
+    operators = [entry + unpack_from("<I", data, entry)[0] for entry in entries]
+    if operators and min(operators) < entries.stop:
+        raise model.damaged("an operator lies inside the list of operators")
+    for entry, origin in zip(entries, order, strict=True):
+        pack_into("<I", data, entry, operators[origin] - entry)
+    plan = pack(f"<{3 + len(offsets)}i", _PLAN_VERSION, len(model.graphs), len(offsets), *offsets)
+    if old := _replaceable_plan(model):
+        data[old.start : old.start + len(plan)] = plan
+        return bytes(data)
+    return _with_new_root(model, data, plan)
+
+
+def _replaceable_plan(model: Model) -> range | None:
+    """Where the file's one plan lies, if nothing else uses those bytes."""
+    plans = [entry.buffer for entry in model.metadata if entry.name == OFFLINE_PLAN]
+    if len(plans) != 1:
+        return None
+    span = model.buffers[plans[0]]
+    is_shared = (
+        model.buffers.count(span) > 1
+        or sum(entry.buffer == plans[0] for entry in model.metadata) > 1
+        or any(tensor.data == span for tensor in model.tensors)
+    )
+    return None if is_shared else span
+
+
+def _with_new_root(model: Model, data: bytearray, plan: bytes) -> bytes:
+    if len(data) + len(plan) > _MOST_FILE_BYTES:
+        raise InputError(
+            "the model is too large to rewrite: a flatbuffer holds less than 2 GiB",
+            "Export a C header instead.",
+            model.place,
+        )
+    builder = require("flatbuffers", "tflite", "writing a TFLite model").Builder(len(data))
+    # The old bytes move by a multiple of this, so each buffer stays as aligned as all of them are.
+    starts = [span.start for span in model.buffers if span] or [_LEAST_ALIGNMENT]
+    alignment = max(gcd(_MOST_ALIGNMENT, *starts), _LEAST_ALIGNMENT)
+    filler = -len(data) % alignment
+    builder.CreateByteVector(data + bytes(filler))
+    builder.Prep(alignment, 0)
+    builder.Finish(_root(builder, model, len(data) + filler, plan), IDENTIFIER)
+    result = builder.Output()
+    del result[len(result) - filler :]  # an archive appended to the model must end the file
+    shift = len(result) - len(data)
+    for position in model.file_offsets:
+        pack_into("<Q", result, position + shift, unpack_from("<Q", data, position)[0] + shift)
+    return bytes(result)
+
+
+def _root(builder: Any, model: Model, end: int, plan: bytes) -> int:
+    """The builder counts from the end of the file: what was at position p is at `end` - p."""
+    root = model.root
+    targets = {slot: end - root.target(slot) for slot in list(ModelSlot)[1:] if root.field(slot)}
+    # Tensors without data refer to buffer 0, so the plan must not become that.
+    buffers = [end - table.position for table in model.buffer_tables] or [_buffer(builder, b"")]
+    metadata = [end - entry.position for entry in model.metadata if entry.name != OFFLINE_PLAN]
+    metadata.append(_metadata(builder, len(buffers)))
+    buffers.append(_buffer(builder, plan))
+    targets[ModelSlot.buffers] = _vector(builder, buffers)
+    targets[ModelSlot.metadata] = _vector(builder, metadata)
+
+    builder.StartObject(max(root.slots, len(ModelSlot)))
+    builder.PrependUint32Slot(ModelSlot.version, model.version, 0)
+    for slot, target in targets.items():
+        builder.PrependUOffsetTRelativeSlot(slot, target, 0)
+    # A newer field may be a number or an offset, and only the second would change when moved. So
+    # it stays where it is, and the new table stretches as far as the old one's end to include it.
+    for newer in range(len(ModelSlot), root.slots):
+        if position := root.field(newer):
+            builder.current_vtable[newer] = end - position
+            builder.objectEnd = min(
+                builder.objectEnd, end - max(root.position + root.size, position)
+            )
+    if builder.Offset() + 8 - builder.objectEnd > _MOST_TABLE_BYTES:
+        raise InputError(
+            "the model has fields that are newer than memplan, and too many tensors to keep them",
+            "Update memplan.",
+            model.place,
+        )
+    return int(builder.EndObject())
+
+
+def _buffer(builder: Any, data: bytes) -> int:
+    builder.Prep(16, len(data))
+    vector = builder.CreateByteVector(data)
+    builder.StartObject(len(BufferSlot))
+    builder.PrependUOffsetTRelativeSlot(BufferSlot.data, vector, 0)
+    return int(builder.EndObject())
+
+
+def _metadata(builder: Any, buffer: int) -> int:
+    name = builder.CreateString(OFFLINE_PLAN)
+    builder.StartObject(len(MetadataSlot))
+    builder.PrependUOffsetTRelativeSlot(MetadataSlot.name, name, 0)
+    builder.PrependUint32Slot(MetadataSlot.buffer, buffer, 0)
+    return int(builder.EndObject())
+
+
+def _vector(builder: Any, tables: Sequence[int]) -> int:
+    builder.StartVector(4, len(tables), 4)
+    for table in reversed(tables):
+        builder.PrependUOffsetTRelative(table)
+    return int(builder.EndVector())

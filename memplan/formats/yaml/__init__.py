@@ -1,0 +1,1 @@
+"""Specs in YAML or JSON."""

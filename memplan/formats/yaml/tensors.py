@@ -1,0 +1,137 @@
+"""The `tensors` of a spec."""
+
+from collections import defaultdict
+from typing import Any
+
+from memplan.core.errors import InputError, Place, suggest
+from memplan.core.text import quoted
+from memplan.formats.text.document import Fields, Node
+from memplan.formats.text.fields import FieldReader, Parsers, boolean
+from memplan.formats.yaml.entries import Entries
+from memplan.formats.yaml.values import Values
+from memplan.spec.tensors import TensorRequest
+
+TENSOR_KEYS = frozenset(
+    {"name", "dims", "size", "dtype", "exec_order", "continuous", "lifespan", "when", "extend"}
+    | {"alignment", "pad_to", "offset", "stored_offset", "pool"}
+    | {"view", "in_place", "weight_gradient"}
+)
+EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
+VIEW_KEYS = frozenset({"of", "start"})
+_EXAMPLE = "{name: x, dims: [1, 8], exec_order: [0, 1]}"
+
+
+class TensorReader:
+    def __init__(self, reader: FieldReader, values: Values, entries: Entries) -> None:
+        self._reader, self._values, self._entries = reader, values, entries
+        self.tensors: dict[str, TensorRequest] = {}
+        self.faulty: dict[str, Place] = {}
+        """Tensors that were declared or extended, but with a fault."""
+        self._more_orders: defaultdict[str, list[int]] = defaultdict(list)
+        self._parsers: Parsers = {
+            "name": values.name,
+            "extend": values.name,
+            "dims": values.dims,
+            "size": values.size,
+            "dtype": values.dtype,
+            "exec_order": values.orders,
+            "continuous": boolean,
+            "lifespan": values.lifespan,
+            "alignment": values.alignment,
+            "pad_to": values.alignment,
+            "offset": values.size,
+            "stored_offset": values.size,
+            "pool": self._pools,
+            "view": self._view,
+            "in_place": values.name,
+            "weight_gradient": boolean,
+        }
+
+    def read(self, node: Node) -> None:
+        for fields, sound_keys in self._entries.mappings(node, TENSOR_KEYS, _EXAMPLE):
+            if "extend" in fields:
+                self._extend(fields, sound_keys)
+            else:
+                self._declare(fields, sound_keys)
+        for name, orders in self._more_orders.items():
+            self.tensors[name] = self.tensors[name].extended(orders)
+
+    def find(self, name: str, which: str = "no tensor") -> TensorRequest | None:
+        """The tensor of that name; None if faults already speak of it, or may have lost it."""
+        if name in self.tensors or name in self.faulty or self._entries.losses:
+            return self.tensors.get(name)
+        remedy = suggest(name, [*self.faulty, *self.tensors], "Declare it under 'tensors' first.")
+        raise InputError(f"{which} is named {quoted(name)}", remedy)
+
+    def _declare(self, fields: Fields, sound_keys: bool) -> None:
+        reader = self._reader
+        failures, place = reader.failures, reader.document.place(fields)
+        found = reader.get_all(fields, self._parsers)
+        if sound_keys and (conflict := _conflict(fields, found)):
+            reader.fault(fields, None, *conflict)
+        name = found.get("name")
+        if name is None:
+            self._entries.losses += 1
+        elif name in self.tensors or name in self.faulty:
+            first = self.faulty.get(name) or self.tensors[name].place
+            cause = f"duplicate tensor {quoted(name)}, first declared at {first}"
+            remedy = "Rename one, or use 'extend' to add orders to the first."
+            if first == place:
+                remedy = "Put the variable of its 'repeat' in the name, as in \"h{i}\"."
+            reader.fault(fields, "name", cause, remedy)
+        elif reader.failures > failures or not sound_keys:
+            self.faulty[name] = place
+        else:
+            found["orders"], found["pools"] = found.pop("exec_order", None), found.pop("pool", ())
+            if "view" in found:
+                found["view_of"], found["start"] = found.pop("view")
+            self.tensors[name] = TensorRequest(place=place, **found)
+
+    def _extend(self, fields: Fields, sound_keys: bool) -> None:
+        reader, failures = self._reader, self._reader.failures
+        for key in sorted(fields.keys() - EXTEND_KEYS):
+            remedy = "Remove it: 'extend' adds only 'exec_order' and 'lifespan'."
+            reader.fault(fields, key, f"{quoted(key)} cannot go with 'extend'", remedy)
+        found = reader.get_all(fields, self._parsers)
+        if "extend" not in found or reader.has_fault(fields, "extend"):
+            self._entries.losses += 1
+            return
+        try:
+            if tensor := self.find(found["extend"], "no earlier tensor"):
+                if "lifespan" in found:
+                    self.tensors[tensor.name] = tensor.extended((), found["lifespan"])
+                self._more_orders[tensor.name] += found.get("exec_order", ())
+                if reader.failures > failures or not sound_keys:
+                    self.faulty[tensor.name] = tensor.place or reader.document.start
+        except InputError as error:
+            reader.report(fields, "extend", error)
+
+    def _pools(self, node: Node) -> tuple[str, ...]:
+        if names := self._entries.names(node):
+            return tuple(dict.fromkeys(names))
+        raise InputError("the list is empty", "Name at least one pool.")
+
+    def _view(self, node: Node) -> tuple[str | None, int | tuple[int, ...]]:
+        if not isinstance(node, Fields):
+            return self._values.name(node), 0
+        fields = self._reader.known(node, VIEW_KEYS)
+        if "of" not in fields:
+            raise InputError("'of' is missing", "Write {of: base, start: 0}.")
+        start = self._reader.get(fields, "start", self._values.start)
+        return self._reader.get(fields, "of", self._values.name), 0 if start is None else start
+
+
+def _conflict(fields: Fields, found: dict[str, Any]) -> tuple[str, str] | None:
+    """The cause and remedy, if a tensor lacks a key or has two that exclude each other."""
+    if "name" not in fields:
+        return "a tensor has no 'name'", f"Write {_EXAMPLE}."
+    if ("dims" in fields) == ("size" in fields):
+        has = "both 'dims' and 'size'" if "dims" in fields else "neither 'dims' nor 'size'"
+        remedy = "Give one: 'dims' in elements, or 'size' in bytes."
+    elif "view" in fields and "in_place" in fields:
+        has, remedy = "both 'view' and 'in_place'", "Keep one."
+    elif found.get("continuous") and not found.get("exec_order", "exec_order" in fields):
+        has, remedy = "'continuous', but no steps", "Give 'exec_order: [first, last]'."
+    else:
+        return None
+    return f"{quoted(found['name']) if 'name' in found else 'a tensor'} has {has}", remedy

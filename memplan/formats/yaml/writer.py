@@ -1,0 +1,195 @@
+"""An analysis as an editable spec that reads back to the same analysis."""
+
+import glob
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from memplan.analysis.result import Analysis
+from memplan.core.lifespans import Lifespan
+from memplan.core.limits import INT_LIMIT
+from memplan.core.text import printable
+from memplan.formats.yaml.reader import SPEC_VERSION
+from memplan.pool.layout import PlacedTensor
+from memplan.spec.model import Note, Operator, Spec
+from memplan.spec.tensors import END, PoolSpec, TensorRequest
+
+_PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_./-]*")
+
+
+def render_yaml(analysis: Analysis, offsets: bool) -> Iterator[str]:
+    """With `offsets`, every buffer is pinned to its place in the plan."""
+    spec = analysis.spec
+    yield from _preamble(analysis, offsets)
+    for key, value in _settings(spec).items():
+        if value is not None:
+            yield f"{key}: {value}\n"
+    requests: Iterable[TensorRequest] = spec.tensors
+    if offsets:
+        rows = dict(zip(analysis.layout.index, analysis.tensors, strict=True))
+        requests = (_pinned(request, rows[request.name], spec) for request in requests)
+    if list(spec.pools) != [PoolSpec()]:
+        yield from _block("pools", map(_pool, spec.pools))
+    yield from _block("tensors", map(_tensor, requests))
+    if spec.ops:
+        yield "ops:\n"
+        yield from _operators(spec.ops, "  ")
+    if spec.notes:
+        yield from _block("notes", map(_note, spec.notes))
+    if spec.step_names:
+        yield "step_names:\n"
+        yield from (f"  {step}: {_text(name)}\n" for step, name in spec.step_names.items())
+
+
+def _preamble(analysis: Analysis, offsets: bool) -> Iterator[str]:
+    spec = analysis.spec
+    if offsets:
+        yield f"# The offsets are those of planner {printable(analysis.planner)}.\n"
+    rewritten = spec
+    while rewritten.original is not None:
+        yield f"# {rewritten.rewritten_by[0]} has been applied.\n"
+        rewritten = rewritten.original
+    if spec.symbols:  # not under `symbols`, where --set would seem to work and change nothing
+        values = ", ".join(f"{name} = {value}" for name, value in spec.symbols.items())
+        yield f"# Sizes and steps hold for {printable(values)}.\n"
+
+
+def _settings(spec: Spec) -> dict[str, object]:
+    keep = [*spec.keep, *(glob.escape(request.name) for request in spec.tensors if request.held)]
+    return {
+        "version": SPEC_VERSION,
+        "name": _text(spec.name) if spec.name else None,
+        "runtime": _text(spec.runtime) if spec.runtime else None,
+        "residents": spec.residents and _mapping(spec.residents._asdict()),
+        "alignment": spec.alignment,
+        "window": spec.window and _list(spec.window),
+        "phases": _phases(spec),
+        "inputs": _names(spec.inputs),
+        "outputs": _names(spec.outputs),
+        "keep": _names(keep),
+        "unread": _names([t.name for t in spec.tensors if t.name in spec.unread_by_design]),
+    }
+
+
+def _phases(spec: Spec) -> str | None:
+    ranges: dict[str, list[str]] = {}
+    for first, last, lifespan in spec.phases:
+        ranges.setdefault(lifespan.label, []).append(_steps((first, last)))
+    merged = {label: own[0] if len(own) == 1 else _list(own) for label, own in ranges.items()}
+    return _mapping(merged) if merged else None
+
+
+def _pinned(request: TensorRequest, row: PlacedTensor, spec: Spec) -> TensorRequest:
+    if row.pool is None or row.shares is not None:
+        return request
+    return request._replace(offset=row.offset, pools=(row.pool,) if len(spec.pools) > 1 else ())
+
+
+def _pool(pool: PoolSpec) -> str:
+    return _mapping(
+        {
+            "name": _text(pool.name),
+            "capacity": pool.capacity,
+            "alignment": pool.alignment,
+            "pad_to": _unless(1, pool.pad_to),
+        }
+    )
+
+
+def _tensor(request: TensorRequest) -> str:
+    pools = request.pools
+    return _mapping(
+        {
+            "name": _text(request.name),
+            "dims": None if request.dims is None else _list(request.dims),
+            "size": request.size if request.dims is None else None,
+            "dtype": request.dtype,
+            "exec_order": None if request.orders is None else _steps(request.orders),
+            "continuous": "true" if request.continuous else None,
+            "lifespan": _unless(Lifespan.ITERATION.label, request.lifespan.label),
+            "view": _view(request),
+            "in_place": None if request.in_place is None else _text(request.in_place),
+            "weight_gradient": "true" if request.weight_gradient else None,
+            "alignment": request.alignment,
+            "pad_to": _unless(1, request.pad_to),
+            "pool": _text(pools[0]) if len(pools) == 1 else _names(pools),
+            "offset": request.offset,
+            "stored_offset": request.stored_offset,
+        }
+    )
+
+
+def _view(request: TensorRequest) -> str | None:
+    if request.view_of is None:
+        return None
+    base, start = _text(request.view_of), request.start
+    if isinstance(start, tuple):
+        return _mapping({"of": base, "start": _list(start)})
+    return _mapping({"of": base, "start": start}) if start else base
+
+
+def _operators(ops: Sequence[Operator], indent: str) -> Iterator[str]:
+    for op in ops:
+        fields = {
+            "name": _text(op.name) if op.name else None,
+            "reads": _names(op.reads),
+            "writes": _names(op.writes),
+            "until": None if op.until is None else _text(op.until),
+            "after": _names(op.after),
+            "effects": "true" if op.effects else None,
+            "aliasing": op.aliasing or None,
+        }
+        if op.body:
+            lines = f"\n{indent}  ".join(_pairs(fields))
+            yield f"{indent}- {lines}\n{indent}  body:\n"
+            yield from _operators(op.body, indent + "    ")
+        else:
+            yield f"{indent}- {_mapping(fields)}\n"
+
+
+def _note(note: Note) -> str:
+    return _mapping(
+        {
+            "code": _text(note.code),
+            "severity": note.severity,
+            "message": _text(note.message),
+            "tensors": _names(note.tensors),
+        }
+    )
+
+
+def _block(key: str, entries: Iterable[str]) -> Iterator[str]:
+    yield f"{key}:\n"
+    yield from (f"  - {entry}\n" for entry in entries)
+
+
+def _unless(default: object, value: object) -> object:
+    return None if value == default else value
+
+
+def _pairs(fields: Mapping[str, object]) -> list[str]:
+    return [f"{key}: {value}" for key, value in fields.items() if value is not None]
+
+
+def _mapping(fields: Mapping[str, object]) -> str:
+    return f"{{{', '.join(_pairs(fields))}}}"
+
+
+def _list(items: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def _names(names: Sequence[str]) -> str | None:
+    return _list(map(_text, names)) if names else None
+
+
+def _steps(steps: Iterable[int]) -> str:
+    return _list(s if s < INT_LIMIT else f"end - {END - s}".removesuffix(" - 0") for s in steps)
+
+
+def _text(text: str) -> str:
+    """A scalar that any YAML reader takes as this text. The tag keeps its outer spaces."""
+    if _PLAIN.fullmatch(text):
+        return text
+    text = text.encode(errors="backslashreplace").decode()  # YAML cannot hold a lone surrogate
+    escaped = printable(text.replace("\\", "\\\\").replace('"', '\\"'))
+    return f'"{escaped}"' if text == text.strip() else f'!!str "{escaped}"'

@@ -1,0 +1,1 @@
+"""Changes to a spec that can lower its peak. Passes propose, and workflows choose."""

@@ -1,0 +1,136 @@
+"""`--alias`: reshapes become views, and element-wise operators write over what they read.
+
+One pass in running order. A *value* is a tensor that was computed, with the views made of it so
+far. A result joins only a tensor of its own size that is live at the step that writes it, so the
+two lifetimes meet, and their one buffer is never live where neither was: the live bytes cannot
+rise. A value is overwritten only by the last operator that needs it or any view of it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from memplan.core.limits import INT_LIMIT
+from memplan.core.text import counted
+from memplan.pool.schedule import Schedule, Step, number_steps
+from memplan.spec.model import Spec
+from memplan.spec.tensors import TensorRequest
+
+
+@dataclass
+class _Value:
+    owner: str
+    born: int
+    needed_until: int
+
+
+def with_aliases(spec: Spec) -> Spec:
+    """The spec with every `Operator.aliasing` hint taken that is safe; `original` is `spec`.
+
+    A stored plan that takes some of the hints is followed. Any other is dropped once one is taken.
+    """
+    if (followed := with_stored_aliases(spec)) is not spec:
+        return followed
+    views, overwrites = _choose(spec, as_stored=False)
+    tensors = spec.tensors
+    if views or overwrites:
+        tensors = [request._replace(stored_offset=None) for request in tensors]
+    return _shared(spec, tensors, views, overwrites)
+
+
+def with_stored_aliases(spec: Spec) -> Spec:
+    """The spec with the safe hints that its stored plan takes; `spec` itself if there are none."""
+    if all(request.stored_offset is None for request in spec.tensors):
+        return spec
+    views, overwrites = _choose(spec, as_stored=True)
+    return _shared(spec, spec.tensors, views, overwrites) if views or overwrites else spec
+
+
+def _shared(
+    spec: Spec, tensors: Sequence[TensorRequest], views: dict[str, str], overwrites: dict[str, str]
+) -> Spec:
+    tensors = [_joined(request, views, overwrites) for request in tensors]
+    method = f"{counted(len(views), 'view')}, {counted(len(overwrites), 'in-place write')}"
+    notes = [note for note in spec.notes if note.code != "aliased-plan"]
+    return replace(
+        spec, tensors=tensors, notes=notes, original=spec, rewritten_by=("--alias", method)
+    )
+
+
+def _choose(spec: Spec, as_stored: bool) -> tuple[dict[str, str], dict[str, str]]:
+    """By result, the tensor that it is a view of; and the tensor that it is written over."""
+    free = _free_tensors(spec)
+    values = {
+        name: _Value(name, request.writes[0], _needed_until(request))
+        for name, request in free.items()
+    }
+    views: dict[str, str] = {}
+    overwrites: dict[str, str] = {}
+    enclosing: list[Step] = []
+    for step in number_steps(spec.ops):
+        while enclosing and enclosing[-1].body_end < step.number:
+            enclosing.pop()
+        op = step.op
+        if op.body:
+            enclosing.append(step)
+        elif op.aliasing and len(op.writes) == 1 and (result := free.get(op.writes[0])):
+            reads = op.reads[:1] if op.aliasing == "reshape" else op.reads
+            for name in (name for name in reads if name in free and _alike(free[name], result)):
+                offset = free[name].stored_offset
+                if as_stored and (offset is None or offset != result.stored_offset):
+                    continue
+                value = values[name]
+                if op.aliasing == "reshape":
+                    views[result.name], values[result.name] = name, value
+                    value.needed_until = max(value.needed_until, _needed_until(result))
+                    break
+                # A loop comes back for a value from outside, even from its body's last step.
+                is_local = not enclosing or value.born > enclosing[-1].number
+                if is_local and value.needed_until == step.number:
+                    overwrites[result.name] = value.owner
+                    break
+    return views, overwrites
+
+
+def _free_tensors(spec: Spec) -> dict[str, TensorRequest]:
+    """Those in the pool that get one value, at their first step, and are tied to nothing."""
+    parents = {request.parent for request in spec.tensors}
+    return {
+        request.name: request
+        for request in Schedule(spec).requests
+        if request.lifespan
+        and not request.lifespan.is_long
+        and request.writes
+        and request.writes == (request.orders or ())[:1]
+        and request.offset is None
+        and request.parent is None
+        and request.name not in parents
+        and request.nbytes
+    }
+
+
+def _needed_until(request: TensorRequest) -> int:
+    """Inputs belong to the caller, as outputs and kept tensors do: none is ever overwritten."""
+    return INT_LIMIT if request.held or request.is_input else max(request.orders or ())
+
+
+def _alike(one: TensorRequest, other: TensorRequest) -> bool:
+    """Whether element i of both would lie in the same bits. A read that is broadcast fails."""
+    return _footprint(one) == _footprint(other)
+
+
+def _footprint(request: TensorRequest) -> tuple[object, ...]:
+    bits = request.element.bits
+    total_bits = 8 * request.size if request.dims is None else bits * prod(request.dims)
+    return total_bits, bits, request.pad_to, request.pools
+
+
+def _joined(
+    request: TensorRequest, views: dict[str, str], overwrites: dict[str, str]
+) -> TensorRequest:
+    if request.name in views:
+        dtype = request.dtype if request.dims is None else request.element
+        return request._replace(view_of=views[request.name], start=0, dtype=dtype)
+    if request.name in overwrites:
+        return request._replace(in_place=overwrites[request.name])
+    return request

@@ -1,0 +1,75 @@
+"""Counting work and sharing it out, so that a search stops at the same point on every machine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from time import monotonic
+
+from memplan.planning.planner import SearchOptions, Stop
+
+DEFAULT_WORK = 2_000_000_000
+"""A unit of work is about one turn of a compiled inner loop: a nanosecond or so."""
+_PROGRESS_SECONDS = 0.1
+
+
+class EffortSpent(Exception):
+    """Unwinds a search from wherever it has got to."""
+
+
+class Effort:
+    """The work done and the work allowed. It also passes `peak` and `bound` on as progress."""
+
+    def __init__(self, options: SearchOptions) -> None:
+        self.work = self.peak = self.bound = 0
+        self._options = options
+        self._started = self._reported = monotonic()
+
+    @property
+    def reason(self) -> Stop:
+        """What to call it when the effort is spent."""
+        return "effort" if self._options.time_limit is None else "time-limit"
+
+    @property
+    def spent(self) -> bool:
+        if self._options.time_limit is None:
+            return self.work >= self._options.effort * DEFAULT_WORK
+        return monotonic() - self._started >= self._options.time_limit
+
+    def affords(self, work: int) -> bool:
+        """Is there room for a heuristic of this cost? Some are run however small the effort."""
+        if self._options.time_limit is None:
+            return self.work + work <= max(self._options.effort, 1) * DEFAULT_WORK
+        return not self.spent or self.work + work <= DEFAULT_WORK // 8
+
+    def count(self, work: int) -> None:
+        """Record work that goes on whatever the limit."""
+        self.work += work
+        progress = self._options.progress
+        if progress and self.peak and monotonic() - self._reported >= _PROGRESS_SECONDS:
+            self._reported = monotonic()
+            progress(self.peak, self.bound)
+
+    def spend(self, work: int) -> None:
+        """Record work, and stop the search if that was the last of it."""
+        self.count(work)
+        if self.spent:
+            raise EffortSpent
+
+
+_HEAD_START = 1_000_000
+
+
+def take_turns(
+    effort: Effort, strategies: Sequence[Iterator[None]], shares: Callable[[], Sequence[float]]
+) -> Iterator[None]:
+    """Advance strategies by work in proportion to their shares. The largest share goes first.
+
+    A strategy that has nothing to offer may end, though not all of them.
+    """
+    work: list[float] = [_HEAD_START] * len(strategies)
+    while True:
+        used = [done / share for done, share in zip(work, shares(), strict=True)]
+        turn = used.index(min(used))
+        before = effort.work
+        ended = next(strategies[turn], True)
+        work[turn] += inf if ended else effort.work - before
+        yield

@@ -1,0 +1,153 @@
+"""Lowering the top of a large layout by searching only around it.
+
+A repair frees some of the highest buffers near the topmost one. The buffers around them become
+pins, and the exact search packs the free ones under a lower peak. How many are freed, and from how
+wide a stretch of time, is drawn at random, and grows with each failure.
+
+A repair cannot close a gap deep in a stack of long-lived buffers. So when repairs stall they
+begin again from an *anchored* skyline: one that first stacks the buffers spanning the most crowded
+stretch of time, which leaves no gap among them there.
+"""
+
+from collections.abc import Iterator
+from itertools import cycle, islice
+
+import numpy as np
+
+from memplan.planning.planners.skyline import SkylinePasses
+from memplan.planning.problem import UNPINNED, Problem
+from memplan.planning.search.exact import Answer, ExactSearch
+from memplan.planning.search.piece import Piece
+from memplan.planning.sections import Ints, covering_max, distinct
+
+_FEWEST_FREED = 24
+_GROWTH_STEPS = 7
+_MOST_BUFFERS = 2500
+
+
+def improve_locally(piece: Piece) -> Iterator[None]:
+    anchored = _anchored_plans(piece)
+    while True:
+        yield from _repairs(piece, piece.offsets)
+        for offsets in islice(anchored, 8):
+            peak = piece.problem.peak_of(offsets)
+            piece.learn(Answer(offsets))
+            yield
+            # A pass costs far less than repairs, so they go only to plans that are near.
+            if peak - piece.goal <= max(2 * (piece.peak - piece.goal), piece.goal // 100):
+                yield from _repairs(piece, offsets)
+
+
+def _repairs(piece: Piece, offsets: Ints) -> Iterator[None]:
+    """Repair this layout, which need not be the best, until that stalls."""
+    failures = 0
+    while failures < _GROWTH_STEPS:
+        peak = piece.problem.peak_of(offsets)
+        # Half way from the best peak is progress too, and more often within reach.
+        ambitious = peak > piece.peak or failures == 0 or piece.random.random() < 0.5
+        target = piece.goal if ambitious else (piece.goal + piece.peak - 1) // 2
+        if peak > piece.peak and piece.random.random() < 0.3:
+            target = piece.peak - 1
+        repaired = _repair(piece, offsets, _FEWEST_FREED << failures, target)
+        if repaired is None:
+            failures += 1
+        else:
+            offsets, failures = repaired, failures // 2
+            piece.learn(Answer(offsets))
+        yield
+
+
+def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None:
+    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
+    piece.effort.spend(250_000 + 8 * len(problem))
+    top = offsets + problem.size
+    topmost = int(top.argmax())
+    reach = count << int(4 * piece.random.random() * piece.random.random())
+    start, end = piece.stretch(piece.fullest_section(topmost), reach)
+    near = np.flatnonzero((lo <= end) & (hi >= start) & (problem.pin == UNPINNED))
+    piece.effort.count(60 * len(near))
+    highest = near[np.argsort(-top[near], kind="stable")[:count]]
+    width = end - start
+    short = highest[(lo[highest] >= start - width) & (hi[highest] <= end + width)]
+    for free in (highest, distinct(np.append(short, topmost))):
+        around = _surroundings(piece, offsets, free, target)
+        if len(around) <= min(8 * count, _MOST_BUFFERS):
+            search = ExactSearch(around, piece.effort, piece.random)
+            if (found := search.settle(target, 3).offsets) is None:
+                return None
+            offsets = offsets.copy()
+            offsets[free] = found[: len(free)]
+            return offsets
+    return None
+
+
+def _surroundings(piece: Piece, offsets: Ints, free: Ints, target: int) -> Problem:
+    """The free buffers, then pins for all that is in their way. None may go below the lowest."""
+    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
+    start, end, ground = lo[free].min(), hi[free].max(), offsets[free].min()
+    in_the_way = (
+        (lo <= end) & (hi >= start) & (offsets < target) & (offsets + problem.size > ground)
+    )
+    in_the_way[free] = False
+    fixed = np.flatnonzero(in_the_way)
+    piece.effort.count(4 * len(problem) + 200 * len(fixed))
+    boxes = np.array(
+        [
+            np.append(np.maximum(lo[fixed], start), start),
+            np.append(np.minimum(hi[fixed], end), end),
+            np.append(np.maximum(offsets[fixed], ground), 0),
+            np.append(np.minimum(offsets[fixed] + problem.size[fixed], target), ground),
+        ]
+    )
+    first, last, bottom, top = _fused(boxes[:, boxes[2] < boxes[3]])
+    return Problem(
+        np.append(lo[free], first),
+        np.append(hi[free], last),
+        np.append(problem.size[free], top - bottom),
+        np.append(problem.alignment[free], np.ones_like(first)),
+        np.append(problem.pin[free], bottom),
+    )
+
+
+def _fused(boxes: Ints) -> Ints:
+    """Join boxes (rows: first, last, bottom, top) of one lifetime that lie on one another."""
+    boxes = boxes[:, np.lexsort(boxes[2::-1])]
+    opens = np.ones(boxes.shape[1], dtype=bool)
+    opens[1:] = (boxes[:2, 1:] != boxes[:2, :-1]).any(axis=0) | (boxes[2, 1:] != boxes[3, :-1])
+    return np.vstack([boxes[:3, opens], boxes[3, np.roll(opens, -1)]])
+
+
+def _anchored_plans(piece: Piece) -> Iterator[Ints]:
+    problem, random = piece.problem, piece.random.random
+    _, load, lo, hi = problem.sections
+    directions = [SkylinePasses(problem, piece.effort.spend, each) for each in (False, True)]
+    for passes in cycle(directions):
+        crowded = np.flatnonzero(load >= load.max() * (1 - 0.06 * random() * random()))
+        weight = problem.size.astype(np.float64)
+        for _ in range(1 + int(3 * random())):
+            weight = np.sqrt(weight)
+        priority = (hi - lo + 1) * weight
+        priority[(lo <= crowded[0]) & (hi >= crowded[-1])] *= 2.0**64
+        yield passes.run(priority)
+
+
+_PASSES = 200
+"""Before starting afresh, which also keeps the weights within range."""
+
+
+def rerank(piece: Piece) -> Iterator[None]:
+    """Buffers that end high gain weight, and so do their sections, for every buffer in them."""
+    problem, random = piece.problem, piece.random.random
+    _, load, lo, hi = problem.sections
+    while True:
+        passes = SkylinePasses(problem, piece.effort.spend, random() < 0.5)
+        weight, section_weight = np.sqrt(np.sqrt(problem.size)), np.ones(len(load))
+        for _ in range(_PASSES):
+            before = np.append(0, np.cumsum(section_weight))
+            offsets = passes.run((before[hi + 1] - before[lo]) * weight)
+            piece.learn(Answer(offsets))
+            yield
+            piece.effort.spend(150_000 + 60 * len(problem))
+            excess = np.maximum(offsets + problem.size - (piece.goal + piece.peak) // 2, 0)
+            weight[excess > 0] *= 1 + 0.5 * random()
+            section_weight *= 1 + 0.3 * covering_max(lo, hi, excess, len(load)) / excess.max()

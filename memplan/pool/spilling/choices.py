@@ -1,0 +1,96 @@
+"""Buffers that may go to any of several pools, and what one choice for each of them costs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.planning.layout import Layout, run_planner
+from memplan.planning.planner import Planner, SearchOptions
+from memplan.planning.sections import Ints, covering_sum, find_sections
+from memplan.pool.buffers import Buffer
+from memplan.pool.layout import fill_pool
+from memplan.spec.tensors import PoolSpec
+
+_TRIAL_EFFORT = 0.01
+_NO_LIMIT = 1 << 62
+
+Cost = tuple[int, ...]
+"""Compared in order: unsafe pools, bytes over capacity, the later pools' peaks from the last
+backwards, bytes that left their first choice, and how often those are touched."""
+
+
+class Trial(NamedTuple):
+    homes: Ints
+    """Each buffer's pool."""
+    layouts: list[Layout]
+    cost: Cost
+
+    @property
+    def fits(self) -> bool:
+        return not any(self.cost[:2])
+
+
+class Choices:
+    def __init__(
+        self,
+        buffers: Sequence[Buffer],
+        touches: Sequence[int],
+        pools: Sequence[PoolSpec],
+        planner: Planner,
+        options: SearchOptions,
+    ) -> None:
+        self.buffers, self.pools, self._planner = buffers, pools, planner
+        self._trial_options = SearchOptions(min(options.effort, 1) * _TRIAL_EFFORT)
+        number = {pool.name: i for i, pool in enumerate(pools)}
+        self.allowed = [tuple(number[name] for name in b.pools) or (0,) for b in buffers]
+        self.preferred = np.array([allowed[0] for allowed in self.allowed], dtype=np.int64)
+        self.touches = np.array(touches, dtype=np.int64)
+        self.capacity = [_NO_LIMIT if pool.capacity is None else pool.capacity for pool in pools]
+        problems = [fill_pool(pool, buffers).problem() for pool in pools]
+        self.extent = [problem.size for problem in problems]
+        """Per pool, each buffer's bytes there."""
+        self.size = np.minimum.reduce(self.extent)
+        self.sections = find_sections(problems[0].first, problems[0].last, self.size)
+        self._problems = problems
+        # "Later" has a meaning only if no tensor prefers the pools in another order.
+        in_order = all(sorted(allowed) == list(allowed) for allowed in self.allowed)
+        self.later_pools = list(range(len(pools) - 1, 0, -1)) if in_order else []
+        self._planned: dict[tuple[int, bytes], Layout] = {}
+        self.work = 0
+        """Spent on planning so far, in units of about a microsecond."""
+
+    def load(self, pool: int, homes: Ints) -> Ints:
+        """The pool's live bytes in each section."""
+        step, _, lo, hi = self.sections
+        return covering_sum(lo, hi, self.extent[pool] * (homes == pool), len(step))
+
+    def plan(self, pool: int, homes: Ints, options: SearchOptions | None = None) -> Layout:
+        """Plan one pool: briefly and only once, unless `options` say how hard."""
+        members = homes == pool
+        key = pool, np.packbits(members).tobytes()
+        if options or key not in self._planned:
+            budgeted = replace(options or self._trial_options, budget=self.pools[pool].capacity)
+            layout = run_planner(self._planner, self._problems[pool].select(members), budgeted)
+            self._planned[key] = layout
+            self.work += 800 + 10 * len(layout.problem) + 30_000 * (layout.stop == "effort")
+            if layout.stop == "interrupted" and not options:
+                raise KeyboardInterrupt
+        return self._planned[key]
+
+    def attempt(self, homes: Ints) -> Trial:
+        layouts = [self.plan(pool, homes) for pool in range(len(self.pools))]
+        return self.judged(homes, layouts)
+
+    def judged(self, homes: Ints, layouts: list[Layout]) -> Trial:
+        peaks = [layout.peak_bytes for layout in layouts]
+        unsafe = sum(not layout.valid for layout in layouts)
+        return Trial(homes.copy(), layouts, (unsafe, *self.cost(homes, peaks)))
+
+    def cost(self, homes: Ints, peaks: Sequence[int]) -> Cost:
+        """All of a `Cost` but its first figure."""
+        excess = sum(max(peak - most, 0) for peak, most in zip(peaks, self.capacity, strict=True))
+        spilled = homes != self.preferred
+        later = (peaks[pool] for pool in self.later_pools)
+        return excess, *later, int(self.size[spilled].sum()), int(self.touches[spilled].sum())

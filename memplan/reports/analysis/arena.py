@@ -1,0 +1,116 @@
+"""What a report says of a model's arena, so that its tensors' peak is never taken for the whole."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Analysis
+from memplan.core.units import format_bytes, format_exact
+from memplan.devices.runtime import Arena, Footprint, Measurement
+from memplan.reports.blocks import Toned
+
+_UNTOLD = ("kernel scratch", "the persistent tail", "shapes that kernels rewrite")
+
+Fact = tuple[str, str | Toned]
+
+
+def arena_facts(analysis: Analysis) -> Iterator[Fact]:
+    arena = analysis.arena
+    if arena and arena.planned.needed_bytes is not None:
+        yield "Arena", Toned(_whole(arena, arena.planned), "strong")
+    else:
+        words = (
+            "more than the peak: the file does not tell kernel scratch or the persistent tail "
+            "(--measure finds them)"
+        )
+        yield "Arena", Toned(words, "warning")
+    if arena:
+        yield from _measurements(arena)
+        yield "TFLite Micro", _beside(analysis, arena)
+    if residents := analysis.spec.residents:
+        state = f"{format_exact(residents.state_bytes)} of variables, in the tail"
+        yield "State", state if residents.state_bytes else "no variables in the tail"
+        yield "Constants", f"{format_exact(residents.constant_bytes)}, read from the model file"
+
+
+def _whole(arena: Arena, footprint: Footprint) -> str:
+    total, reserve = format_exact(footprint.needed_bytes or 0), arena.reserve_bytes
+    if not footprint.measured:
+        return (
+            f"{total}, if {format_bytes(reserve or 0)} covers kernel scratch and the persistent "
+            "tail, which the file does not tell"
+        )
+    plan = "" if arena.is_as_is else " with this plan"
+    return f"{total}{plan}, measured on this host" + (
+        f", with {format_bytes(reserve)} reserved" if reserve else ""
+    )
+
+
+def _measurements(arena: Arena) -> Iterator[Fact]:
+    if arena.as_is.measured:
+        yield "File as it is", describe(arena.as_is.measured)
+    if arena.planned.measured and not arena.is_as_is:
+        yield "With this plan", describe(arena.planned.measured)
+
+
+def describe(measured: Measurement) -> str:
+    head, tail, total, needed = measured
+    loading = f"; loading needs {needed:,} B" if needed > total else ""
+    return f"head {head:,} + tail {tail:,} = {total:,} B{loading}"
+
+
+def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
+    if not arena.as_is_valid:
+        return Toned("the file's offline plan is UNSAFE; see 'memplan verify'", "bad")
+    own, best = arena.as_is.peak_bytes, arena.best_peak_bytes
+    who = "the file's offline plan" if arena.has_stored_plan else "its own planner"
+    other, peak = ("this plan", analysis.peak_bytes) if best is None else ("the best plan", best)
+    words = f"{who} takes {format_exact(own)} for the tensors"
+    if peak == own:
+        return f"{words}, as does {other}"
+    if peak > own or analysis.spec.window or not analysis.valid:
+        return words
+    return f"{words}; {other} takes {format_bytes(own - peak)} less"
+
+
+def arena_room(arena: Arena) -> str:
+    """The budget, and how the whole arena stands to it."""
+    budget, as_is = arena.budget_bytes or 0, arena.as_is.needed_bytes or 0
+    room = budget - (arena.planned.needed_bytes or 0)
+    words = f"limit {format_bytes(budget)}, {format_bytes(abs(room))}"
+    if room < 0:
+        file = f"; the file as it is fits, in {format_exact(as_is)}" if arena.fits_as_is else ""
+        return f"{words} over{file}"
+    file = f"; the file as it is needs {format_exact(as_is)}" if as_is > budget else ""
+    return f"{words} to spare{file}"
+
+
+def arena_document(analysis: Analysis) -> dict[str, object]:
+    """The key `arena`, for a model whose runtime keeps more than the tensors there."""
+    spec, arena = analysis.spec, analysis.arena
+    if not spec.runtime:
+        return {}
+    entry: dict[str, object] = {
+        "runtime": spec.runtime,
+        "not_in_peak": _UNTOLD,
+        "needed_bytes": arena and arena.planned.needed_bytes,
+        "state_bytes": spec.residents and spec.residents.state_bytes,
+        "constant_bytes": spec.residents and spec.residents.constant_bytes,
+    }
+    if arena:
+        entry |= {
+            "budget_bytes": arena.budget_bytes,
+            "reserve_bytes": arena.reserve_bytes,
+            "measured": _measured(arena.planned),
+            "best_peak_bytes": arena.best_peak_bytes,
+            "as_is": {
+                "peak_bytes": arena.as_is.peak_bytes,
+                "needed_bytes": arena.as_is.needed_bytes,
+                "measured": _measured(arena.as_is),
+                "offline_plan": arena.has_stored_plan,
+                "valid": arena.as_is_valid,
+            },
+        }
+    return {"arena": entry}
+
+
+def _measured(footprint: Footprint) -> dict[str, int] | None:
+    return footprint.measured._asdict() if footprint.measured else None

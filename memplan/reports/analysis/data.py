@@ -1,0 +1,118 @@
+"""An analysis for programs: the JSON document and the CSV rows."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
+from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.pool.layout import PlacedTensor
+from memplan.reports.analysis.arena import arena_document
+from memplan.reports.analysis.selection import Selection
+from memplan.reports.analysis.summary import improvements_document
+
+_TENSOR_COLUMNS = ("name", "pool", "offset", "size", "extent", "first", "last", "shares")
+
+
+def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, object]:
+    document: dict[str, object] = {
+        "name": analysis.name,
+        "planner": analysis.planner,
+        "window": analysis.window,
+        "symbols": dict(analysis.spec.symbols),
+        "peak_bytes": analysis.peak_bytes,
+        "live_bytes": analysis.live_bytes,
+        "lower_bound_bytes": analysis.lower_bound_bytes,
+        "optimal": analysis.optimal,
+        "valid": analysis.valid,
+        "verdict": analysis.verdict,
+        "stop": analysis.stop,
+        "total_bytes": analysis.total_bytes,
+        "unmanaged_bytes": analysis.unmanaged_bytes,
+        **arena_document(analysis),
+        "pools": map(_pool, analysis.pools),
+        "lifespans": (
+            {**share._asdict(), "lifespan": share.lifespan.label} for share in analysis.by_lifespan
+        ),
+        "tensors": map(_tensor, analysis.tensors),
+        "diagnostics": map(diagnostic_document, analysis.diagnostics),
+        **improvements_document(analysis),
+    }
+    if selection.tensor:
+        document["tensor"] = _tensor_story(selection.tensor)
+    if selection.step:
+        document["step"] = _step_story(selection.step)
+    if selection.overlaps:
+        document["overlaps"] = (
+            {
+                "tensors": (p.a, p.b),
+                "steps": (p.first, p.last),
+                "smaller_bytes": p.smaller_bytes,
+                "pool": p.pool,
+            }
+            for p in islice(overlapping_pairs(analysis), selection.limit(None))
+        )
+    return document
+
+
+def _pool(pool: PoolSummary) -> dict[str, object]:
+    return {
+        "name": pool.name,
+        "peak_bytes": pool.peak_bytes,
+        "live_bytes": pool.live_bytes,
+        "lower_bound_bytes": pool.lower_bound_bytes,
+        "capacity_bytes": pool.capacity_bytes,
+        "peak_step": pool.peak_step,
+    }
+
+
+def _tensor(row: PlacedTensor) -> dict[str, object]:
+    entry: dict[str, object] = dict(zip(_TENSOR_COLUMNS, row, strict=False))
+    entry["lifespan"] = row.lifespan.label
+    if row.strides:
+        entry["strides"] = row.strides
+    return entry
+
+
+def diagnostic_document(diagnostic: Diagnostic) -> dict[str, object]:
+    entry: dict[str, object] = diagnostic._asdict()
+    del entry["place"]  # a path would make the report differ from one machine to the next
+    return entry
+
+
+def _related(story: TensorStory) -> dict[str, list[PlacedTensor]]:
+    return {key: getattr(story, key) for key in ("group", "live_with", "before", "after")}
+
+
+def _tensor_story(story: TensorStory) -> dict[str, object]:
+    names = {key: [row.name for row in rows] for key, rows in _related(story).items()}
+    return {"name": story.tensor.name, "why": story.why, **names}
+
+
+def _step_story(story: StepStory) -> dict[str, object]:
+    live = [{"name": row.name, "why": why} for row, why in story.live]
+    return {"step": story.step, "live_bytes": story.live_bytes, "live": live}
+
+
+def analysis_rows(
+    analysis: Analysis, selection: Selection
+) -> tuple[Sequence[str], Iterable[Sequence[object]]]:
+    """The header and rows of the one table that was asked for."""
+    limit = selection.limit(None)
+    if selection.overlaps:
+        return Pair._fields, islice(overlapping_pairs(analysis), limit)
+    header = (*_TENSOR_COLUMNS, "lifespan", "strides")
+    if story := selection.tensor:
+        kinds = {"self": [story.tensor], **_related(story)}
+        return (*header, "relation"), (
+            (*_row(r), kind) for kind, rs in kinds.items() for r in rs[:limit]
+        )
+    if selection.step:
+        return (*header, "why"), ((*_row(row), why) for row, why in selection.step.live[:limit])
+    return header, (
+        _row(analysis.tensors[i]) for i in selection.tensor_order(analysis.tensors, None)
+    )
+
+
+def _row(row: PlacedTensor) -> Sequence[object]:
+    strides = " ".join(map(str, row.strides or ()))
+    return (*row[: len(_TENSOR_COLUMNS)], row.lifespan.label, strides)

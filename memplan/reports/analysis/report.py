@@ -1,0 +1,69 @@
+"""An analysis for people: the answer, then the peak, the offsets and the diagnostics."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Analysis
+from memplan.reports.analysis import summary, tables
+from memplan.reports.analysis.selection import Selection
+from memplan.reports.analysis.summary import improvement_blocks
+from memplan.reports.blocks import Block
+from memplan.reports.pictures.chart import chart_blocks
+from memplan.reports.render import diagnostic_blocks, render_blocks
+from memplan.reports.text import Terminal
+
+
+def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]:
+    yield from summary.answer(analysis)
+    if selection.tensor or selection.step or selection.overlaps:
+        if selection.tensor:
+            yield from tables.tensor_story(analysis, selection.tensor, selection)
+        if selection.step:
+            yield from tables.step_story(analysis, selection.step, selection)
+        yield from _map(analysis, selection)
+        errors = [d for d in analysis.diagnostics if d.severity == "error"]
+        yield from diagnostic_blocks(errors, selection.all)
+        if selection.overlaps:
+            yield from tables.overlaps(analysis, selection)
+        return
+    yield from summary.splits(analysis)
+    yield from chart_blocks(analysis)
+    yield from _map(analysis, selection)
+    yield from tables.peak_tables(analysis, selection)
+    yield from tables.offset_table(analysis, selection)
+    yield from diagnostic_blocks(analysis.diagnostics, selection.all)
+    yield from improvement_blocks(analysis, selection.all)
+
+
+def _map(analysis: Analysis, selection: Selection) -> Iterator[Block]:
+    if selection.map:
+        from memplan.reports.pictures.grid import map_blocks
+
+        yield from map_blocks(analysis)
+
+
+FORMATS = ("text", "json", "markdown", "csv", "svg", "html")
+
+
+def render_analysis(
+    analysis: Analysis, format: str, selection: Selection, terminal: Terminal
+) -> Iterator[str]:
+    if format == "json":
+        from memplan.reports.analysis.data import analysis_document
+        from memplan.reports.data import render_json
+
+        return render_json(analysis_document(analysis, selection))
+    if format == "csv":
+        from memplan.reports.analysis.data import analysis_rows
+        from memplan.reports.data import render_csv
+
+        return render_csv(*analysis_rows(analysis, selection))
+    if format == "svg":
+        from memplan.reports.svg.figure import render_svg
+
+        return render_svg(analysis)
+    if format == "html":
+        from memplan.reports.page.pages import analysis_page
+
+        return analysis_page(analysis, selection)
+
+    return render_blocks(analysis_blocks(analysis, selection), format, terminal)

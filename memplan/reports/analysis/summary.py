@@ -1,0 +1,200 @@
+"""The answer: peak, bound and verdict, how the bytes split, and what would lower them."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Advice, Analysis, PoolSummary, Rewrite
+from memplan.core.text import counted, step_range
+from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.reports.analysis.arena import arena_facts, arena_room
+from memplan.reports.analysis.selection import cut_note
+from memplan.reports.blocks import Bar, Block, Bullets, Cell, Column, Facts, Heading, Table, Toned
+
+_STOPS = {
+    "effort": "stopped at its effort limit",
+    "time-limit": "stopped at its time limit",
+    "interrupted": "interrupted; this is the best plan so far",
+}
+_VERDICTS = {
+    "fits": Toned("fits", "good"),
+    "fits once exported": Toned("fits once exported", "warning"),
+    "tensors fit": Toned("the tensors fit, but the whole arena may not", "warning"),
+    "cannot fit": Toned("cannot fit (proved)", "bad"),
+    "not found": Toned("not found (a plan that fits may exist)", "bad"),
+}
+
+
+def answer(analysis: Analysis) -> Iterator[Block]:
+    standing, tone = _standing(analysis)
+    peak = f"peak {format_exact(analysis.peak_bytes)}"
+    scope = " for tensors alone" if analysis.spec.runtime else ""
+    yield Heading(f"{analysis.name}: {peak}{scope}, {standing}", tone, 1)
+    yield Facts(list(_facts(analysis)))
+
+
+def _standing(analysis: Analysis) -> Toned:
+    gap = analysis.peak_bytes - analysis.lower_bound_bytes
+    if not analysis.valid:
+        return Toned("UNSAFE", "bad")
+    if analysis.optimal:
+        words = "optimal"
+    elif gap and analysis.lower_bound_bytes and analysis.layout.optimal_assignment:
+        words = f"{format_percent(gap, analysis.lower_bound_bytes)} above the bound"
+    else:
+        words = "not proved optimal"
+    if analysis.stop == "interrupted":
+        words += ", interrupted"
+    if analysis.over_budget:
+        return Toned(f"{words}, OVER BUDGET", "bad")
+    return Toned(words, "good" if analysis.optimal else "strong")
+
+
+def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
+    peak, bound, total = analysis.peak_bytes, analysis.lower_bound_bytes, analysis.total_bytes
+    if not analysis.valid:
+        yield "Unsafe", Toned(analysis.layout.first_hazard(), "bad")
+    if analysis.verdict:
+        yield "Budget", _verdict(analysis)
+    if analysis.spec.runtime:
+        yield from arena_facts(analysis)
+    yield "Lower bound", format_exact(bound) + _beside_bound(analysis)
+    if analysis.live_bytes != bound:
+        yield "Live bytes", f"{format_exact(analysis.live_bytes)} at the tightest step"
+    saving = "this layout saves nothing"
+    if peak < total:
+        saving = f"reuse saves {format_bytes(total - peak)} ({format_percent(total - peak, total)})"
+    yield "No reuse", format_bytes(total) + (f"; {saving}" if analysis.valid else "")
+    yield from rewrite_facts(analysis)
+    if analysis.unmanaged_bytes and not analysis.spec.residents:
+        yield "Unmanaged", f"{format_bytes(analysis.unmanaged_bytes)} more, outside the peak"
+    symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())
+    tensors = counted(len(analysis.layout.requests), "tensor")
+    yield "Input", f"{tensors}, {step_range(*analysis.window)}{symbols}"
+    yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
+
+
+def _beside_bound(analysis: Analysis) -> str:
+    if any(len(b.pools) > 1 for pool in analysis.layout.pools for b in pool.buffers):
+        return ", for the tensors tied to one pool"
+    gap = analysis.peak_bytes - analysis.lower_bound_bytes
+    has_gap = gap > 0 and analysis.valid and not analysis.optimal
+    return f"; the gap is {format_bytes(gap)}" if has_gap else ""
+
+
+def _verdict(analysis: Analysis) -> Toned:
+    words, tone = _VERDICTS[analysis.verdict or "fits"]
+    if not analysis.over_budget and not analysis.valid:
+        words, tone = "within it, but unsafe", "bad"
+    if arena := analysis.arena:
+        if not analysis.over_budget and analysis.valid:
+            words += " on this host" if arena.planned.measured else ", if the reserve is enough"
+        return Toned(f"{words}: {arena_room(arena)}", tone)
+    if len(analysis.pools) > 1:
+        return Toned(words, tone)
+    pool = analysis.pools[0]
+    return Toned(
+        f"{words}: limit {format_bytes(pool.capacity_bytes or 0)}, {_room(pool).text}", tone
+    )
+
+
+def _room(pool: PoolSummary) -> Toned:
+    if pool.capacity_bytes is None:
+        return Toned("", "plain")
+    if pool.excess_bytes:
+        return Toned(f"{format_bytes(pool.excess_bytes)} over", "bad")
+    return Toned(f"{format_bytes(pool.capacity_bytes - pool.peak_bytes)} to spare", "good")
+
+
+def splits(analysis: Analysis) -> Iterator[Block]:
+    if len(analysis.pools) > 1:
+        numbers = (Column(title, "number") for title in ("Peak", "Bound", "Capacity"))
+        yield Table(
+            [Column("Pool", "name"), *numbers, Column("Room"), Column("Use", "bar")],
+            [_pool_row(pool) for pool in analysis.pools],
+        )
+    if analysis.by_lifespan:
+        numbers = (Column(title, "number") for title in ("Tensors", "Total", "At peak"))
+        yield Table(
+            [Column("Lifespan", "name"), *numbers, Column("", "bar")],
+            [
+                [
+                    share.lifespan.label,
+                    f"{share.tensors:,}",
+                    format_bytes(share.total_bytes),
+                    format_bytes(share.peak_bytes),
+                    Bar(0, share.peak_bytes, analysis.live_bytes),
+                ]
+                for share in analysis.by_lifespan
+            ],
+        )
+
+
+def _pool_row(pool: PoolSummary) -> list[Cell]:
+    capacity = pool.capacity_bytes
+    return [
+        pool.name,
+        f"{pool.peak_bytes:,}",
+        f"{pool.lower_bound_bytes:,}",
+        "" if capacity is None else f"{capacity:,}",
+        _room(pool),
+        "" if capacity is None else Bar(0, pool.peak_bytes, capacity, _room(pool).tone),
+    ]
+
+
+_MOVED_ROWS = 40
+
+
+def rewrite_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
+    for rewrite in analysis.rewrites:
+        before, saving = rewrite.before_bytes, rewrite.before_bytes - rewrite.after_bytes
+        if saving > 0:
+            share = format_percent(saving, before)
+            words = f"saves {format_bytes(saving)} ({share}) of {format_bytes(before)}"
+        elif saving < 0:
+            words = f"adds {format_bytes(-saving)} to {format_bytes(before)}"
+        else:
+            words = "saves nothing"
+        yield rewrite.flag, f"{words}; {rewrite.method}"
+
+
+def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
+    for rewrite in analysis.rewrites:
+        yield from _new_order(rewrite, show_all)
+    if analysis.advice:
+        yield Heading("What would help")
+        fits = "tensors fit" if analysis.spec.runtime else "fits"  # kernel scratch may differ
+        yield Bullets([(_outcome(advice, fits), advice.change) for advice in analysis.advice])
+
+
+def _outcome(advice: Advice, fits: str) -> Toned:
+    peak = format_exact(advice.peak_bytes)
+    if advice.fits:
+        return Toned(f"{peak}, {fits}:", "good")
+    return Toned(f"{peak}, still {format_bytes(advice.excess_bytes)} over:", "warning")
+
+
+def _new_order(rewrite: Rewrite, show_all: bool) -> Iterator[Block]:
+    moved = [move for move in rewrite.order if move.step != move.was]
+    if not moved:
+        return
+    whole = show_all or len(rewrite.order) <= _MOVED_ROWS
+    shown = rewrite.order if whole else moved[:_MOVED_ROWS]
+    yield Heading("New order")
+    yield Table(
+        [Column("Step", "number"), Column("Operator", "name"), Column("Was", "number")],
+        [[str(step), name, "" if step == was else str(was)] for name, step, was in shown],
+        cut_note(len(shown), len(rewrite.order), "operators, the first that moved"),
+    )
+
+
+def improvements_document(analysis: Analysis) -> dict[str, object]:
+    document: dict[str, object] = {}
+    for rewrite in analysis.rewrites:
+        entry: dict[str, object] = {
+            "before_bytes": rewrite.before_bytes,
+            "saving_bytes": rewrite.before_bytes - rewrite.after_bytes,
+            "method": rewrite.method,
+        }
+        if rewrite.order:
+            entry["order"] = [move.name for move in rewrite.order]
+        document[rewrite.flag.lstrip("-")] = entry
+    return {**document, "advice": (advice._asdict() for advice in analysis.advice)}

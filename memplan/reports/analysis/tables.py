@@ -1,0 +1,175 @@
+"""Tables of tensors: the peak, the offsets, one tensor, one step, and overlapping pairs."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from memplan.analysis.neighbours import StepStory, TensorStory, overlapping_pairs, previous_holders
+from memplan.analysis.result import Analysis
+from memplan.analysis.wording import step_label
+from memplan.core.text import counted, step_range
+from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.pool.layout import PlacedTensor
+from memplan.reports.analysis.selection import Selection, cut_note
+from memplan.reports.blocks import (
+    Bar,
+    Block,
+    Bullets,
+    Cell,
+    Column,
+    Facts,
+    Heading,
+    Paragraph,
+    Table,
+    Toned,
+)
+
+DEFAULT_ROWS = 40
+_PEAK_ROWS = 8
+
+NAME = Column("Tensor", "name")
+LIFETIME = Column("Steps", "number"), Column("Lifetime", "bar")
+
+
+def lifetime_cells(analysis: Analysis, row: PlacedTensor) -> tuple[Cell, Cell]:
+    if row.first is None or row.last is None:
+        return "-", ""
+    start, end = analysis.window
+    bar = Bar(
+        row.first - start, row.last + 1 - start, end + 1 - start, "quiet" if row.shares else "plain"
+    )
+    return steps_text(row.first, row.last), bar
+
+
+def placed_table(analysis: Analysis, rows: Sequence[PlacedTensor], note: str) -> Table:
+    """Where and when these tensors are."""
+    return Table(_placed_columns(analysis), [_placed_cells(analysis, row) for row in rows], note)
+
+
+def _placed_columns(analysis: Analysis) -> list[Column]:
+    pool = [Column("Pool", "name")] if len(analysis.pools) > 1 else []
+    return [NAME, *pool, Column("Offset", "number"), Column("Bytes", "number"), *LIFETIME]
+
+
+def _placed_cells(analysis: Analysis, row: PlacedTensor) -> list[Cell]:
+    pool = [row.pool or "-"] if len(analysis.pools) > 1 else []
+    offset = "-" if row.offset is None else f"{row.offset:,}"
+    size = row.size if row.shares or row.offset is None else row.extent
+    return [row.name, *pool, offset, f"{size:,}", *lifetime_cells(analysis, row)]
+
+
+def steps_text(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}-{last}"
+
+
+def peak_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
+    for pool in analysis.pools:
+        if pool.peak_step is None:
+            continue
+        shown = pool.at_peak[: None if selection.all else _PEAK_ROWS]
+        rows = [
+            [
+                analysis.tensors[root].name,
+                format_bytes(size),
+                format_percent(size, pool.live_bytes),
+                *lifetime_cells(analysis, analysis.tensors[root]),
+            ]
+            for root, size in shown
+        ]
+        note = ""
+        if hidden := len(pool.at_peak) - len(shown):
+            rest = pool.live_bytes - sum(size for _, size in shown)
+            note = f"and {hidden:,} more, {format_bytes(rest)}. --step {pool.peak_step} lists them."
+        where = f" of {pool.name}" if len(analysis.pools) > 1 else ""
+        yield Heading(f"Live together at the peak{where}, {step_label(analysis, pool.peak_step)}")
+        yield Table(
+            [NAME, Column("Size", "number"), Column("Share", "number"), *LIFETIME], rows, note
+        )
+
+
+def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
+    tensors = analysis.tensors
+    order = selection.tensor_order(tensors, DEFAULT_ROWS)
+    holders = previous_holders(analysis, set(order)) if analysis.valid else {}
+    rows = [[*_placed_cells(analysis, tensors[i]), _origin(analysis, i, holders)] for i in order]
+    columns = _placed_columns(analysis)
+    what = f"tensors, by {selection.sort}" if selection.sort else "tensors, the largest"
+    yield Heading("Offsets")
+    yield Table(
+        [*columns, Column("Reuses", "name")], rows, cut_note(len(order), len(tensors), what)
+    )
+
+
+def _origin(analysis: Analysis, tensor: int, holders: dict[int, int]) -> Cell:
+    """Whose bytes the tensor has, or why it has none."""
+    row, request = analysis.tensors[tensor], analysis.layout.requests[tensor]
+    if row.offset is None:
+        unused = "(outside window)" if request.orders else "(unused)"
+        return Toned(unused if row.lifespan else "(unmanaged)", "quiet")
+    if row.shares is not None:
+        return f"{'in' if request.view_of else 'over'} {row.shares}"
+    return analysis.tensors[holders[tensor]].name if tensor in holders else ""
+
+
+_RELATED_ROWS = 12
+
+
+def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -> Iterator[Block]:
+    row = story.tensor
+    request = analysis.layout.requests[analysis.layout.index[row.name]]
+    shape = "" if request.dims is None else f", {request.element} {list(request.dims)}"
+    facts = [("Size", format_exact(row.size) + shape), ("Lifespan", row.lifespan.label)]
+    if row.offset is not None and row.first is not None and row.last is not None:
+        pool = f" of {row.pool}" if len(analysis.pools) > 1 else ""
+        strides = f", with strides {list(row.strides)}" if row.strides else ""
+        facts.append(("Bytes", f"[{row.offset}, {row.offset + row.extent}){pool}{strides}"))
+        facts.append(("Live", step_range(row.first, row.last)))
+    if row.shares is not None:
+        facts.append(("View of" if request.view_of else "In place of", row.shares))
+    yield Heading(f"Tensor {row.name}")
+    yield Facts([*facts, ("Why", f"It is {story.why}.")])
+    for title, related in (
+        ("Shares its buffer with", story.group),
+        ("Live at the same time", story.live_with),
+        ("Had its bytes before", story.before),
+        ("Have its bytes after", story.after),
+    ):
+        if shown := related[: selection.limit(_RELATED_ROWS)]:
+            yield Heading(title)
+            yield placed_table(analysis, shown, cut_note(len(shown), len(related), "tensors"))
+    if row.offset is not None and not story.before and not story.after:
+        yield Paragraph("No other tensor has its bytes before or after it.")
+
+
+def step_story(analysis: Analysis, story: StepStory, selection: Selection) -> Iterator[Block]:
+    shown = story.live[: selection.limit(DEFAULT_ROWS)]
+    yield Heading(
+        f"Live at {step_label(analysis, story.step)}: "
+        f"{counted(len(story.live), 'buffer')}, {format_exact(story.live_bytes)}"
+    )
+    if shown:
+        rows = [row for row, _ in shown]
+        yield placed_table(analysis, rows, cut_note(len(rows), len(story.live), "buffers"))
+        yield Heading("Why each is live")
+        yield Bullets([(Toned(row.name, "strong"), f"is {why}.") for row, why in shown])
+
+
+def overlaps(analysis: Analysis, selection: Selection) -> Iterator[Block]:
+    pairs = islice(overlapping_pairs(analysis), selection.limit(None))
+    columns = [
+        NAME,
+        Column("Overlaps", "name"),
+        Column("Steps", "number"),
+        Column("Smaller", "number"),
+    ]
+    if len(analysis.pools) > 1:
+        columns.append(Column("Pool", "name"))
+    rows = (
+        [p.a, p.b, steps_text(p.first, p.last), format_bytes(p.smaller_bytes), p.pool]
+        for p in pairs
+    )
+    yield Heading("Overlapping lifetimes")
+    yield Table(
+        columns,
+        (row[: len(columns)] for row in rows),
+        "" if selection.limit(None) is None else f"Showing the first {selection.top:,} at most.",
+    )

@@ -1,0 +1,144 @@
+"""The report of a `Diff`."""
+
+from collections.abc import Iterator
+
+from memplan.core.text import counted
+from memplan.core.units import format_bytes, format_exact
+from memplan.pool.layout import PlacedTensor
+from memplan.reports.blocks import (
+    Block,
+    Cell,
+    Column,
+    Facts,
+    Heading,
+    Paragraph,
+    Table,
+    Tone,
+    Toned,
+)
+from memplan.reports.data import render_json
+from memplan.reports.render import render_blocks
+from memplan.reports.text import Terminal
+from memplan.workflows.diff.changes import Change, Diff
+from memplan.workflows.diff.snapshot import Snapshot
+from memplan.workflows.diff.wording import (
+    PART_OF_ARENA,
+    cause,
+    change_text,
+    describe,
+    other_symbols,
+    signed,
+)
+
+FORMATS = ("text", "json", "markdown", "html")
+DEFAULT_ROWS = 20
+
+
+def render_diff(diff: Diff, format: str, limit: int | None, terminal: Terminal) -> Iterator[str]:
+    """As text, Markdown or JSON. `limit` cuts the table of changes; JSON has them all."""
+    if format == "json":
+        return render_json(_document(diff))
+    return render_blocks(diff_blocks(diff, limit), format, terminal)
+
+
+def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]:
+    old, new = diff.old, diff.new
+    title = new.name if old.name == new.name else f"{old.name} to {new.name}"
+    change = change_text(old.peak_bytes, new.peak_bytes) if diff.change_bytes else "unchanged"
+    finding = ", UNSAFE" if not new.valid else ", OVER BUDGET" if new.excess_bytes else ""
+    tone: Tone = "bad" if finding else _tone(diff.change_bytes, "strong")
+    yield Heading(f"{title}: peak {change}{finding}", tone, 1)
+    facts = [("Old", _side(old)), ("New", _side(new))]
+    facts += [("Cause", cause(diff)), ("Symbols", other_symbols(diff))]
+    yield Facts([fact for fact in facts if fact[1]])
+    if len(diff.pools) > 1:
+        yield Table(
+            [Column("Pool", "name"), *(Column(t, "number") for t in ("Old", "New", "Change"))],
+            [
+                [name, f"{was:,}", f"{now:,}", change_text(was, now)]
+                for name, was, now, *_ in diff.pools
+            ],
+        )
+    if diff.changes or diff.change_bytes:
+        yield changes_table(diff, limit)
+    else:
+        yield Paragraph("No tensor differs in name, size or lifetime.")
+    if old.has_arena or new.has_arena:
+        yield Paragraph(PART_OF_ARENA, "quiet")
+
+
+def _side(side: Snapshot) -> str:
+    words = [format_exact(side.peak_bytes), counted(len(side.tensors), "tensor")]
+    words.append(f"planner {side.planner}")
+    if not side.valid:
+        words.append("unsafe")
+    if side.excess_bytes:
+        words.append(f"{format_bytes(side.excess_bytes)} over budget")
+    return ", ".join(words)
+
+
+def _tone(change_bytes: int, otherwise: Tone = "plain") -> Tone:
+    return "warning" if change_bytes > 0 else "good" if change_bytes else otherwise
+
+
+def changes_table(diff: Diff, limit: int | None) -> Table:
+    """Each tensor's effect in bytes, then the rest, so that the column adds up to the total."""
+    shown, hidden = diff.changes[:limit], () if limit is None else diff.changes[limit:]
+    rows: list[list[Cell]] = [[_effect(c.effect_bytes), c.name, describe(c)] for c in shown]
+
+    def add(effect: int, name: str, words: str) -> None:
+        rows.append([_effect(effect), Toned(name, "quiet"), Toned(words, "quiet")])
+
+    if hidden:
+        add(sum(c.effect_bytes for c in hidden), f"({len(hidden):,} more)", "--all lists them")
+    for pool in diff.pools:
+        where = f" in {pool.name}" if len(diff.pools) > 1 else ""
+        if pool.shift_bytes < 0:
+            add(pool.shift_bytes, "(peak moved)", f"step {pool.new_step} had this to spare{where}")
+        elif pool.shift_bytes:
+            add(pool.shift_bytes, "(peak moved)", f"another step is now the tightest{where}")
+        if pool.holes_bytes:
+            add(pool.holes_bytes, "(planner)", f"holes and alignment{where}")
+    total = f"{diff.change_bytes:+,}" if diff.change_bytes else "0"
+    rows.append([Toned(total, "strong"), Toned("(total)", "strong"), signed(diff.change_bytes)])
+    return Table(
+        [Column("Effect", "number"), Column("Tensor", "name"), Column("Change", "name")], rows
+    )
+
+
+def _effect(count: int) -> Toned:
+    return Toned(f"{count:+,}" if count else "0", _tone(count, "quiet"))
+
+
+def _document(diff: Diff) -> dict[str, object]:
+    return {
+        "old": _side_document(diff.old),
+        "new": _side_document(diff.new),
+        **figures_document(diff),
+        "pools": (pool._asdict() for pool in diff.pools),
+        "changes": map(change_document, diff.changes),
+    }
+
+
+def _side_document(side: Snapshot) -> dict[str, object]:
+    keys = "name", "planner", "window", "symbols", "peak_bytes", "live_bytes", "valid"
+    return {key: getattr(side, key) for key in keys}
+
+
+def figures_document(diff: Diff | None) -> dict[str, object]:
+    """The change, split by its cause and then by where it shows. All null without a diff."""
+    keys = "change", "model", "planner", "tensors", "shift", "holes"
+    return {f"{key}_bytes": diff and getattr(diff, f"{key}_bytes") for key in keys}
+
+
+def change_document(change: Change) -> dict[str, object]:
+    return {
+        **change._asdict(),
+        "old": change.old and _tensor_document(change.old),
+        "new": change.new and _tensor_document(change.new),
+    }
+
+
+def _tensor_document(tensor: PlacedTensor) -> dict[str, object]:
+    keys = "name", "pool", "offset", "size", "extent", "first", "last", "shares"
+    return {key: getattr(tensor, key) for key in keys}

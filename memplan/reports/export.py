@@ -1,0 +1,81 @@
+"""What `export --to tflite` says of the model that it made."""
+
+from collections.abc import Iterator
+
+from memplan.core.text import counted
+from memplan.core.units import format_exact
+from memplan.reports.analysis.arena import Fact, describe
+from memplan.reports.blocks import Block, Facts, Heading, Toned
+from memplan.workflows.offline_plan import RUNS, ModelExport
+
+
+def export_blocks(export: ModelExport, budget: int | None) -> Iterator[Block]:
+    before, after = export.before.measured, export.after.measured
+    if export.plan is None:
+        words = "no plan that was tried is as good as the runtime's; none is added"
+    elif before and after:
+        words = f"head {_change(after.head_bytes, before.head_bytes)}"
+    else:
+        change = _change(export.after.peak_bytes, export.before.peak_bytes)
+        words = f"tensors take {change}, unmeasured"
+    is_sure = export.plan and export.compared
+    yield Heading(f"{export.analysis.name}: {words}", "good" if is_sure else "warning", 1)
+    verdict = [] if budget is None else [("Budget", _verdict(export, budget))]
+    yield Facts([*verdict, *_facts(export)])
+
+
+def _change(new: int, old: int) -> str:
+    return f"{new:,} B, as before" if new == old else f"{new:,} B in place of {old:,} B"
+
+
+def _verdict(export: ModelExport, budget: int) -> Toned:
+    needed, measured = export.after.needed_bytes or 0, export.after.measured
+    figures = f"the arena needs {format_exact(needed)}, and the limit is {format_exact(budget)}"
+    if export.exceeds(budget):
+        return Toned(f"OVER BUDGET: {figures}", "bad")
+    if measured and measured.needed_bytes <= budget:
+        return Toned(f"fits on this host: {figures}", "good")
+    doubt = ", which on this host it is not" if measured else ""
+    return Toned(f"fits if the reserve is enough{doubt}: {figures}", "warning")
+
+
+def _facts(export: ModelExport) -> Iterator[Fact]:
+    analysis, before, after = export.analysis, export.before.measured, export.after.measured
+    if export.replaces_unsafe:
+        yield "Old plan", Toned("unsafe, and dropped; 'before' is the model without it", "warning")
+    if export.objection:
+        yield "Passed over", f"the plan by '{analysis.planner}': {export.objection}"
+    if export.plan:
+        yield "Plan", export.plan + (f", of {export.tried} tried" if export.tried > 1 else "")
+        if moved := sum(move.step != move.was for r in analysis.rewrites for move in r.order):
+            yield "Order", f"{counted(moved, 'operator')} moved"
+    if before and after:
+        yield "Before", describe(before)
+        yield "After", describe(after)
+        yield "Arena", f"{format_exact(after.needed_bytes)} on this host"
+    if export.plan:
+        yield from _cautions(export)
+
+
+def _cautions(export: ModelExport) -> Iterator[Fact]:
+    if export.unmeasured:
+        words = f"{export.unmeasured}. Kernel scratch can make the real arena larger than before."
+        yield "Unmeasured", Toned(words, "warning")
+    elif export.compared:
+        yield "Outputs", f"identical for {RUNS} seeded inputs"
+    else:
+        yield "Outputs", Toned("not compared: the model does not run on this host", "warning")
+    if export.drops_alias:
+        yield "--alias", "not used: the arena is as small without it"
+    elif export.analysis.spec.options.alias:
+        words = (
+            "tensors overlap on purpose, so the device's kernels must work in place too. Give "
+            "'verify' and 'check' --alias as well, or they call this plan unsafe."
+        )
+        yield "--alias", Toned(words, "warning")
+    if export.subgraphs > 1:
+        words = (
+            "older releases of TFLite Micro give every subgraph the first one's offsets; "
+            "compare outputs on the device"
+        )
+        yield "Subgraphs", Toned(words, "warning")

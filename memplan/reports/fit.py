@@ -1,0 +1,83 @@
+"""The report of `fit`."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Analysis, PoolSummary
+from memplan.core.units import format_bytes, format_exact
+from memplan.reports.blocks import Block, Facts, Heading
+from memplan.reports.data import render_json
+from memplan.reports.render import render_blocks
+from memplan.reports.text import Terminal
+from memplan.workflows.fit import Fit
+
+FORMATS = ("text", "json", "markdown")
+
+
+def render_fit(fit: Fit, format: str, terminal: Terminal) -> Iterator[str]:
+    if format == "json":
+        return render_json(_document(fit))
+    return render_blocks(_blocks(fit), format, terminal)
+
+
+def _document(fit: Fit) -> dict[str, object]:
+    found, following = fit.at_value, fit.at_next
+    limited = [pool for pool in fit.shown.pools if pool.capacity_bytes is not None]
+    return {
+        "name": fit.shown.name,
+        "symbol": fit.symbol,
+        "value": fit.value,
+        "peak_bytes": found.peak_bytes if found else None,
+        "budget_bytes": sum(pool.capacity_bytes or 0 for pool in limited),
+        "headroom_bytes": sum(map(_headroom, limited)) if found else None,
+        "proved": fit.proved,
+        "next_peak_bytes": None if isinstance(following, str) else following.peak_bytes,
+        "pools": [
+            {
+                "name": pool.name,
+                "peak_bytes": pool.peak_bytes if found else None,
+                "capacity_bytes": pool.capacity_bytes,
+            }
+            for pool in fit.shown.pools
+        ],
+    }
+
+
+def _headroom(pool: PoolSummary) -> int:
+    return (pool.capacity_bytes or 0) - pool.peak_bytes
+
+
+def _blocks(fit: Fit) -> Iterator[Block]:
+    shown = fit.shown
+    setting = f"{fit.symbol}={shown.spec.symbols[fit.symbol]}"
+    if fit.at_value:
+        yield Heading(
+            f"{shown.name}: {setting} is the largest that fits"
+            if fit.proved
+            else f"{shown.name}: {setting} is the largest found to fit",
+            "good",
+            1,
+        )
+    else:
+        yield Heading(f"{shown.name}: even {setting} does not fit", "bad", 1)
+    facts = [("Peak", format_exact(shown.peak_bytes))]
+    for pool in shown.pools:
+        label = f"Pool {pool.name}" if len(shown.pools) > 1 else "Budget"
+        if pool.capacity_bytes is None:
+            facts.append((label, f"no limit; takes {format_bytes(pool.peak_bytes)}"))
+        else:
+            side = "over" if pool.excess_bytes else "to spare"
+            room = f"{format_bytes(abs(_headroom(pool)))} {side}"
+            facts.append((label, f"{format_exact(pool.capacity_bytes)}, {room}"))
+    following = f"{fit.symbol}={fit.value + 1}" if fit.at_value else "Verdict"
+    yield Facts([*facts, (following, _failure(fit.at_next))])
+
+
+def _failure(plan: Analysis | str) -> str:
+    if isinstance(plan, str):
+        return f"is not a valid input: {plan}"
+    if not plan.valid:
+        return f"is unsafe: {plan.layout.first_hazard()}"
+    over = f"the best plan found is {format_bytes(plan.layout.excess_bytes)} over"
+    if plan.layout.cannot_fit:
+        return f"cannot fit (proved); {over}"
+    return f"not found (a plan that fits may exist); {over}"

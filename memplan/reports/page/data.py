@@ -1,0 +1,173 @@
+"""What the page's script is given. `assets/model.js` reads it.
+
+A *layout* is one analysis. A *panel* is the map of one of its pools. A *sheet* is the panels
+that are shown together, on one scale. Tensors are stored by column, and a column that several
+layouts share is stored once. Integers that a double cannot hold are written as strings.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.wording import why_live
+from memplan.core.text import printable
+from memplan.reports.pictures.axes import Axis
+from memplan.reports.pictures.palette import TINTS, Colour, lifespan_colours, tinted
+from memplan.reports.pictures.scene import Scene, scenes_of, shared_axes
+from memplan.spec.tensors import TensorRequest
+
+_MOST_EXPLAINED = 20_000
+"""With more tensors than this, sentences on why each is live would outweigh all else."""
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Mark(NamedTuple):
+    """How a tensor changed."""
+
+    kind: str
+    """The entry of the legend that colours it."""
+    words: str
+
+
+class Shown(NamedTuple):
+    """An analysis on a page."""
+
+    analysis: Analysis
+    title: str = ""
+    marks: Sequence[Mark] = ()
+    """One for each tensor. Without them, colours go by lifespan."""
+    saved_as_valid: bool | None = None
+    """What a saved report said, if the analysis replays one. It knows no lifespan or bound."""
+
+
+def lifespan_legend(analyses: Iterable[Analysis]) -> dict[str, Colour]:
+    lifespans = (share.lifespan for analysis in analyses for share in analysis.by_lifespan)
+    return {lifespan.label: colour for lifespan, colour in lifespan_colours(lifespans).items()}
+
+
+def page_data(
+    groups: Mapping[str, Sequence[Shown]],
+    legend: Mapping[str, Colour],
+    opening: Mapping[str, object],
+) -> str:
+    """JSON that is safe inside a script element. Each group gives one sheet for each pool."""
+    columns: dict[str, int] = {}
+    layouts: list[dict[str, object]] = []
+    sheets = []
+    for name, group in groups.items():
+        pools: dict[str, list[tuple[int, Scene]]] = {}
+        for shown in group:
+            for scene in scenes_of(shown.analysis):
+                pools.setdefault(scene.pool.name, []).append((len(layouts), scene))
+            layouts.append(_layout(shown, list(legend), columns))
+        for pool, panels in pools.items():
+            parts = [name] * (len(groups) > 1) + [pool] * (len(pools) > 1)
+            sheets.append(_sheet(printable(": ".join(parts)), panels, columns))
+    document = {
+        "legend": [
+            {"name": name, "tints": [tinted(colour, turn) for turn in range(len(TINTS))]}
+            for name, colour in legend.items()
+        ],
+        "layouts": layouts,
+        "sheets": sheets,
+        "opening": opening,
+    }
+    text = f'{{"columns":[{",".join(columns)}],{_encode(document)[1:]}'
+    return text.replace("<", "\\u003c")
+
+
+def exact(value: int | None) -> int | str | None:
+    return value if value is None or value < 1 << 53 else str(value)
+
+
+def _store(values: Iterable[object], columns: dict[str, int]) -> int:
+    return columns.setdefault(_encode(list(values)), len(columns))
+
+
+def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[str, object]:
+    analysis = shown.analysis
+    rows, layout = analysis.tensors, analysis.layout
+    pools = {pool.name: i for i, pool in enumerate(analysis.pools)}
+    lifespans = {lifespan: i for i, lifespan in enumerate(sorted({r.lifespan for r in rows}))}
+    kinds = {kind: i for i, kind in enumerate(legend)}
+    coloured = [mark.kind for mark in shown.marks] or [row.lifespan.label for row in rows]
+    replayed = shown.saved_as_valid is not None
+    explained = range(0 if replayed or len(rows) > _MOST_EXPLAINED else len(rows))
+    tensors: dict[str, Iterable[object]] = {
+        "name": (printable(row.name) for row in rows),
+        "pool": (-1 if row.pool is None else pools[row.pool] for row in rows),
+        "offset": (exact(row.offset) for row in rows),
+        "size": (exact(row.size) for row in rows),
+        "extent": (exact(row.extent) for row in rows),
+        "first": (exact(row.first) for row in rows),
+        "last": (exact(row.last) for row in rows),
+        "lifespan": (lifespans[row.lifespan] for row in rows),
+        "kind": (kinds.get(kind, 0) for kind in coloured),
+        "change": (printable(mark.words) for mark in shown.marks),
+        "shape": map(_shape, layout.requests),
+        "why": (printable(why_live(analysis, i)) for i in explained),
+        "stepNames": ((str(step), printable(name)) for step, name in analysis.step_names.items()),
+    }
+    return {
+        "title": printable(shown.title),
+        "replayed": replayed,
+        "safe": analysis.valid and shown.saved_as_valid is not False,
+        "pools": [printable(pool) for pool in pools],
+        "lifespans": [] if replayed else [lifespan.label for lifespan in lifespans],
+        "columns": {key: _store(values, columns) for key, values in tensors.items()},
+        "links": [
+            (i, layout.groups.root_of(i), layout.index[row.shares], request.view_of is not None)
+            for i, (row, request) in enumerate(zip(rows, layout.requests, strict=True))
+            if row.shares is not None
+        ],
+        "diagnostics": [_diagnostic(analysis, found, pools) for found in analysis.diagnostics],
+    }
+
+
+def _shape(request: TensorRequest) -> str:
+    return "" if request.dims is None else f"{request.element} {list(request.dims)}"
+
+
+def _diagnostic(analysis: Analysis, found: Diagnostic, pools: Mapping[str, int]) -> object:
+    index = analysis.layout.index
+    return {
+        "code": found.code,
+        "severity": found.severity,
+        "message": printable(found.message),
+        "tensors": [index[name] for name in found.tensors if name in index],
+        "step": exact(found.steps[0]) if found.steps else None,
+        "pool": None if found.pool is None else pools[found.pool],
+    }
+
+
+def _sheet(title: str, panels: list[tuple[int, Scene]], columns: dict[str, int]) -> object:
+    time, addresses = shared_axes([scene for _, scene in panels])
+    return {
+        "title": title,
+        "time": _axis(time),
+        "addresses": _axis(addresses),
+        "panels": [_panel(layout, scene, columns) for layout, scene in panels],
+    }
+
+
+def _axis(axis: Axis) -> object:
+    return {"values": list(map(exact, axis.values)), "positions": axis.positions}
+
+
+def _panel(layout: int, scene: Scene, columns: dict[str, int]) -> object:
+    pool = scene.pool
+    return {
+        "layout": layout,
+        "pool": scene.analysis.pools.index(pool),
+        "peak": exact(pool.peak_bytes),
+        "bound": exact(pool.lower_bound_bytes),
+        "budget": exact(pool.capacity_bytes),
+        "troubled": bool(scene.hazards or pool.excess_bytes),
+        "peakStep": exact(pool.peak_step),
+        "curveSteps": _store(map(exact, pool.curve.steps.tolist()), columns),
+        "curveLive": _store(map(exact, pool.curve.live.tolist()), columns),
+        "titles": [(root, own) for root in scene.roots if len(own := scene.titles(root)) > 1],
+        "hazards": [(hazard.code, *map(exact, hazard[1:])) for hazard in scene.hazards],
+    }

@@ -1,0 +1,89 @@
+"""The report on a run in real memory."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Analysis
+from memplan.core.text import counted, step_range
+from memplan.core.units import format_bytes, format_exact
+from memplan.devices.runtime import Arena
+from memplan.reports.analysis.arena import Fact, arena_facts, arena_room
+from memplan.reports.analysis.data import analysis_document
+from memplan.reports.analysis.selection import Selection
+from memplan.reports.blocks import Block, Facts, Heading, Paragraph, Toned
+from memplan.reports.data import render_json
+from memplan.reports.render import diagnostic_blocks, render_blocks
+from memplan.reports.text import Terminal
+from memplan.workflows.simulate.run import Simulation
+
+FORMATS = ("text", "json", "markdown")
+
+_FIGURES = (
+    *("backend", "clean", "stopped_early", "iterations"),
+    *("writes", "checks", "bytes_written", "bytes_checked"),
+)
+
+
+def render_simulation(
+    simulation: Simulation, format: str, show_all: bool, terminal: Terminal
+) -> Iterator[str]:
+    if format == "json":
+        return render_json(_document(simulation))
+    return render_blocks(_blocks(simulation, show_all), format, terminal)
+
+
+def _document(simulation: Simulation) -> dict[str, object]:
+    return {
+        **analysis_document(simulation.analysis, Selection()),
+        **({} if simulation.clean else {"valid": False, "optimal": False}),
+        "simulation": {name: getattr(simulation, name) for name in _FIGURES},
+        "corruptions": (corruption._asdict() for corruption in simulation.corruptions),
+    }
+
+
+def _blocks(simulation: Simulation, show_all: bool) -> Iterator[Block]:
+    analysis = simulation.analysis
+    yield Heading(
+        f"{analysis.name}: {_verdict(simulation)}", "good" if simulation.passed else "bad", 1
+    )
+    if simulation.stopped_early:
+        yield Paragraph("The run stopped there; there may be more.", "bad")
+    yield Facts(list(_facts(simulation)))
+    shown = [d for d in analysis.diagnostics if show_all or d.severity != "info"]
+    yield from diagnostic_blocks(shown, show_all)
+
+
+def _verdict(simulation: Simulation) -> str:
+    if simulation.corruptions:
+        return f"{counted(len(simulation.corruptions), 'tensor')} CORRUPTED"
+    if not simulation.clean or not simulation.analysis.valid:
+        return "UNSAFE, though no tensor was corrupted in this run"
+    if simulation.analysis.over_budget:
+        return "no corruption, but OVER BUDGET"
+    return "no corruption"
+
+
+def _facts(simulation: Simulation) -> Iterator[Fact]:
+    analysis = simulation.analysis
+    for pool in analysis.pools:
+        name = f"{pool.name}, " if len(analysis.pools) > 1 else ""
+        alone = " for tensors alone" if analysis.spec.runtime else ""
+        yield "Arena", name + format_exact(pool.peak_bytes) + alone
+    if analysis.arena:
+        yield from _model_facts(analysis, analysis.arena)
+    yield "Back end", simulation.backend
+    yield "Planner", analysis.planner
+    yield "Run", f"{step_range(*analysis.window)}, {counted(simulation.iterations, 'iteration')}"
+    written, checked = map(format_bytes, (simulation.bytes_written, simulation.bytes_checked))
+    yield "Written", f"{written} in {counted(simulation.writes, 'write')}"
+    yield "Checked", f"{checked} in {counted(simulation.checks, 'check')}"
+
+
+def _model_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
+    if arena.planned.needed_bytes is not None:
+        yield "Whole arena", dict(arena_facts(analysis))["Arena"]
+    if arena.budget_bytes is not None:
+        yield "Budget", arena_room(arena)
+    if arena.has_stored_plan and not arena.is_as_is:
+        state = "not simulated" if arena.as_is_valid else "UNSAFE, and not simulated"
+        words = f"the file's own is {state}; --planner {analysis.spec.runtime} runs it"
+        yield "Offline plan", Toned(words, "warning" if arena.as_is_valid else "bad")

@@ -1,0 +1,1 @@
+"""A layout as an SVG figure."""

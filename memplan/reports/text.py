@@ -1,0 +1,210 @@
+"""Blocks as text, for a terminal, a pipe or a file."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain, islice
+from typing import IO, NamedTuple, Self
+
+from rich.cells import cell_len, set_cell_size
+from rich.color import ColorSystem
+from rich.console import Console
+from rich.style import Style
+
+from memplan.core.text import printable
+from memplan.reports.blocks import (
+    Bar,
+    Block,
+    Bullets,
+    Cell,
+    Column,
+    Drawing,
+    Facts,
+    Heading,
+    Paragraph,
+    Table,
+    Tone,
+    Toned,
+    draw_bar,
+)
+
+_STYLES: dict[Tone, str] = {
+    "plain": "none",
+    "good": "green",
+    "bad": "bold red",
+    "warning": "yellow",
+    "quiet": "dim",
+    "strong": "bold",
+}
+
+
+class Terminal(NamedTuple):
+    """The default suits a pipe or a file: ASCII drawing, no colour, and names uncut."""
+
+    width: int = 80
+    color: bool = False
+    unicode: bool = False
+    cuts_names: bool = False
+
+    @classmethod
+    def of(cls, stream: IO[str]) -> Self:
+        console = Console(file=stream)
+        if not console.is_terminal:
+            return cls()
+        color = console.color_system is not None and not (
+            console.no_color or console.legacy_windows
+        )
+        return cls(max(console.width, 40), color, not console.options.ascii_only, True)
+
+    def paint(self, text: str, tone: Tone) -> str:
+        return self.style(text, _STYLES[tone])
+
+    def style(self, text: str, style: str) -> str:
+        """`text` in a rich style such as `bold cyan`, if there is colour."""
+        return _style(style).render(text, color_system=ColorSystem.STANDARD) if self.color else text
+
+
+@cache
+def _style(name: str) -> Style:
+    return Style.parse(name)
+
+
+_GAP = "  "
+_BAR_WIDTHS = 10, 40
+_NARROWEST_NAME = 12
+_WIDEST_PADDING = 60
+_WIDEST_DRAWING = 120
+_STREAM_SAMPLE = 1000
+_COMMAND_START = re.compile(r"^ *:(?=:)|#(?=#\[)")
+_UNIT_SPACE = re.compile(r"(?<=[0-9]) (?=(?:[KMGTPE]i)?B\b)")  # never break a line there
+
+
+def render_text(blocks: Iterable[Block], terminal: Terminal) -> Iterator[str]:
+    previous: Block | None = None
+    for block in blocks:
+        if previous is not None and (
+            isinstance(block, Heading) or not isinstance(previous, Heading)
+        ):
+            yield "\n"
+        for line in _lines(block, terminal):
+            yield (_without_commands(line) if "::" in line or "##[" in line else line) + "\n"
+        previous = block
+
+
+def _without_commands(line: str) -> str:
+    """A GitHub runner obeys `::` at the start of any line of a log, and `##[` anywhere in one."""
+    return _COMMAND_START.sub(lambda at: f"{at[0][:-1]}\\x{ord(at[0][-1]):02x}", line)
+
+
+def _lines(block: Block, terminal: Terminal) -> Iterator[str]:
+    match block:
+        case Heading(text, tone) | Paragraph(text, tone):
+            yield from (terminal.paint(line, tone) for line in _wrap(text, terminal.width))
+        case Facts(rows):
+            width = max((cell_len(printable(label)) for label, _ in rows), default=0)
+            for label, value in rows:
+                text, tone = Toned(value, "plain") if isinstance(value, str) else value
+                lead = _GAP + set_cell_size(printable(label), width) + _GAP
+                for line in _wrap(text, terminal.width - cell_len(lead)):
+                    yield lead + terminal.paint(line, tone)
+                    lead = " " * cell_len(lead)
+        case Bullets(items):
+            for tag, text in items:
+                label = printable(tag.text)
+                first, *rest = _wrap(f"{label} {text}", terminal.width - len(_GAP), _GAP)
+                yield _GAP + first.replace(label, terminal.paint(label, tag.tone), 1)
+                yield from (_GAP + line for line in rest)
+        case Table():
+            yield from _table(block, terminal)
+        case Drawing(draw):
+            for inks in draw(min(terminal.width, _WIDEST_DRAWING), terminal.unicode):
+                painted = (terminal.style(printable(ink.text), ink.style) for ink in inks)
+                yield (_GAP + "".join(painted)).rstrip()
+
+
+def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+    lines = textwrap.wrap(
+        _UNIT_SPACE.sub("\0", printable(text)),
+        max(width, 20),
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\0", " ") for line in lines or [""]]
+
+
+def _table(table: Table, terminal: Terminal) -> Iterator[str]:
+    rows = iter(table.rows)
+    sample = table.rows if isinstance(table.rows, list) else list(islice(rows, _STREAM_SAMPLE))
+    titles = [Toned(column.title, "quiet") for column in table.columns]
+    widths = _widths(table.columns, [titles, *sample], terminal)
+    cut = [i for i, c in enumerate(table.columns) if c.kind == "name" and terminal.cuts_names]
+    thirds = _telling_thirds([(row[i], widths[i]) for row in sample[:_STREAM_SAMPLE] for i in cut])
+    shape = list(zip(table.columns, widths, strict=True))
+    for row in chain([titles], sample, () if sample is table.rows else rows):
+        cells = [_cell(cell, *at, thirds, terminal) for cell, at in zip(row, shape, strict=True)]
+        yield (_GAP + _GAP.join(cells)).rstrip()
+    for line in _wrap(table.note, terminal.width - len(_GAP)) if table.note else ():
+        yield _GAP + terminal.paint(line, "quiet")
+
+
+def _widths(columns: Sequence[Column], rows: list[Sequence[Cell]], terminal: Terminal) -> list[int]:
+    widths = [
+        _BAR_WIDTHS[0] if column.kind == "bar" else max(_length(row[i]) for row in rows)
+        for i, column in enumerate(columns)
+    ]
+    names = [i for i, column in enumerate(columns) if column.kind == "name"]
+    for i in names:
+        widths[i] = min(widths[i], terminal.width if terminal.cuts_names else _WIDEST_PADDING)
+    spare = terminal.width - sum(widths) - len(_GAP) * len(columns)
+    while terminal.cuts_names and spare < 0:
+        if not (wide := [i for i in names if widths[i] > _NARROWEST_NAME]):
+            break
+        # A name in the last column is an aside, and gives way sooner than the row's own.
+        widths[max(reversed(wide), key=lambda i: widths[i] * (1 + (i == len(columns) - 1)))] -= 1
+        spare += 1
+    bars = [i for i, column in enumerate(columns) if column.kind == "bar"]
+    for i in bars:
+        widths[i] = min(widths[i] + max(spare, 0) // len(bars), _BAR_WIDTHS[1])
+    return widths
+
+
+def _telling_thirds(cells: Sequence[tuple[Cell, int]]) -> int:
+    """Where to cut names that are wider than their columns, so that most stay distinct."""
+    long = {(cell, room) for cell, room in cells if isinstance(cell, str) and _length(cell) > room}
+    return max(
+        (1, 2, 0, 3),
+        key=lambda thirds: len({shortened(name, room, "~", thirds) for name, room in long}),
+    )
+
+
+def _length(cell: Cell) -> int:
+    if isinstance(cell, Bar):
+        return 0
+    text = printable(cell if isinstance(cell, str) else cell.text)
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _cell(cell: Cell, column: Column, width: int, thirds: int, terminal: Terminal) -> str:
+    if isinstance(cell, Bar):
+        before, bar, after = draw_bar(cell, width, *("\u25a0\u00b7" if terminal.unicode else "#."))
+        if not terminal.color:
+            return before + bar + after
+        bar = (
+            terminal.style(bar, "cyan") if cell.tone == "plain" else terminal.paint(bar, cell.tone)
+        )
+        return terminal.paint(before, "quiet") + bar + terminal.paint(after, "quiet")
+    text, length = printable(cell if isinstance(cell, str) else cell.text), _length(cell)
+    if length > width and terminal.cuts_names and column.kind == "name":
+        text, length = shortened(text, width, "\u2026" if terminal.unicode else "~", thirds), width
+    if not isinstance(cell, str):
+        text = terminal.paint(text, cell.tone)
+    padding = " " * (width - length)
+    return padding + text if column.kind == "number" else text + padding
+
+
+def shortened(text: str, width: int, mark: str, thirds: int = 1) -> str:
+    """Cut this many thirds of the way along: names tend to differ at their ends."""
+    head = (width - 1) * thirds // 3
+    return set_cell_size(text, head) + mark + set_cell_size(text[::-1], width - 1 - head)[::-1]

@@ -1,0 +1,1 @@
+"""The pipeline, and what each command does with it."""

@@ -1,0 +1,192 @@
+"""The baseline file: each target's figures and tensors, as they were last accepted.
+
+Keys are sorted, each tensor has one line, and no offset is kept, so that a change to the file
+shows in a review as the change to the model and nothing else.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from memplan.core.errors import InputError, Place, suggest
+from memplan.core.files import Source, atomic_write
+from memplan.core.text import quoted
+from memplan.formats.text.records import Records, Route, optional, whole, words
+from memplan.pool.layout import PlacedTensor
+from memplan.spec.tensors import PoolSpec
+from memplan.workflows.check.targets import SETTING_PARSERS, Settings, Target
+from memplan.workflows.diff.snapshot import Snapshot, read_snapshot
+
+BASELINE_VERSION = 1
+
+_encode = json.JSONEncoder(sort_keys=True).encode
+_DEEPEST = 3
+
+
+class Entry(NamedTuple):
+    path: str
+    """From the baseline's folder, with forward slashes."""
+    settings: Settings
+    snapshot: Snapshot
+    arena_bytes: int | None
+    """A model's whole arena, if it was measured or reserved."""
+
+
+class Baseline(NamedTuple):
+    file: str
+    entries: Mapping[str, Entry]
+    """By a target's name in its config, or else by its `path`."""
+
+    def path_of(self, target: Target) -> str:
+        """Links are followed only where that shortens the way, as for a linked home folder."""
+        file, folder = Path(target.file), Path(self.file).parent
+        try:
+            ways = [
+                os.path.relpath(file, folder),
+                os.path.relpath(file.parent.resolve() / file.name, folder.resolve()),
+            ]
+        except ValueError:  # another drive
+            ways = [str(file.absolute())]
+        return Path(min(ways, key=lambda way: way.count(".."))).as_posix()
+
+    def key_of(self, target: Target) -> str:
+        return target.label or self.path_of(target)
+
+    def is_on_disk(self, entry: Entry) -> bool:
+        file = Path(self.file).parent / entry.path
+        return os.access(file, os.F_OK) or os.access(os.path.normpath(file), os.F_OK)
+
+
+@contextmanager
+def updating(
+    path: str, recorded: Mapping[str, Entry], dropped: Sequence[str], update_command: str
+) -> Iterator[None]:
+    """Changes these entries of the baseline if the block completes.
+
+    The file is read afresh, under a lock: a parallel build updates other targets meanwhile.
+    """
+    with _locked(Path(path).resolve().parent):
+        present = open_baseline(path, update_command).entries if os.path.lexists(path) else {}
+        entries = {key: entry for key, entry in present.items() if key not in dropped}
+        targets = {key: _fields(entry) for key, entry in {**entries, **recorded}.items()}
+        with atomic_write(path) as file:
+            file.write(f"{_json({'targets': targets, 'version': BASELINE_VERSION})}\n".encode())
+            file.flush()
+            yield
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock is on the folder, since the file is replaced. Not every system has such locks."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def open_baseline(path: str, update_command: str) -> Baseline:
+    """A damaged baseline is never written over: it may hold targets that this run does not."""
+    try:
+        return Baseline(path, _read(Records(Source.open(path))))
+    except InputError as error:
+        cause, remedy, place = error.faults[0]
+        if not Path(path).is_file() or remedy.startswith(("Upgrade", "Run: git lfs")):
+            raise
+        raise InputError(
+            f"the baseline is damaged, or is another kind of file: {cause}",
+            f"Check the path. Restore the file, or delete it and run: {update_command}",
+            place or Place(path),
+        ) from error
+
+
+def _read(records: Records) -> dict[str, Entry]:
+    top = records.fields(records.root, ())
+    records.require_version(top, "version", BASELINE_VERSION)
+    if "version" not in top:
+        records.fault((), "it has no 'version'", "")
+    entries = {}
+    for route, node in records.each(top, ("targets",)):
+        fields = records.fields(node, route)
+        key = records.get(fields, route, "name", words, "")
+        settings = _read_settings(records, (*route, "settings"), fields.get("settings"))
+        if key in entries:
+            records.fault(route, f"{quoted(key)} is listed twice", "")
+        entries[key] = Entry(
+            records.get(fields, route, "path", _path, ""),
+            settings,
+            read_snapshot(records, fields, route, key, settings.planner or ""),
+            records.get(fields, route, "arena_bytes", optional(whole), None),
+        )
+    records.finish()
+    return entries
+
+
+def _path(value: object) -> str:
+    path = words(value)
+    if not path.isprintable():
+        try:
+            os.access(path, os.F_OK)
+        except ValueError:
+            raise InputError(f"{quoted(path)} is not a path", "") from None
+    return path
+
+
+def _read_settings(records: Records, route: Route, node: object) -> Settings:
+    fields, choices = records.fields(node, route), {}
+    for key, value in fields.items():
+        if key not in SETTING_PARSERS:
+            records.fault(
+                (*route, key), f"unknown key {quoted(key)}", suggest(key, SETTING_PARSERS)
+            )
+        elif value is not None:
+            choices[key] = records.get(fields, route, key, SETTING_PARSERS[key], None)
+    records.finish()
+    return Settings.of(choices)
+
+
+def _json(value: object, depth: int = 0) -> str:
+    """An object has a line for each key, down to the tensors; deeper ones stay on their line."""
+    if not isinstance(value, dict) or not value or depth > _DEEPEST:
+        return _encode(value)
+    indent = "\n" + "  " * depth
+    lines = (f"{indent}  {_encode(key)}: {_json(value[key], depth + 1)}" for key in sorted(value))
+    return f"{{{','.join(lines)}{indent}}}"
+
+
+def _fields(entry: Entry) -> dict[str, object]:
+    snapshot = entry.snapshot
+    fields: dict[str, object] = {
+        "path": entry.path,
+        "settings": entry.settings._asdict(),
+        "symbols": dict(snapshot.symbols),
+        "window": snapshot.window,
+        "peak_bytes": snapshot.peak_bytes,
+        "live_bytes": snapshot.live_bytes,
+        "tensors": {row.name: _tensor(row, len(snapshot.pools) > 1) for row in snapshot.tensors},
+    }
+    if [pool.name for pool in snapshot.pools] != [PoolSpec().name]:
+        fields["pools"] = {name: {"peak_bytes": peak} for name, peak in snapshot.pools}
+    if entry.arena_bytes is not None:
+        fields["arena_bytes"] = entry.arena_bytes
+    return fields
+
+
+def _tensor(row: PlacedTensor, with_pool: bool) -> dict[str, object]:
+    fields: dict[str, object] = {"size": row.size}
+    if row.first is not None:
+        fields.update(first=row.first, last=row.last)
+        if row.extent != row.size:
+            fields["extent"] = row.extent
+        if with_pool:
+            fields["pool"] = row.pool
+    if row.shares is not None:
+        fields["shares"] = row.shares
+    return fields

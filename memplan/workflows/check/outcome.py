@@ -1,0 +1,269 @@
+"""Checking one target. This may run in another process, so plain data goes in and comes out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.core.errors import InputError, Place
+from memplan.core.text import counted, listed, quoted
+from memplan.core.units import format_exact
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
+from memplan.spec.model import Spec
+from memplan.workflows.arena import analyze_arena, check_arena_options
+from memplan.workflows.check.baseline import Entry
+from memplan.workflows.check.targets import Settings, Target, Tolerance
+from memplan.workflows.diff.changes import Change, Diff, diff_snapshots
+from memplan.workflows.diff.snapshot import Snapshot
+from memplan.workflows.diff.wording import cause, change_text, other_symbols, signed
+from memplan.workflows.inputs import open_spec
+from memplan.workflows.pipeline import with_budget
+
+_PLACED_CHANGES = 100
+
+
+class Rules(NamedTuple):
+    """What holds for every target of a run."""
+
+    update: bool = False
+    strict: bool = False
+    time_limit: float | None = None
+    picked: bool = False
+    """Whether only some of a config's targets run. The others' files need not be there."""
+    update_command: str = "memplan check --update"
+    """What a user types to accept this run's figures."""
+
+
+class Job(NamedTuple):
+    target: Target
+    rules: Rules
+    path: str | None
+    """The target's path as the baseline has it; None if there is no baseline."""
+    recorded: Entry | None
+
+
+class PoolOutcome(NamedTuple):
+    name: str
+    peak_bytes: int
+    baseline_bytes: int | None
+    budget_bytes: int | None
+    headroom_bytes: int | None
+    """Negative when over budget. For a model, what is left of its whole arena's budget."""
+
+
+class Outcome(NamedTuple):
+    target: Target
+    passed: bool
+    entry: Entry
+    diff: Diff | None
+    pools: Sequence[PoolOutcome]
+    diagnostics: Sequence[Diagnostic]
+    """The most severe first. Each has a place, if only the file."""
+    places: Mapping[str, Place]
+    """Where the first of the changed tensors are declared."""
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.entry.snapshot.peak_bytes
+
+    @property
+    def baseline_bytes(self) -> int | None:
+        return self.diff.old.peak_bytes if self.diff else None
+
+    @property
+    def budget_bytes(self) -> int | None:
+        """The sum over the pools; None unless each has a limit."""
+        limits = [pool.budget_bytes for pool in self.pools if pool.budget_bytes is not None]
+        return sum(limits) if len(limits) == len(self.pools) else None
+
+    @property
+    def headroom_bytes(self) -> int | None:
+        """That of the pool with the least."""
+        rooms = (pool.headroom_bytes for pool in self.pools)
+        return min((room for room in rooms if room is not None), default=None)
+
+
+def check_target(job: Job) -> Outcome:
+    target, rules, path, recorded = job
+    spec = open_spec(target.file, target.settings.reading)
+    limited = with_budget(spec, target.budget)
+    planner = get_planner(target.settings.planner or spec.runtime or "best")
+    settings = target.settings._replace(planner=planner.name)
+    _refuse_empty_check(job, limited, settings)
+    analysis, budgeted = _plan(job, spec, limited, settings)
+
+    arena_bytes = analysis.needed_bytes if settings.arena.given else None
+    entry = Entry(path or target.file, settings, Snapshot.of(analysis), arena_bytes)
+    pools = _pools(analysis, budgeted, limited, recorded)
+    found = _findings(analysis, budgeted, pools)
+    diff = None
+    if recorded and analysis.valid:
+        diff = diff_snapshots(recorded.snapshot, entry.snapshot)
+        for change in growth(diff, recorded, entry, target.tolerance):
+            accepted = rules.update and change.code == "regression"
+            found.append(change._replace(code="growth", severity="info") if accepted else change)
+    failing = ("error", "warning") if rules.strict else ("error",)
+    passed = all(diagnostic.severity not in failing for diagnostic in found)
+
+    layout, file = analysis.layout, Place(spec.source.name if spec.source else target.file)
+
+    def place_of(name: str | None) -> Place:
+        return (name in layout.index and layout.requests[layout.index[name]].place) or file
+
+    found = [d._replace(place=d.place or place_of(next(iter(d.tensors), None))) for d in found]
+    found.sort(key=lambda diagnostic: ("error", "warning", "info").index(diagnostic.severity))
+    places = {c.name: place_of(c.name) for c in (diff.changes[:_PLACED_CHANGES] if diff else ())}
+    return Outcome(target, passed, entry, diff, pools, found, places)
+
+
+def _refuse_empty_check(job: Job, limited: Spec, settings: Settings) -> None:
+    """Nothing passes for want of a limit, or against figures that were made another way."""
+    check_arena_options(limited, settings.arena)
+    if job.path is None and all(pool.capacity is None for pool in limited.pools):
+        raise InputError(
+            f"there is nothing to check {quoted(job.target.name)} against",
+            "Give --budget SIZE, --baseline FILE, or a --config that has either.",
+        )
+    differences = settings.differences(job.recorded.settings) if job.recorded else []
+    if differences and not job.rules.update:
+        raise InputError(
+            f"the settings of {quoted(job.target.name)} differ from its baseline's: "
+            + "; ".join(differences),
+            f"Use the recorded settings, or accept these with: {job.rules.update_command}",
+        )
+
+
+def _plan(job: Job, spec: Spec, limited: Spec, settings: Settings) -> tuple[Analysis, Analysis]:
+    """The plan to hold against the baseline, and the one to hold against the budget.
+
+    A budget steers the search, and changing it must not pass for growth. So the baseline's plan
+    is made without it, and a second is made only if the first does not fit. Where tensors have
+    a choice of pools, the budget is part of the problem, and there is one plan.
+    """
+
+    def plan(spec: Spec) -> Analysis:
+        search = SearchOptions(settings.effort, job.rules.time_limit)
+        analysis = analyze_arena(spec, settings.planner or "best", search, settings.arena)
+        if analysis.stop == "interrupted":
+            raise KeyboardInterrupt
+        return analysis
+
+    if job.path is None or job.target.budget is None or any(t.pools[1:] for t in spec.tensors):
+        return (analysis := plan(limited)), analysis
+    analysis = plan(spec)
+    fits = all(room is None or room >= 0 for room in _headroom(analysis, limited))
+    return analysis, analysis if fits else plan(limited)
+
+
+def _headroom(analysis: Analysis, limited: Spec) -> list[int | None]:
+    needs = [pool.peak_bytes for pool in analysis.pools]
+    return [
+        None if pool.capacity is None else pool.capacity - need
+        for pool, need in zip(
+            limited.pools, needs if needs[1:] else [analysis.needed_bytes], strict=True
+        )
+    ]
+
+
+def _pools(
+    analysis: Analysis, budgeted: Analysis, limited: Spec, recorded: Entry | None
+) -> list[PoolOutcome]:
+    before = dict(recorded.snapshot.pools) if recorded else {}
+    return [
+        PoolOutcome(pool.name, pool.peak_bytes, before.get(pool.name), limit.capacity, room)
+        for pool, limit, room in zip(
+            analysis.pools, limited.pools, _headroom(budgeted, limited), strict=True
+        )
+    ]
+
+
+def _findings(
+    analysis: Analysis, budgeted: Analysis, pools: Sequence[PoolOutcome]
+) -> list[Diagnostic]:
+    """Errors and warnings, and for a pool that is over budget, what fills it."""
+    over = {pool.name for pool in pools if (pool.headroom_bytes or 0) < 0}
+    found = [d for d in analysis.diagnostics if d.severity != "info" and d.code != "over-budget"]
+    if budgeted is not analysis:
+        found += [
+            d
+            for d in budgeted.diagnostics
+            if d.severity == "error" and d.code != "over-budget" and analysis.valid
+        ]
+        if not over:
+            message = (
+                f"The plan is over budget, but a search for the budget finds one of "
+                f"{format_exact(budgeted.peak_bytes)} that fits. Export with the same --budget."
+            )
+            found.append(Diagnostic("fits-with-budget", "warning", message))
+    found += [
+        d for d in budgeted.diagnostics if d.code in ("over-budget", "peak") and d.pool in over
+    ]
+    arena, limit = budgeted.arena, pools[0].budget_bytes
+    if arena and limit is not None and not over and (arena.as_is.needed_bytes or 0) > limit:
+        message = (
+            f"The model as it is needs {format_exact(arena.as_is.needed_bytes or 0)}, which is "
+            "over budget. It fits once 'memplan export --to tflite' has written this plan into it."
+        )
+        found.append(Diagnostic("fits-once-exported", "warning", message))
+    return found
+
+
+_NAMED = 3
+
+
+def growth(diff: Diff, old: Entry, new: Entry, tolerance: Tolerance) -> Iterator[Diagnostic]:
+    """A `regression` for each figure that grew beyond the tolerance; notes on other changes."""
+    was, now = diff.old.peak_bytes, diff.new.peak_bytes
+    if was != now:
+        found = _compared("The peak", was, now, tolerance)
+        culprits = responsible(diff)[:_NAMED]
+        yield found._replace(
+            message=found.message + _explanation(diff, culprits),
+            tensors=tuple(change.name for change in culprits),
+        )
+    common = dict(diff.old.pools).keys() & dict(diff.new.pools).keys()
+    for name, was, now, *_ in diff.pools if len(diff.pools) > 1 else ():
+        if name in common and was < now:  # room in another pool is no use to this one
+            yield _compared(f"Pool {quoted(name)}", was, now, tolerance)._replace(pool=name)
+    was, now = old.arena_bytes or 0, new.arena_bytes or 0
+    if old.settings.measure and new.settings.measure and was != now:
+        yield _compared("The measured arena", was, now, tolerance)
+    if shortened := [change.name for change in diff.shortened()]:
+        message = (
+            f"{counted(len(shortened), 'lifetime')} got shorter: "
+            f"{listed([quoted(name) for name in shortened[:5]], total=len(shortened))}. "
+            "Make sure that no use was lost: that also makes a peak smaller."
+        )
+        yield Diagnostic("shorter-lifetime", "info", message, tuple(shortened))
+
+
+def responsible(diff: Diff) -> list[Change]:
+    """The tensors that push the peak the way it went, the hardest first.
+
+    There are none if the model, taken as a whole, did not push that way.
+    """
+    way = diff.change_bytes if diff.model_bytes * diff.change_bytes > 0 else 0
+    return [change for change in diff.changes if change.effect_bytes * way > 0]
+
+
+def _compared(what: str, was: int, now: int, tolerance: Tolerance) -> Diagnostic:
+    message = (
+        f"{what} {'grew' if now > was else 'shrank'} from {format_exact(was)} to "
+        f"{format_exact(now)}: {change_text(was, now)}"
+    )
+    if now < was:
+        return Diagnostic("shrinkage", "info", f"{message}.")
+    if now - was <= tolerance.allowance(was):
+        return Diagnostic("growth", "info", f"{message}, within the tolerance of {tolerance}.")
+    beyond = f", beyond the tolerance of {tolerance}" if tolerance.amount else ""
+    return Diagnostic("regression", "error", f"{message}{beyond}.")
+
+
+def _explanation(diff: Diff, culprits: Sequence[Change]) -> str:
+    words = f" The cause is {cause(diff)}."
+    if symbols := other_symbols(diff):
+        words += f" Symbols changed: {symbols}."
+    if culprits:
+        effects = [f"{quoted(c.name)} ({signed(c.effect_bytes)})" for c in culprits]
+        words += f" The largest effect{'s are' if culprits[1:] else ' is'} from {listed(effects)}."
+    return words

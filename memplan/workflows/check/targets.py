@@ -1,0 +1,209 @@
+"""What the gate checks: files, how each is planned, and the limits it is held to."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+from memplan.core.errors import InputError, Place
+from memplan.core.text import quoted
+from memplan.core.units import as_bytes, format_bytes, number_error
+from memplan.formats.text.records import flag, integer, named, whole, words
+from memplan.planning.planner import SearchOptions
+from memplan.pool import arguments
+from memplan.spec.model import ReadOptions
+from memplan.spec.tensors import Window
+from memplan.workflows.arena import ArenaOptions
+from memplan.workflows.diff.snapshot import read_window
+from memplan.workflows.pipeline import Budget
+
+Choices = Mapping[str, Any]
+"""Values for some fields of `Settings`, and for `budget` and `tolerance`."""
+
+_ARENA_KEYS = ("measure", "reserve")
+
+
+class Settings(NamedTuple):
+    """All that shapes a target's figures besides its file. A baseline holds for one of these."""
+
+    planner: str | None = None
+    """None is the planner of the model's runtime, or else `best`."""
+    effort: float = 1.0
+    symbols: Mapping[str, int] = MappingProxyType({})
+    window: Window | None = None
+    alignment: int | None = None
+    keep: tuple[str, ...] = ()
+    bounds: Mapping[str, int] = MappingProxyType({})
+    alias: bool = False
+    reorder: bool = False
+    measure: bool = False
+    reserve: int | None = None
+
+    @classmethod
+    def of(cls, choices: Choices) -> Self:
+        """In one spelling, so that equal settings compare equal."""
+        given = cls(**{key: choices[key] for key in cls._fields if key in choices})
+        return given._replace(
+            symbols=dict(sorted(given.symbols.items())),
+            keep=tuple(sorted(set(given.keep))),
+            bounds=dict(sorted(given.bounds.items())),
+        )
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(
+            symbols=self.symbols,
+            window=self.window,
+            keep=self.keep,
+            alignment=self.alignment,
+            bounds=self.bounds,
+            alias=self.alias,
+            reorder=self.reorder,
+        )
+
+    @property
+    def arena(self) -> ArenaOptions:
+        return ArenaOptions(self.measure, self.reserve)
+
+    def differences(self, recorded: "Settings") -> list[str]:
+        return [
+            f"{key} is {_shown(now)}, and was {_shown(then)}"
+            for key, now, then in zip(self._fields, self, recorded, strict=True)
+            if now != then
+        ]
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(f"{name}={number}" for name, number in value.items()) or "unset"
+    return "unset" if value is None or value == () else json.dumps(value).strip('"')
+
+
+def _effort(value: object) -> float:
+    try:
+        effort = float(words(value))
+    except ValueError:
+        raise number_error(words(value), "a number", "Write, for example, 0.5 or 4.") from None
+    return SearchOptions(effort).effort
+
+
+def _window(value: object) -> Window:
+    steps = (
+        re.split(r"[:,]|\.\.|(?<=[0-9])-", value.strip("()")) if isinstance(value, str) else value
+    )
+    return read_window(steps)
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    return tuple(words(item) for item in (value if isinstance(value, list) else [value]))
+
+
+SETTING_PARSERS: Mapping[str, Callable[[object], object]] = {
+    "planner": lambda value: words(value).strip(),
+    "effort": _effort,
+    "symbols": named(integer),
+    "window": _window,
+    "alignment": lambda value: arguments.whole("the alignment", whole(value), 1),
+    "keep": _patterns,
+    "bounds": named(whole),
+    "alias": flag,
+    "reorder": flag,
+    "measure": flag,
+    "reserve": whole,
+}
+"""How a config or a baseline gives each setting."""
+
+
+class Tolerance(NamedTuple):
+    """The growth that passes: so many bytes, or a share of the baseline."""
+
+    amount: Fraction = Fraction(0)
+    is_percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        text = text.strip()
+        if percent := re.fullmatch(r"\+?([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*%", text):
+            return cls(Fraction(percent[1]), True)
+        count = None if re.fullmatch(r"[0-9]*\.[0-9]*[1-9][0-9]*", text) else as_bytes(text)
+        if count is None or count < 0:
+            raise number_error(text, "a size or a percentage", "Write, for example, 4KiB or 2.5%.")
+        return cls(Fraction(count))
+
+    def allowance(self, baseline_bytes: int) -> int:
+        return int(self.amount * baseline_bytes / 100 if self.is_percent else self.amount)
+
+    def __str__(self) -> str:
+        return f"{float(self.amount):g}%" if self.is_percent else format_bytes(int(self.amount))
+
+
+class Target(NamedTuple):
+    file: str
+    """As it is opened and shown: relative to the current folder, unless it was given otherwise."""
+    label: str | None
+    """The name that a config gives it."""
+    settings: Settings
+    budget: Budget | None
+    tolerance: Tolerance
+
+    @property
+    def name(self) -> str:
+        return self.label or Path(self.file).as_posix()
+
+    @classmethod
+    def of(cls, file: str, label: str | None, *layers: Choices) -> Self:
+        """Later layers of choices win; their symbols and bounds add to the earlier ones'."""
+        choices: dict[str, Any] = {}
+        for layer in layers:
+            for key, value in layer.items():
+                adds = isinstance(value, Mapping) and isinstance(choices.get(key), Mapping)
+                choices[key] = {**choices[key], **value} if adds else value
+        tolerance = choices.get("tolerance", Tolerance())
+        return cls(file, label, Settings.of(choices), choices.get("budget"), tolerance)
+
+
+def shared_with(file: str, choices: Choices, files: Sequence[str]) -> Choices:
+    """Choices made for all `files`, as they apply to one: only models are measured or reserved."""
+    if choices.keys().isdisjoint(_ARENA_KEYS) or _is_model(file) or not any(map(_is_model, files)):
+        return choices
+    return {key: value for key, value in choices.items() if key not in _ARENA_KEYS}
+
+
+def _is_model(file: str) -> bool:
+    return file.lower().endswith(".tflite")
+
+
+def is_pattern(path: str, folder: str) -> bool:
+    return glob.escape(path) != path and not os.path.lexists(Path(folder, path))
+
+
+def expand(path: str, folder: str, others: Sequence[str], place: Place | None = None) -> list[str]:
+    """The files that a path or pattern names from `folder`. A pattern never names `others`."""
+    if not is_pattern(path, folder):
+        return [os.path.normpath(Path(folder, path)) if folder else path]
+    matches = glob.glob(path, root_dir=folder or None, recursive=True)  # noqa: PTH207 (any path)
+    skipped = set(map(os.path.realpath, others))
+    files = sorted(
+        os.path.normpath(file)
+        for file in (Path(folder, match) for match in matches)
+        if not file.is_dir() and os.path.realpath(file) not in skipped
+    )
+    if not files:
+        raise InputError(
+            f"the pattern {quoted(path)} matches no file",
+            f"Mend or remove it. It starts from {quoted(folder) if folder else 'this folder'}.",
+            place,
+        )
+    return files
+
+
+def file_targets(paths: Sequence[str], choices: Choices, others: Sequence[str]) -> list[Target]:
+    """Targets for the command line's files and patterns, each file once."""
+    by_path = {os.path.normpath(file): file for path in paths for file in expand(path, "", others)}
+    files = list(by_path.values())
+    return [Target.of(file, None, shared_with(file, choices, files)) for file in files]

@@ -1,0 +1,73 @@
+"""Checking targets side by side, in processes that never outlive the command."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+
+from memplan.core.errors import Fault, MemplanError, Place
+from memplan.workflows.check.outcome import Job, Outcome, check_target
+
+Attempt = Outcome | list[Fault]
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def run_jobs(jobs: Sequence[Job], processes: int) -> Iterator[Attempt]:
+    """Each job's outcome, or what is wrong with its input, in the order given."""
+    processes = min(processes, len(jobs), 61)  # Windows waits on no more
+    if processes < 2 or any(job.target.file == "-" for job in jobs):
+        yield from map(_attempt, jobs)
+        return
+    others = set(multiprocessing.active_children())
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(processes, context, _start, gc.get_threshold()) as executor:
+        try:
+            with _deaf_to_interrupts():
+                futures = [executor.submit(_attempt, job) for job in jobs]
+            yield from (future.result() for future in futures)
+        except BaseException as error:
+            for child in set(multiprocessing.active_children()) - others:
+                child.terminate()
+            if isinstance(error, BrokenExecutor):
+                cause = "a process that was checking a target died, perhaps for want of memory"
+                raise MemplanError(cause, "Try again with --jobs 1.") from error
+            raise
+
+
+def _attempt(job: Job) -> Attempt:
+    try:
+        return check_target(job)
+    except MemplanError as error:
+        return [f._replace(place=f.place or Place(job.target.file)) for f in error.faults]
+
+
+@contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Processes started here inherit this, and so leave Ctrl-C to the command."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _start(*gc_threshold: int) -> None:
+    gc.set_threshold(*gc_threshold)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

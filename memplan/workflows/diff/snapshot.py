@@ -1,0 +1,215 @@
+"""One side of a comparison, as plain data: from an analysis, a saved report or a baseline."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+from memplan.analysis.result import Analysis
+from memplan.core.errors import InputError
+from memplan.core.files import Source
+from memplan.core.lifespans import Lifespan
+from memplan.core.text import quoted
+from memplan.formats.plans import ANALYSIS_SCHEMA
+from memplan.formats.text.records import (
+    Records,
+    Route,
+    flag,
+    integer,
+    is_json_object,
+    named,
+    optional,
+    whole,
+    words,
+)
+from memplan.pool.layout import PlacedTensor
+from memplan.pool.schedule import build_pool
+from memplan.spec.model import Spec
+from memplan.spec.tensors import PoolSpec, TensorRequest, Window, as_steps
+from memplan.workflows.pipeline import Budget, explain, with_budget
+
+_REPORT_KEY = re.compile(r'"\s*(schema|peak[ _-]bytes)\s*"\s*:', re.I)
+_maybe_whole, _maybe_words = optional(whole), optional(words)
+
+
+class PoolFigures(NamedTuple):
+    name: str
+    peak_bytes: int
+
+
+class Snapshot(NamedTuple):
+    name: str
+    planner: str
+    window: Window
+    peak_bytes: int
+    live_bytes: int
+    valid: bool
+    pools: Sequence[PoolFigures]
+    tensors: Sequence[PlacedTensor]
+    """Read from a file, they have no strides and the default lifespan; a baseline's, no offset."""
+    symbols: Mapping[str, int]
+    capacities: Mapping[str, int]
+    """Of the pools that have one."""
+    has_arena: bool
+    """Whether it is a model whose runtime needs more than the tensors' peak."""
+
+    @property
+    def excess_bytes(self) -> int:
+        return sum(max(peak - self.capacities.get(name, peak), 0) for name, peak in self.pools)
+
+    def with_budget(self, budget: Budget | None) -> Self:
+        pools = [PoolSpec(name, self.capacities.get(name)) for name, _ in self.pools]
+        limited = with_budget(Spec(self.name, (), pools=pools), budget)
+        return self._replace(capacities=_capacities(limited.pools))
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> Self:
+        return cls(
+            analysis.name,
+            analysis.planner,
+            analysis.window,
+            analysis.peak_bytes,
+            analysis.live_bytes,
+            analysis.valid,
+            [PoolFigures(pool.name, pool.peak_bytes) for pool in analysis.pools],
+            analysis.tensors,
+            analysis.spec.symbols,
+            _capacities(analysis.spec.pools),
+            bool(analysis.spec.runtime),
+        )
+
+
+def _capacities(pools: Sequence[PoolSpec]) -> dict[str, int]:
+    return {pool.name: pool.capacity for pool in pools if pool.capacity is not None}
+
+
+def saved_analysis(source: Source) -> Snapshot | None:
+    """The report of `analyze --format json` in `source`; None if it holds something else."""
+    if not is_json_object(source) or not _REPORT_KEY.search(source.text()):
+        return None
+    records = Records(source)
+    top = records.fields(records.root, ())
+    if top.keys().isdisjoint(("schema", "peak_bytes", "targets")):
+        return None
+    records.require_version(top, "schema", ANALYSIS_SCHEMA)
+    if "tensors" not in top:
+        cause, remedy = "this report lists no tensors", "Save one with 'analyze --format json'."
+        if "targets" in top and "schema" not in top:
+            cause = "this is a baseline, not an input or a saved report"
+            remedy = "To compare with it, run: memplan check FILE --baseline BASELINE"
+        records.fault((), cause, remedy)
+        records.finish()
+    name = records.get(top, (), "name", _maybe_words, None) or source.stem
+    planner = records.get(top, (), "planner", words, "")
+    snapshot = read_snapshot(records, top, (), name, planner)
+    records.finish()
+    return snapshot
+
+
+def read_snapshot(
+    records: Records, fields: dict[str, Any], route: Route, name: str, planner: str
+) -> Snapshot:
+    """The figures, pools and tensors under `route`. Faults wait in `records`."""
+    peak = records.get(fields, route, "peak_bytes", whole, 0)
+    listed = [(PoolSpec(), peak)]
+    if "pools" in fields:
+        listed = [_pool(records, *entry) for entry in records.each(fields, (*route, "pools"))]
+    records.finish()
+    pools = [PoolFigures(pool.name, peak_bytes) for pool, peak_bytes in listed]
+    names = [pool.name for pool in pools]
+    if not pools or len(set(names)) < len(names) or sum(p.peak_bytes for p in pools) != peak:
+        cause = "the pools do not add up to 'peak_bytes'"
+        records.fault((*route, "peak_bytes"), cause, "Write the file again.")
+        records.finish()
+    rows: dict[str, PlacedTensor] = {}
+    for at, entry in records.each(fields, (*route, "tensors")):
+        row = _row(records, at, entry, names)
+        if rows.setdefault(row.name, row) is not row:
+            records.fault(at, f"{quoted(row.name)} is listed twice", "Remove one.")
+    valid = records.get(fields, route, "valid", optional(flag), None)
+    return Snapshot(
+        name,
+        planner,
+        records.get(fields, route, "window", read_window, (0, 0)),
+        peak,
+        records.get(fields, route, "live_bytes", whole, 0),
+        valid is not False,
+        pools,
+        list(rows.values()),
+        records.get(fields, route, "symbols", named(integer), {}),
+        _capacities([pool for pool, _ in listed]),
+        bool(fields.get("arena")),
+    )
+
+
+def read_window(value: object) -> Window:
+    if not isinstance(value, list | tuple) or len(value) != 2 or whole(value[0]) > whole(value[1]):
+        raise InputError("this is not a range of steps", "Write [first, last].")
+    return whole(value[0]), whole(value[1])
+
+
+def _pool(records: Records, route: Route, entry: object) -> tuple[PoolSpec, int]:
+    fields = records.fields(entry, route)
+    name = records.get(fields, route, "name", words, "")
+    capacity = records.get(fields, route, "capacity_bytes", _maybe_whole, None)
+    return PoolSpec(name, capacity), records.get(fields, route, "peak_bytes", whole, 0)
+
+
+def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) -> PlacedTensor:
+    """A baseline leaves out a pool that is the first, and an extent that equals the size."""
+    fields, get = records.fields(entry, route), records.get
+    size = get(fields, route, "size", whole, 0)
+    first = get(fields, route, "first", _maybe_whole, None)
+    last = get(fields, route, "last", _maybe_whole, None)
+    pool, extent = (None, 0) if first is None else (pools[0], size)
+    if "pool" in fields:
+        pool = get(fields, route, "pool", _maybe_words, None)
+    if (first is None) != (last is None) or (first or 0) > (last or 0):
+        records.fault(route, "'first' and 'last' are not a range of steps", "Write the file again.")
+    elif first is not None and pool not in pools:
+        records.fault(route, f"unknown pool {quoted(str(pool))}", "Write the file again.")
+    return PlacedTensor(
+        get(fields, route, "name", words, str(route)),
+        pool,
+        get(fields, route, "offset", _maybe_whole, None) if "offset" in fields else None,
+        size,
+        get(fields, route, "extent", whole, 0) if "extent" in fields else extent,
+        first,
+        last,
+        get(fields, route, "shares", _maybe_words, None) if "shares" in fields else None,
+        strides=None,
+        lifespan=Lifespan.ITERATION,
+    )
+
+
+def replay(saved: Snapshot) -> Analysis:
+    """The report's buffers where it puts them, verified afresh.
+
+    A report keeps neither uses nor alignments, so it has no views, and only overlaps are told.
+    """
+    rows = [row for row in saved.tensors if row.shares is None and row.first is not None]
+    offsets = {}
+    for row in rows:
+        if row.offset is None:
+            raise InputError(
+                f"the report on {quoted(saved.name)} gives {quoted(row.name)} no offset to draw",
+                "Save it again with 'analyze --format json', or choose another format.",
+            )
+        offsets[row.name] = row.offset
+    pools = [PoolSpec(name, saved.capacities.get(name)) for name, _ in saved.pools]
+    spec = Spec(saved.name, [_request(row) for row in rows], pools=pools)
+    end = max([saved.window[1], *(row.last or 0 for row in rows)])
+    layout = build_pool(spec).adopt(offsets, saved.window[0], end, allow_unsafe=True)
+    analysis = explain(spec, layout)
+    return replace(analysis, diagnostics=[d for d in analysis.diagnostics if d.code == "overlap"])
+
+
+def _request(row: PlacedTensor) -> TensorRequest:
+    return TensorRequest(
+        row.name,
+        size=min(row.size, row.extent) or row.extent,
+        pad_to=max(row.extent, 1),
+        orders=as_steps([row.first or 0, row.last or 0]),
+        pools=(row.pool or "",),
+        continuous=True,
+    )

@@ -1,0 +1,76 @@
+"""A diff in words, for reports and for the gate's findings."""
+
+from collections.abc import Iterator
+
+from memplan.core.text import listed, quoted, step_range
+from memplan.core.units import format_bytes, format_percent
+from memplan.pool.layout import PlacedTensor
+from memplan.workflows.diff.changes import Change, Diff, Kind
+
+PART_OF_ARENA = (
+    "A TFLite model's peak is only its tensors' part of the arena: kernel scratch and the "
+    "persistent tail come on top."
+)
+
+
+def signed(count: int) -> str:
+    """`+4 KiB`, `-96 B`, `0 B`."""
+    return ("+" if count > 0 else "") + format_bytes(count)
+
+
+def change_text(old: int, new: int) -> str:
+    """`+4 KiB (12.5%)`."""
+    return signed(new - old) + (
+        f" ({format_percent(abs(new - old), old)})" if 0 < old != new else ""
+    )
+
+
+def cause(diff: Diff) -> str:
+    """Whether the model or the planner changed the peak; empty if neither did."""
+    model = f"live bytes {'rose' if diff.model_bytes > 0 else 'fell'} by "
+    model += format_bytes(abs(diff.model_bytes))
+    planner = f"the layout wastes {format_bytes(abs(diff.planner_bytes))} "
+    planner += f"{'more' if diff.planner_bytes > 0 else 'less'} on holes and alignment"
+    if diff.model_bytes and diff.planner_bytes:
+        return f"the model and the planner: {model}, and {planner}"
+    if diff.planner_bytes:
+        return f"the planner: live bytes are the same, and {planner}"
+    return f"the model: {model}" if diff.model_bytes else ""
+
+
+def other_symbols(diff: Diff) -> str:
+    """`batch 8 to 32`, for each symbol that has another value now."""
+    old, new = diff.old.symbols, diff.new.symbols
+    return listed([f"{n} {old[n]} to {new[n]}" for n in new if old.get(n, new[n]) != new[n]])
+
+
+def describe(change: Change) -> str:
+    """What happened to the tensor, such as `resized: 4 KiB to 8 KiB`."""
+    return "; ".join(words for kind in change.kinds for words in _describe(change, kind))
+
+
+def _describe(change: Change, kind: Kind) -> Iterator[str]:
+    old, new = change.old, change.new
+    if old is None or new is None:
+        yield from (f"{kind}: {format_bytes(r.size)}, {_steps(r)}" for r in (old, new) if r)
+    elif kind == "renamed":
+        yield f"renamed from {quoted(old.name)}"
+    elif kind == "resized":
+        a, b = (old.size, new.size) if old.size != new.size else (old.extent, new.extent)
+        sizes = format_bytes(a), format_bytes(b)
+        sizes = (f"{a:,} B", f"{b:,} B") if sizes[0] == sizes[1] else sizes
+        yield f"{'resized' if old.size != new.size else 'reserves'}: {sizes[0]} to {sizes[1]}"
+    elif kind in ("longer", "shorter", "moved"):
+        yield f"{kind}: {_steps(new)}, was {_steps(old).removeprefix('steps ')}"
+    elif kind == "repooled":
+        yield f"in pool {new.pool}, was in {old.pool}"
+    elif kind == "regrouped":
+        yield "has its own buffer" if new.shares is None else f"lies in {quoted(new.shares)}"
+    else:
+        yield f"unchanged; {kind} the peak"
+
+
+def _steps(row: PlacedTensor) -> str:
+    if row.first is None or row.last is None:
+        return "without memory"
+    return step_range(row.first, row.last)

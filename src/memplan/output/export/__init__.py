@@ -1,1 +1,0 @@
-"""A plan in the forms that a build can use."""
