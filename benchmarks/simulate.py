@@ -42,18 +42,22 @@ def specs() -> Iterator[memplan.Spec]:
 def numpy_seconds(analysis: memplan.Analysis) -> tuple[float, int]:
     """The time taken, and the bytes filled."""
     layout = analysis.layout
-    script = Script(layout.groups, layout.window)
+    script = Script(layout.schedule.groups, layout.window)
     actions = script.opening + script.body + (script.body + script.closing) * bool(script.opening)
     began = time.process_time()
     arena, arrays = np.zeros(layout.peak_bytes, np.uint8), {}
     allocating = time.process_time() - began
     for i in {tensor for _, _, tensor, _ in actions}:
-        request, row = layout.requests[i], layout.tensors[i]
+        request, row = layout.schedule.requests[i], layout.tensors[i]
         dtype = f"u{request.element.alignment}"
         arrays[i] = np.ndarray(request.shape, dtype, arena, row.offset, row.strides)
     work, just_written = [], None
     for step, turn, tensor, kind in actions:
-        if not turn and layout.groups.value_of(tensor) in script.piecemeal and kind == CHECK:
+        if (
+            not turn
+            and layout.schedule.groups.value_of(tensor) in script.piecemeal
+            and kind == CHECK
+        ):
             continue  # a view that has yet to be written
         if kind == WRITE or (kind == CHECK and just_written != (tensor, step)):
             work.append((kind == WRITE, arrays[tensor]))

@@ -21,12 +21,10 @@ from memplan.runtime.host_tensor import HostTensor
 from memplan.runtime.view import View, ViewListener
 from memplan.spec.model import Spec
 from memplan.spec.tensors import PoolSpec
-from memplan.workflows.compare import compare
+from memplan.workflows.calls import analyze, compare, load, verify
 from memplan.workflows.comparison import Comparison
 from memplan.workflows.diff.changes import Change, Diff, diff
-from memplan.workflows.library import analyze, load
 from memplan.workflows.simulate.run import Simulation, simulate
-from memplan.workflows.verify import verify
 
 __all__ = [
     "Access",

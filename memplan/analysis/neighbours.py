@@ -12,6 +12,9 @@ from memplan.core.text import quoted
 from memplan.planning.sections import Ints
 from memplan.pool.layout import PlacedTensor, PoolLayout
 
+_FEW = 100
+"""For this many tensors, a search for each is quicker than one walk through all the buffers."""
+
 
 class Pair(NamedTuple):
     """Two buffers of one pool that are both live from step `first` through `last`."""
@@ -47,58 +50,68 @@ class StepStory(NamedTuple):
 
 def overlapping_pairs(analysis: Analysis) -> Iterator[Pair]:
     """Every pair of buffers that are live together, pool by pool and in order of time."""
-    for pool in analysis.layout.pools:
-        problem = pool.layout.problem
+    for pool in analysis.pools:
+        problem = pool.problem
         order = np.argsort(problem.first, kind="stable")
         stops = np.searchsorted(problem.first[order], problem.last[order], side="right").tolist()
-        names = [analysis.tensors[pool.buffers[i].root].name for i in order.tolist()]
+        names = [analysis.schedule.names[root] for root in pool.roots[order].tolist()]
         first, last, size = (c[order].tolist() for c in (problem.first, problem.last, problem.size))
         for i, stop in enumerate(stops):
             for j in range(i + 1, stop):
                 until, smaller = min(last[i], last[j]), min(size[i], size[j])
-                yield Pair(names[i], names[j], first[j], until, smaller, pool.spec.name)
+                yield Pair(names[i], names[j], first[j], until, smaller, pool.name)
 
 
 def previous_holders(analysis: Analysis, tensors: Collection[int]) -> dict[int, int]:
     """For each of these tensors that reuses bytes, the one that took any of them last."""
-    holders = {}
-    for pool in analysis.layout.pools:
-        problem, offsets, count = pool.layout.problem, pool.layout.offsets, len(pool.buffers)
-        order = np.argsort(problem.first, kind="stable")
-        edges = np.concatenate([offsets[order], (offsets + problem.size)[order]])
-        addresses, ranks = np.unique(edges, return_inverse=True)
-        painted = np.full(len(addresses), -1, dtype=np.int32)
-        roots = [pool.buffers[i].root for i in order.tolist()]
-        for turn, (lo, hi) in enumerate(
-            zip(ranks[:count].tolist(), ranks[count:].tolist(), strict=True)
-        ):
-            if roots[turn] in tensors and (previous := painted[lo:hi].max(initial=-1)) >= 0:
-                holders[roots[turn]] = roots[previous]
-            painted[lo:hi] = turn
+    holders, is_wanted = {}, np.zeros(len(analysis.table), dtype=bool)
+    is_wanted[list(tensors)] = True
+    for pool in analysis.pools:
+        order = np.argsort(pool.problem.first, kind="stable")
+        roots, bottom = pool.roots[order], pool.offsets[order]
+        top = bottom + pool.problem.size[order]
+        turns = np.flatnonzero(is_wanted[roots])
+        for turn, earlier in _latest_before(bottom, top, turns):
+            holders[roots.item(turn)] = roots.item(earlier)
     return holders
+
+
+def _latest_before(bottom: Ints, top: Ints, wanted: Ints) -> Iterator[tuple[int, int]]:
+    """Each wanted range of bytes that meets an earlier one, with the latest of those."""
+    if len(wanted) <= _FEW:
+        for i in wanted.tolist():
+            meets = np.minimum(top[:i], top[i]) > np.maximum(bottom[:i], bottom[i])
+            yield from ((i, j) for j in np.flatnonzero(meets)[-1:].tolist())
+        return
+    addresses, ranks = np.unique([bottom, top], return_inverse=True)
+    painted, asked = np.full(len(addresses), -1, dtype=np.int32), set(wanted.tolist())
+    for i, (lo, hi) in enumerate(ranks.reshape(2, -1).T.tolist()):
+        if i in asked and (latest := painted[lo:hi].max(initial=-1)) >= 0:
+            yield i, int(latest)
+        painted[lo:hi] = i
 
 
 def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
     layout = analysis.layout
-    if name not in layout.index:
-        remedy = suggest(name, layout.index, "List the names with --all.")
+    if name not in layout.schedule.index:
+        remedy = suggest(name, layout.schedule.index, "List the names with --all.")
         raise InputError(f"--tensor {quoted(name)} matches no tensor", remedy)
-    index = layout.index[name]
-    root = layout.groups.root_of(index)
-    row, whole = analysis.tensors[index], analysis.tensors[root]
-    group = [analysis.tensors[i] for i in layout.groups.members.get(root, ()) if i != index]
+    index = layout.schedule.index[name]
+    root = layout.schedule.groups.root_of(index)
+    row, whole = analysis.table[index], analysis.table[root]
+    group = [analysis.table[i] for i in layout.schedule.groups.members.get(root, ()) if i != index]
     story = TensorStory(row, why_live(analysis, index), group, [], [], [])
     if row.offset is None or whole.first is None or whole.last is None:
         return story
-    pool = next(pool for pool in layout.pools if pool.spec.name == row.pool)
-    problem, offsets = pool.layout.problem, pool.layout.offsets
+    pool = next(pool for pool in layout.pools if pool.name == row.pool)
+    problem, offsets = pool.problem, pool.offsets
     shared = np.minimum(offsets + problem.size, row.offset + row.extent) > np.maximum(
         offsets, row.offset
     )
     earlier, later = problem.last < whole.first, problem.first > whole.last
-    together = _rows(analysis, pool, np.flatnonzero(~earlier & ~later), -problem.size)
+    together = pool.live.during(row.first or 0, row.last or 0)
     return story._replace(
-        live_with=[other for other in together if other is not whole],
+        live_with=[analysis.table[other] for other, _ in together if other != root],
         before=_rows(analysis, pool, np.flatnonzero(shared & earlier), -problem.last),
         after=_rows(analysis, pool, np.flatnonzero(shared & later), problem.first),
     )
@@ -106,7 +119,7 @@ def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
 
 def _rows(analysis: Analysis, pool: PoolLayout, buffers: Ints, key: Ints) -> list[PlacedTensor]:
     ordered = buffers[np.argsort(key[buffers], kind="stable")]
-    return [analysis.tensors[pool.buffers[i].root] for i in ordered.tolist()]
+    return [analysis.table[pool.roots.item(i)] for i in ordered.tolist()]
 
 
 def explain_step(analysis: Analysis, step: int) -> StepStory:
@@ -115,13 +128,10 @@ def explain_step(analysis: Analysis, step: int) -> StepStory:
         raise InputError(
             f"--step {step} is outside the window", f"Use a step from {start} to {end}."
         )
-    live = [
-        (row, why_live(analysis, i))
-        for i, row in enumerate(analysis.tensors)
-        if row.shares is None and row.first is not None and row.first <= step <= (row.last or 0)
-    ]
-    live.sort(key=lambda entry: -entry[0].extent)
-    return StepStory(step, sum(row.extent for row, _ in live), live)
+    live = [entry for pool in analysis.pools for entry in pool.live.during(step, step)]
+    live.sort(key=lambda entry: (-entry[1], entry[0]))
+    rows = [(analysis.table[root], why_live(analysis, root)) for root, _ in live]
+    return StepStory(step, sum(size for _, size in live), rows)
 
 
 def find_step(analysis: Analysis, label: str) -> int:

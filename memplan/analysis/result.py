@@ -1,39 +1,49 @@
-"""Changes that lower the peak: those that were made, and those that are advised."""
+"""The `Analysis`: everything that a report shows about one input."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from memplan.core.columns import Columns
 from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
 from memplan.devices.runtime import Arena
+from memplan.formats.base import Export
+from memplan.passes.base import Move
 from memplan.planning.planner import Stop
 from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
-from memplan.pool.live import LiveCurve
-from memplan.pool.schedule import step_names
+from memplan.pool.schedule import Schedule
 from memplan.spec.model import Severity, Spec
 from memplan.spec.tensors import Window
 
 
-class Move(NamedTuple):
-    name: str
-    step: int
-    was: int
-
-
 class Rewrite(NamedTuple):
-    """What `--alias` or `--reorder` did."""
+    """What a pass did."""
 
     flag: str
-    before_bytes: int
-    """The peak without it, by the same planner."""
+    before_bytes: int | None
+    """The peak without it, by the same planner; None if that was not planned."""
     after_bytes: int
-    method: str = ""
-    order: tuple[Move, ...] = ()
-    """For `--reorder`, every outermost operator in its new order."""
+    method: str
+    order: tuple[Move, ...]
+    """From a pass that orders operators, every outermost one in the order planned."""
+    condition: str
+    """A sentence on what a runtime must do to follow the plan."""
+    is_applied: bool = True
+    """False if the plan was no better for it."""
+
+
+class BriefSearch(NamedTuple):
+    """What `best` finds for a pool with little effort, to set beside another planner's result."""
+
+    peak_bytes: int
+    optimal: bool
+    effort: float
 
 
 class Advice(NamedTuple):
@@ -80,43 +90,48 @@ class LifespanShare(NamedTuple):
     """The part of `live_bytes` that has this lifespan."""
 
 
-class PoolSummary:
-    """The figures of one address space."""
-
-    def __init__(self, plan: PoolLayout) -> None:
-        self.plan = plan
-        self.name, self.capacity_bytes = plan.spec.name, plan.spec.capacity
-        self.peak_bytes, self.lower_bound_bytes = plan.layout.peak_bytes, plan.lower_bound_bytes
-        self.excess_bytes = plan.excess_bytes
-        problem = plan.demand.problem
-        self.live_bytes, self.total_bytes = problem.live_bytes, int(problem.size.sum())
-        self.curve = LiveCurve(problem)
-        self.peak_step = self.curve.peak_step
-
-    def live_at(self, step: int) -> list[tuple[int, int]]:
-        """The tensors live at a step, as (position in `Analysis.tensors`, bytes), largest first."""
-        buffers, problem = self.plan.demand.buffers, self.plan.demand.problem
-        live = np.flatnonzero((problem.first <= step) & (step <= problem.last))
-        live = live[np.argsort(-problem.size[live], kind="stable")]
-        roots = [buffers[i].root for i in live.tolist()]
-        return list(zip(roots, problem.size[live].tolist(), strict=True))
-
-    @cached_property
-    def at_peak(self) -> list[tuple[int, int]]:
-        return [] if self.peak_step is None else self.live_at(self.peak_step)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
     """A verified layout with its figures and diagnostics, named as in the JSON report."""
 
-    spec: Spec
     layout: TensorLayout
-    pools: Sequence[PoolSummary]
     diagnostics: Sequence[Diagnostic] = ()
     rewrites: Sequence[Rewrite] = ()
     advice: Sequence[Advice] = ()
     arena: Arena | None = None
+    """None unless the input's runtime needs more memory than the tensors'."""
+    brief_searches: Mapping[str, BriefSearch] = field(default_factory=dict)
+    """By pool."""
+
+    @property
+    def spec(self) -> Spec:
+        """As it was planned, after the passes."""
+        return self.layout.spec
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.layout.schedule
+
+    @property
+    def pools(self) -> Sequence[PoolLayout]:
+        return self.layout.pools
+
+    @property
+    def table(self) -> Columns[PlacedTensor]:
+        """`tensors` by column."""
+        return self.layout.table
+
+    @property
+    def moves(self) -> list[tuple[int, int]]:
+        """For each outermost operator that moved, its step in the input and its step here."""
+        return [
+            (m.was, m.step) for rewrite in self.rewrites for m in rewrite.order if m.was != m.step
+        ]
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether other orders of the operators were considered."""
+        return any(rewrite.order for rewrite in self.rewrites)
 
     @property
     def name(self) -> str:
@@ -167,24 +182,38 @@ class Analysis:
 
     @cached_property
     def unmanaged_bytes(self) -> int:
-        return sum(r.nbytes for r in self.layout.requests if not r.lifespan and r.parent is None)
+        schedule = self.schedule
+        is_root = schedule.groups.per_tensor("root") == np.arange(len(schedule.names))
+        return sum(schedule.sizes[is_root & (schedule.lifespans == 0)].tolist())
 
     @property
     def stop(self) -> Stop:
         """Why the planner stopped; of several pools' reasons, the least conclusive."""
         order = ("optimal", "finished", "effort", "time-limit", "interrupted")
-        return max((pool.layout.stop for pool in self.layout.pools), key=order.index)
+        return max((pool.stop for pool in self.layout.pools), key=order.index)
+
+    @property
+    def needs(self) -> list[int]:
+        """What each pool's budget must hold: its peak, or a runtime's whole arena if known."""
+        peaks = [pool.peak_bytes for pool in self.pools]
+        known = self.arena.planned.needed_bytes if self.arena else None
+        return peaks if known is None else [known, *peaks[1:]]
+
+    @property
+    def limits(self) -> list[int | None]:
+        """The budget or capacity that each of `needs` is held against."""
+        limits = [pool.capacity_bytes for pool in self.pools]
+        whole = self.arena.budget_bytes if self.arena else None
+        return limits if whole is None else [whole, *limits[1:]]
 
     @property
     def needed_bytes(self) -> int:
-        """What a budget must hold: a model's whole arena if that is known, else the peak."""
-        known = self.arena.planned.needed_bytes if self.arena else None
-        return self.peak_bytes if known is None else known
+        return sum(self.needs)
 
     @property
     def least_bytes(self) -> int:
-        """No plan brings `needed_bytes` below this."""
-        return self.lower_bound_bytes + (self.arena.fixed_bytes if self.arena else 0)
+        """No plan brings the runtime's arena, or else the first pool, below this."""
+        return self.pools[0].lower_bound_bytes + (self.arena.fixed_bytes if self.arena else 0)
 
     @property
     def over_budget(self) -> bool:
@@ -193,36 +222,49 @@ class Analysis:
     @property
     def verdict(self) -> BudgetVerdict | None:
         """None if there is no budget or capacity."""
-        if self.arena and (budget := self.arena.budget_bytes) is not None:
-            if self.needed_bytes > budget:
-                every_order = self.layout.cannot_fit or not self.spec.options.reorder
-                return "cannot fit" if every_order and self.least_bytes > budget else "not found"
-            return "fits" if self.arena.fits_as_is else "fits once exported"
+        arena, layout = self.arena, self.layout
+        budget = arena.budget_bytes if arena else None
+        if arena and budget is not None and (arena.planned.needed_bytes or 0) > budget:
+            every_order = layout.cannot_fit or not self.is_reordered
+            return "cannot fit" if every_order and self.least_bytes > budget else "not found"
         if all(pool.capacity_bytes is None for pool in self.pools):
             return None
-        if not self.layout.excess_bytes:
-            return "tensors fit" if self.spec.runtime else "fits"
-        return "cannot fit" if self.layout.cannot_fit else "not found"
+        if layout.excess_bytes:
+            return "cannot fit" if layout.cannot_fit else "not found"
+        if arena and arena.planned.needed_bytes is None:
+            return "tensors fit"
+        return "fits" if not arena or budget is None or arena.fits_as_is else "fits once exported"
 
-    @cached_property
+    @property
     def step_names(self) -> Mapping[int, str]:
-        return step_names(self.spec)
+        return self.schedule.step_names
 
     @cached_property
     def by_lifespan(self) -> list[LifespanShare]:
         """The pools' bytes split by lifespan, the largest share of the peak first."""
-        sums: dict[Lifespan, list[int]] = {}
-        tensors = self.tensors
-        for pool in self.pools:
-            buffers, problem = pool.plan.demand.buffers, pool.plan.demand.problem
-            for buffer, size in zip(buffers, problem.size.tolist(), strict=True):
-                figures = sums.setdefault(tensors[buffer.root].lifespan, [0, 0, 0])
-                figures[0] += len(self.layout.groups.members.get(buffer.root, (buffer.root,)))
-                figures[1] += size
-            for root, size in pool.at_peak:
-                sums[tensors[root].lifespan][2] += size
-        shares = (LifespanShare(lifespan, *figures) for lifespan, figures in sums.items())
+        roots = np.concatenate([pool.declared.root for pool in self.pools])
+        sizes = np.concatenate([pool.demand.size for pool in self.pools])
+        members = np.bincount(self.schedule.groups.per_tensor("root"))[roots]
+        every = self.table.numbers("lifespan")
+        at_peak = Counter[int]()
+        for root, size in chain.from_iterable(pool.at_peak for pool in self.pools):
+            at_peak[every.item(root)] += size
+        shares = []
+        for bits in dict.fromkeys((lifespans := every[roots]).tolist()):
+            own = lifespans == bits
+            total = sum(sizes[own].tolist())
+            shares.append(
+                LifespanShare(Lifespan(bits), int(members[own].sum()), total, at_peak[bits])
+            )
         return sorted(shares, key=lambda share: (-share.peak_bytes, -share.total_bytes))
+
+    def for_export(self) -> Export:
+        return Export(
+            self.layout,
+            [rewrite.flag for rewrite in self.rewrites if rewrite.is_applied],
+            [rewrite.condition for rewrite in self.rewrites],
+            self.arena is not None,
+        )
 
     def __repr__(self) -> str:
         return f"<Analysis {self.name!r}: peak_bytes={self.peak_bytes}, optimal={self.optimal}>"

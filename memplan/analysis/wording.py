@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.text import listed, quoted
+from memplan.pool.layout import PoolLayout
 from memplan.pool.lifetimes import uses, why_held
 from memplan.spec.tensors import TensorRequest
 
 
 def step_label(analysis: Analysis, step: int) -> str:
     """`step 3`, or `step 3 (conv2)` when the step has a name."""
-    name = analysis.step_names.get(step)
+    name = analysis.schedule.step_name(step)
     return f"step {step} ({name})" if name else f"step {step}"
 
 
 def why_live(analysis: Analysis, tensor: int) -> str:
     """What opens and what closes a tensor's lifetime, as a clause that follows "is"."""
-    layout, row = analysis.layout, analysis.tensors[tensor]
-    members, (start, end) = layout.members(tensor), layout.window
+    layout, row = analysis.layout, analysis.table[tensor]
+    members, (start, end) = layout.schedule.members(tensor), layout.window
     if row.first is None or row.last is None:
         if not row.lifespan:
             return "unmanaged, so it takes no pool memory"
@@ -71,7 +72,7 @@ def names(tensors: Sequence[str]) -> str:
     return listed([quoted(name) for name in tensors[:5]], total=len(tensors))
 
 
-def in_pool(analysis: Analysis, pool: PoolSummary) -> str:
+def in_pool(analysis: Analysis, pool: PoolLayout) -> str:
     return f" in pool {quoted(pool.name)}" if len(analysis.pools) > 1 else ""
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
+from itertools import compress
 from typing import Any
 
 import click
@@ -10,12 +11,13 @@ import click
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes, parse_integer
+from memplan.devices.runtime import ArenaOptions
 from memplan.formats.plans import GivenLayout, open_layout
+from memplan.passes.base import PASSES
 from memplan.planning.planner import SearchOptions
 from memplan.pool import arguments
 from memplan.spec.model import ReadOptions
 from memplan.spec.tensors import Window
-from memplan.workflows.arena import ArenaOptions
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -75,9 +77,14 @@ def agreed(option: str, pairs: Iterable[tuple[str, int]]) -> dict[str, int]:
     return values
 
 
-def gathered(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
-    """Add `options` to a command, which receives them as one argument: `build`'s result."""
-    keys = build.__code__.co_varnames[: build.__code__.co_argcount]
+def gathered(
+    name: str, build: Callable[..., object], *options: Decorator, keys: Sequence[str] = ()
+) -> Decorator:
+    """Add `options` to a command, which receives them as one argument: `build`'s result.
+
+    It is given the values named by `keys`, by default those that its parameters name.
+    """
+    keys = keys or build.__code__.co_varnames[: build.__code__.co_argcount]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -99,14 +106,10 @@ def _read_options(
     keep: Sequence[str],
     alignment: int | None,
     bounds: Sequence[tuple[str, int]],
-    alias: bool,
-    reorder: bool,
 ) -> ReadOptions:
     pairs = [*symbols, *([] if batch is None else [("batch", batch)])]
     alignment = arguments.optional_whole("--alignment", alignment, 1)
-    return ReadOptions(
-        agreed("--set", pairs), window, keep, alignment, agreed("--bound", bounds), alias, reorder
-    )
+    return ReadOptions(agreed("--set", pairs), window, keep, alignment, agreed("--bound", bounds))
 
 
 read_options = gathered(
@@ -131,16 +134,16 @@ read_options = gathered(
         multiple=True,
         help="The most bytes of a model's tensor whose size depends on data.",
     ),
-    click.option(
-        "--alias",
-        is_flag=True,
-        help="Make a model's reshapes views and its element-wise operators in place.",
-    ),
-    click.option(
-        "--reorder", is_flag=True, help="Run the operators in the order that needs least."
-    ),
 )
 """Gives a command `reading: ReadOptions`."""
+
+pass_options = gathered(
+    "passes",
+    lambda *flags: frozenset(compress(PASSES, flags)),
+    *(click.option(f"--{name}", is_flag=True, help=words) for name, words in PASSES.items()),
+    keys=list(PASSES),
+)
+"""Gives a command `passes: frozenset[str]`."""
 
 
 def _search_options(effort: float | None, time_limit: float | None) -> SearchOptions:

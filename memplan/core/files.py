@@ -3,8 +3,8 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from json import detect_encoding
 from pathlib import Path
 from typing import IO, NamedTuple, Self
@@ -14,7 +14,6 @@ from memplan.core.limits import MAX_TEXT_BYTES
 from memplan.core.units import format_bytes
 
 STDIN = "<stdin>"
-_BINARY_SUFFIXES = (".onnx", ".tflite")
 
 
 class Source(NamedTuple):
@@ -24,21 +23,22 @@ class Source(NamedTuple):
     data: bytes
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file, or standard input for `-`."""
-        name = os.fspath(path)
-        limit = -1 if name.lower().endswith(_BINARY_SUFFIXES) else MAX_TEXT_BYTES + 1
+    def open(
+        cls, path: str | os.PathLike[str], is_model: Callable[["Source"], bool] = lambda _: False
+    ) -> Self:
+        """Read a file, or standard input for `-`. Only a model may pass the limit on text."""
+        name = STDIN if path == "-" else os.fspath(path)
         try:
-            if name == "-":
-                if sys.stdin is None:
-                    raise ValueError("standard input is closed")
-                name, data = STDIN, sys.stdin.buffer.read(limit)
-            else:
-                with Path(name).open("rb") as file:
-                    data = file.read(limit)
+            if path == "-" and sys.stdin is None:
+                raise ValueError("standard input is closed")
+            with nullcontext(sys.stdin.buffer) if path == "-" else Path(name).open("rb") as file:
+                data = file.read(MAX_TEXT_BYTES + 1)
+                is_too_large = len(data) > MAX_TEXT_BYTES and not is_model(cls(name, data))
+                if len(data) > MAX_TEXT_BYTES and not is_too_large:
+                    data += file.read()
         except (OSError, ValueError) as error:
             raise _unreadable(name, error) from error
-        if len(data) == limit:
+        if is_too_large:
             raise LimitError(
                 f"the file is larger than {format_bytes(MAX_TEXT_BYTES)}",
                 "Shorten it with 'repeat', or plan its parts separately.",

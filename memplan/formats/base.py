@@ -9,6 +9,7 @@ from typing import NamedTuple
 from memplan.core.errors import Fault, LimitError, Place
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import printable
+from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
 
 
@@ -52,3 +53,20 @@ class Bounds:
 def bound_remedy(name: str) -> str:
     """The name is whole, and quoted for a shell, so that the option can be pasted."""
     return f"Add --bound {printable(shlex.quote(f'{name}=SIZE'))} with the most bytes it can take."
+
+
+class Export(NamedTuple):
+    """What a writer is given besides the spec: the layout, and what the user asked for."""
+
+    layout: TensorLayout
+    applied: Sequence[str] = ()
+    """The options of the passes that made the spec what it is, in their order."""
+    conditions: Sequence[str] = ()
+    """Sentences on what a runtime must do for the layout to hold."""
+    is_part_of_arena: bool = False
+    """Whether the runtime needs more memory than the layout's."""
+    offsets: bool = False
+    """Whether to write the offsets into a format that can do without."""
+    prefix: str | None = None
+    path: str | None = None
+    """Where the result will be written, if to a file."""

@@ -1,9 +1,10 @@
 """Layouts made elsewhere: memplan's JSON, or a CSV of names and offsets."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.files import Source
@@ -26,9 +27,21 @@ ANALYSIS_SCHEMA = 1
 _COLUMNS = {
     **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
     **dict.fromkeys(("name", "tensor", "tensor_name"), "name"),
-    **{name: name for name in ("offset", "pool")},
+    **{name: name for name in ("offset", "pool", "moves")},
 }
 _TWICE = "Give each tensor one offset."
+
+
+class SavedOrder(NamedTuple):
+    """What a saved plan tells of the order of operators that it is for."""
+
+    moves: Mapping[int, int] | None = None
+    """By an operator's step in the input, its step in the plan, where the two differ.
+
+    None if the plan does not tell.
+    """
+    names: Sequence[str] = ()
+    """The outermost operators in the plan's order, if it lists them."""
 
 
 class GivenLayout(NamedTuple):
@@ -40,6 +53,7 @@ class GivenLayout(NamedTuple):
     pools: Mapping[str, str]
     places: Callable[[Sequence[str]], list[Place]]
     """Where the file lists these tensors."""
+    order: SavedOrder = SavedOrder()
 
 
 def open_layout(path: str | os.PathLike[str]) -> GivenLayout:
@@ -67,10 +81,32 @@ def _from_json(source: Source) -> GivenLayout:
             offsets[name] = records.get(fields, route, "offset", maybe_whole, None)
             if pool := records.get(fields, route, "pool", maybe_words, None):
                 pools[name] = pool.strip()
+    order = _order_in(records, top)
     records.finish()
     return GivenLayout(
-        source.name, offsets, pools, lambda names: records.places([routes[n] for n in names])
+        source.name, offsets, pools, lambda names: records.places([routes[n] for n in names]), order
     )
+
+
+def _order_in(records: Records, top: dict[str, Any]) -> SavedOrder:
+    """A report that names a planner and no new order is for the input's own order."""
+    if top.get("reorder") is None:
+        return SavedOrder({} if "planner" in top else None)
+    fields, route = records.fields(top["reorder"], ("reorder",)), ("reorder",)
+    names = [words(name) for _, name in records.each(fields, (*route, "order"))]
+    moves = records.get(fields, route, "moves", optional(lambda text: _moves(words(text))), None)
+    return SavedOrder(moves, names)
+
+
+def moves_text(moves: Iterable[tuple[int, int]]) -> str:
+    """`2>1 1>2`: for each operator that moved, its step in the input and its step in the plan."""
+    return " ".join(f"{was}>{step}" for was, step in moves)
+
+
+def _moves(text: str) -> dict[int, int]:
+    if not re.fullmatch(r"\s*(?:[0-9]{1,18}>[0-9]{1,18}(?:\s+|$))*", text):
+        raise InputError(f"{quoted(text)} is not a list of moves", "Write steps as in '2>1 1>2'.")
+    return {int(was): int(step) for was, step in re.findall(r"([0-9]+)>([0-9]+)", text)}
 
 
 def _from_csv(source: Source) -> GivenLayout:
@@ -83,6 +119,7 @@ def _from_csv(source: Source) -> GivenLayout:
     offsets: dict[str, int | None] = {}
     pools: dict[str, str] = {}
     lines: dict[str, int] = {}
+    moves_at, moves = table.columns.get("moves"), dict[int, int]()
     for line, cells in table.rows():
         name, text = cell_name(cells[name_at]), cells[offset_at].strip()
         if not name:
@@ -91,19 +128,28 @@ def _from_csv(source: Source) -> GivenLayout:
         elif lines.setdefault(name, line) != line:
             cause = f"{quoted(name)} is listed twice, first on line {lines[name]}"
             table.faults.append(Fault(cause, _TWICE, Place(table.file, line)))
+        column = "offset"
         try:
             plain = text.isdecimal() and len(text) < 19
             offsets[name] = int(text) if plain else parse_bytes(text) if text else None
+            if moves_at is not None and cells[moves_at]:
+                column = "moves"
+                moves |= _moves(cells[moves_at])
         except InputError as error:
             cause, remedy, _ = error.faults[0]
-            place = table.place(line, cells, "offset")
-            table.faults.append(Fault(f"offset: {cause}", remedy, place))
+            place = table.place(line, cells, column)
+            table.faults.append(Fault(f"{column}: {cause}", remedy, place))
         if pool_at is not None and (pool := pool_name(cells[pool_at])):
             pools[name] = pool
         if len(table.faults) >= MAX_FAULTS:
             break
     if table.faults:
         raise InputError.of(table.faults[:MAX_FAULTS])
+    order = SavedOrder(None if moves_at is None else moves)
     return GivenLayout(
-        source.name, offsets, pools, lambda names: [Place(source.name, lines[n]) for n in names]
+        source.name,
+        offsets,
+        pools,
+        lambda names: [Place(source.name, lines[n]) for n in names],
+        order,
     )

@@ -1,64 +1,139 @@
-"""Choosing a reader for a file, and applying the options that all readers share."""
+"""The formats that memplan reads and writes. A file is known by its content, then by its suffix.
 
+A reader is a module with `read(source, options) -> Reading`. A writer is one with
+`write(spec, export)`, which gives bytes or pieces of text. Each is imported when it is needed.
+"""
+
+import os
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, cast
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.files import Source
 from memplan.core.text import quoted
-from memplan.formats.base import Reading
-from memplan.pool.schedule import spec_faults
+from memplan.formats.base import Export, Reading
+from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Spec
 
-_READERS = {
-    ".yaml": "yaml",
-    ".yml": "yaml",
-    ".json": "yaml",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".tflite": "tflite",
-    ".onnx": "onnx",
+
+class Format(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    reader: str = ""
+    writer: str = ""
+    """The two modules, under `memplan.formats`; empty if there is none."""
+    signature: bytes = b""
+    """A pattern for its first bytes, which no file of another format has."""
+    likeness: bytes = b""
+    """A pattern for its first bytes that counts only if the suffix says nothing."""
+    is_model: bool = False
+    """Whether it is binary, and so has no limit on its size."""
+    runtime: str = ""
+    """The runtime that loads such a file, and follows a plan that is written into it."""
+    holds_offsets: bool = False
+    """Whether it is always written with the plan's offsets."""
+    options: tuple[str, ...] = ()
+    """The fields of `Export` that a user may set for its writer."""
+
+
+FORMATS = {
+    format.name: format
+    for format in (
+        Format(
+            "yaml", (".yaml", ".yml", ".json"), "yaml.reader", "yaml.writer", options=("offsets",)
+        ),
+        Format("csv", (".csv", ".tsv"), "csv.reader", "csv.writer", options=("offsets",)),
+        Format(
+            "c-header", (".h", ".hpp"), writer="c.header", holds_offsets=True, options=("prefix",)
+        ),
+        Format(
+            "tflite",
+            (".tflite",),
+            "tflite.reader",
+            "tflite.writer",
+            signature=rb"...\x00TFL3",
+            is_model=True,
+            runtime="tflm",
+            holds_offsets=True,
+        ),
+        Format(
+            "onnx",
+            (".onnx",),
+            "onnx.reader",
+            "onnx.writer",
+            # The field `ir_version`, and the tag of one of those that can follow it.
+            likeness=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]",
+            is_model=True,
+        ),
+    )
 }
-"""By suffix, the module under `readers` whose `read(source, options)` returns a `Reading`."""
-_ONNX_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
-"""The field `ir_version`, and the tag of one of those that can follow it."""
+WRITTEN = [name for name, format in FORMATS.items() if format.writer]
+_READ_ONLY_SUFFIXES = (".json", ".tsv")
 
 
-def read(source: Source, options: ReadOptions) -> Spec:
-    """The spec in `source`, or an `InputError` with all that is wrong with it."""
-    reader = import_module(f"memplan.formats.{format_of(source)}.reader")
-    reading: Reading = reader.read(source, options)
+def open_input(path: str | os.PathLike[str]) -> Source:
+    return Source.open(path, lambda source: bool((found := recognise(source)) and found.is_model))
+
+
+def recognise(source: Source) -> Format | None:
+    """The format that a file's first bytes or its suffix tell, if they tell one."""
+
+    def starting(field: str) -> Iterator[Format]:
+        for format in FORMATS.values():
+            if (pattern := getattr(format, field)) and re.match(pattern, source.data, re.S):
+                yield format
+
+    named = (f for f in FORMATS.values() if f.reader and source.suffix in f.suffixes)
+    return next(chain(starting("signature"), named, starting("likeness")), None)
+
+
+def format_of(source: Source) -> Format:
+    """Text of an unknown suffix is a trace if it has a trace's header, and otherwise a spec."""
+    if found := recognise(source):
+        return found
+    from memplan.formats.csv.reader import is_trace
+
+    return FORMATS["csv" if is_trace(source) else "yaml"]
+
+
+def format_for_output(path: str) -> Format | None:
+    suffix = Path(path).suffix.lower()
+    found = (f for f in FORMATS.values() if f.writer and suffix in f.suffixes)
+    return None if suffix in _READ_ONLY_SUFFIXES else next(found, None)
+
+
+def read(source: Source, options: ReadOptions) -> Schedule:
+    """The spec in `source`, lowered; or an `InputError` with all that is wrong with it."""
+    format = format_of(source)
+    reading: Reading = import_module(f"memplan.formats.{format.reader}").read(source, options)
     spec = replace(
         reading.spec,
         window=options.window or reading.spec.window,
         keep=(*reading.spec.keep, *options.keep),
         alignment=options.alignment or reading.spec.alignment,
         source=source,
-        options=options,
+        format=format.name,
     )
     faults = list(reading.faults)
     if len(faults) < MAX_FAULTS:
+        schedule = Schedule(spec, reading.excused)
         faults += _unmatched_symbols(spec, options)
         faults += _unmatched_bounds(reading, options)
-        faults += spec_faults(spec, reading.excused)
-    if faults:
-        placed = [fault._replace(place=fault.place or Place(source.name)) for fault in faults]
-        raise InputError.of(sorted(dict.fromkeys(placed), key=lambda f: f.place or ())[:MAX_FAULTS])
-    return spec
+        faults += schedule.faults[:MAX_FAULTS]
+        if not faults:
+            return schedule
+    placed = [fault._replace(place=fault.place or Place(source.name)) for fault in faults]
+    raise InputError.of(sorted(dict.fromkeys(placed), key=lambda f: f.place or ())[:MAX_FAULTS])
 
 
-def format_of(source: Source) -> str:
-    """The reader's name. A model is known by bytes that no text would begin with."""
-    if source.data[3:8] == b"\0TFL3":
-        return "tflite"
-    if source.suffix in _READERS:
-        return _READERS[source.suffix]
-    if _ONNX_START.match(source.data):
-        return "onnx"
-    from memplan.formats.csv.reader import is_trace
-
-    return "csv" if is_trace(source) else "yaml"
+def write(format: Format, spec: Spec, export: Export) -> bytes | Iterable[str]:
+    writer = import_module(f"memplan.formats.{format.writer}")
+    return cast("bytes | Iterable[str]", writer.write(spec, export))
 
 
 def _unmatched_symbols(spec: Spec, options: ReadOptions) -> list[Fault]:

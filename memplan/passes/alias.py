@@ -6,14 +6,15 @@ two lifetimes meet, and their one buffer is never live where neither was: the li
 rise. A value is overwritten only by the last operator that needs it or any view of it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
+from memplan.core.columns import ABSENT
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import counted
-from memplan.pool.schedule import Schedule, Step, number_steps
-from memplan.spec.model import Spec
+from memplan.passes.base import Pass, Proposal
+from memplan.pool.schedule import Schedule, lower
+from memplan.spec.model import Spec, Step, number_steps
 from memplan.spec.tensors import TensorRequest
 
 
@@ -24,42 +25,36 @@ class _Value:
     needed_until: int
 
 
-def with_aliases(spec: Spec) -> Spec:
-    """The spec with every `Operator.aliasing` hint taken that is safe; `original` is `spec`.
+def propose(schedule: Schedule) -> Proposal:
+    """The spec with every `Operator.aliasing` hint taken that is safe.
 
     A stored plan that takes some of the hints is followed. Any other is dropped once one is taken.
     """
-    if (followed := with_stored_aliases(spec)) is not spec:
-        return followed
-    views, overwrites = _choose(spec, as_stored=False)
-    tensors = spec.tensors
-    if views or overwrites:
-        tensors = [request._replace(stored_offset=None) for request in tensors]
-    return _shared(spec, tensors, views, overwrites)
-
-
-def with_stored_aliases(spec: Spec) -> Spec:
-    """The spec with the safe hints that its stored plan takes; `spec` itself if there are none."""
-    if all(request.stored_offset is None for request in spec.tensors):
-        return spec
-    views, overwrites = _choose(spec, as_stored=True)
-    return _shared(spec, spec.tensors, views, overwrites) if views or overwrites else spec
-
-
-def _shared(
-    spec: Spec, tensors: Sequence[TensorRequest], views: dict[str, str], overwrites: dict[str, str]
-) -> Spec:
-    tensors = [_joined(request, views, overwrites) for request in tensors]
+    spec = schedule.spec
+    views, overwrites = _choose(schedule, as_stored=True)
+    if not views and not overwrites:
+        views, overwrites = _choose(schedule, as_stored=False)
+        if views or overwrites:
+            spec = replace(spec, tensors=spec.tensor_columns.without("stored_offset"))
     method = f"{counted(len(views), 'view')}, {counted(len(overwrites), 'in-place write')}"
-    notes = [note for note in spec.notes if note.code != "aliased-plan"]
-    return replace(
-        spec, tensors=tensors, notes=notes, original=spec, rewritten_by=("--alias", method)
-    )
+    return Proposal(_shared(spec, views, overwrites), method)
 
 
-def _choose(spec: Spec, as_stored: bool) -> tuple[dict[str, str], dict[str, str]]:
+def _as_stored(schedule: Schedule) -> Schedule:
+    views, overwrites = _choose(schedule, as_stored=True)
+    return lower(_shared(schedule.spec, views, overwrites)) if views or overwrites else schedule
+
+
+def _shared(spec: Spec, views: dict[str, str], overwrites: dict[str, str]) -> Spec:
+    tensors = [_joined(request, views, overwrites) for request in spec.tensors]
+    return replace(spec, tensors=tensors, notes=[n for n in spec.notes if n.code != "aliased-plan"])
+
+
+def _choose(schedule: Schedule, as_stored: bool) -> tuple[dict[str, str], dict[str, str]]:
     """By result, the tensor that it is a view of; and the tensor that it is written over."""
-    free = _free_tensors(spec)
+    if as_stored and schedule.requests.numbers("stored_offset").max(initial=ABSENT) < 0:
+        return {}, {}
+    free = _free_tensors(schedule)
     values = {
         name: _Value(name, request.writes[0], _needed_until(request))
         for name, request in free.items()
@@ -67,7 +62,7 @@ def _choose(spec: Spec, as_stored: bool) -> tuple[dict[str, str], dict[str, str]
     views: dict[str, str] = {}
     overwrites: dict[str, str] = {}
     enclosing: list[Step] = []
-    for step in number_steps(spec.ops):
+    for step in number_steps(schedule.spec.ops):
         while enclosing and enclosing[-1].body_end < step.number:
             enclosing.pop()
         op = step.op
@@ -92,12 +87,12 @@ def _choose(spec: Spec, as_stored: bool) -> tuple[dict[str, str], dict[str, str]
     return views, overwrites
 
 
-def _free_tensors(spec: Spec) -> dict[str, TensorRequest]:
+def _free_tensors(schedule: Schedule) -> dict[str, TensorRequest]:
     """Those in the pool that get one value, at their first step, and are tied to nothing."""
-    parents = {request.parent for request in spec.tensors}
+    parents = {request.parent for request in schedule.groups.requests.values()}
     return {
         request.name: request
-        for request in Schedule(spec).requests
+        for request in schedule.requests
         if request.lifespan
         and not request.lifespan.is_long
         and request.writes
@@ -116,10 +111,10 @@ def _needed_until(request: TensorRequest) -> int:
 
 def _alike(one: TensorRequest, other: TensorRequest) -> bool:
     """Whether element i of both would lie in the same bits. A read that is broadcast fails."""
-    return _footprint(one) == _footprint(other)
+    return _bit_layout(one) == _bit_layout(other)
 
 
-def _footprint(request: TensorRequest) -> tuple[object, ...]:
+def _bit_layout(request: TensorRequest) -> tuple[object, ...]:
     bits = request.element.bits
     total_bits = 8 * request.size if request.dims is None else bits * prod(request.dims)
     return total_bits, bits, request.pad_to, request.pools
@@ -134,3 +129,13 @@ def _joined(
     if request.name in overwrites:
         return request._replace(in_place=overwrites[request.name])
     return request
+
+
+PASS = Pass(
+    "alias",
+    "If the runtime can, let reshapes and element-wise results share bytes: --alias.",
+    lambda spec: bool(spec.op_columns.where("aliasing")),
+    propose,
+    lambda _: "It needs a runtime that lets tensors share bytes as noted below (--alias).",
+    as_stored=_as_stored,
+)

@@ -9,14 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from memplan.planning.graph import Graph, Usage
-from memplan.planning.planner import Policy
-from memplan.pool.buffers import Buffer, make_buffers
-from memplan.pool.groups import Groups, share_bytes, spans_that_meet
+from memplan.pool.buffers import make_buffers
 from memplan.pool.lifetimes import why_held
-from memplan.pool.schedule import Schedule, Step, number_steps, outermost_steps
-from memplan.spec.model import Spec
-from memplan.spec.tensors import last_step_named, step_of
+from memplan.pool.overlap import share_bytes, spans_that_meet
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import Step, number_steps, outermost_steps
+from memplan.spec.tensors import step_of
 
 _MOST_EDGES = 500_000
 """Past this many between views, or between phases, a simpler and stricter rule is used."""
@@ -25,11 +26,14 @@ _MOST_EDGES = 500_000
 class OperatorGraph:
     """Its graphs number the movable operators from 0; the first is `spec.ops[skipped]`."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec, self._steps = spec, number_steps(spec.ops)
-        self._groups = Groups(Schedule(spec).requests)
-        last = max(last_step_named(self._groups.requests), len(self._steps))
-        self._window = start, end = spec.window or (0, last)
+    def __init__(self, schedule: Schedule) -> None:
+        self.spec = spec = schedule.spec
+        self._schedule, self._groups, self._steps = (
+            schedule,
+            schedule.groups,
+            number_steps(spec.ops),
+        )
+        self._window = start, end = schedule.window
         self.complete = True
         """Whether the graphs allow every lawful order."""
         self.outermost = list(outermost_steps(spec.ops))
@@ -51,7 +55,7 @@ class OperatorGraph:
         self._follow_keys()
         self._follow_phases()
 
-    def graph(self, pool: str | None = None) -> Graph:
+    def graph(self, pool: int | None = None) -> Graph:
         """With every buffer, or with those whose first choice is this pool."""
         return Graph([frozenset(earlier) for earlier in self._before], *self._usage(pool))
 
@@ -63,13 +67,13 @@ class OperatorGraph:
 
     def _accesses(self) -> Iterator[tuple[int, bool, int]]:
         """(step, whether it may write, tensor). A transfer is at work until its `until`."""
-        index = {request.name: i for i, request in enumerate(self._spec.tensors)}
+        index = self._schedule.index
         for number, op, _ in self._steps:
             for step in {number, number if op.until is None else self._number[op.until]}:
                 yield from ((step, False, index[name]) for name in op.reads)
                 yield from ((step, True, index[name]) for name in op.writes)
-        for i, request in enumerate(self._spec.tensors):
-            yield from ((step, True, i) for step in request.orders or ())
+        for i, orders in enumerate(self.spec.tensor_columns.column("orders")):
+            yield from ((step, True, i) for step in orders or ())
 
     def _follow_data(self) -> None:
         """Of two accesses to the same bytes, the later stays later unless both only read."""
@@ -132,7 +136,7 @@ class OperatorGraph:
             self._must_precede(earlier, later)
 
     def _follow_phases(self) -> None:
-        ranges = [[step_of(step, self._window) for step in p[:2]] for p in self._spec.phases]
+        ranges = [[step_of(step, self._window) for step in p[:2]] for p in self.spec.phases]
         edges = sorted({edge for first, last in ranges for edge in (first, last + 1)})
         stretches: defaultdict[int, list[int]] = defaultdict(list)
         for unit, step in enumerate(self._units):
@@ -146,38 +150,39 @@ class OperatorGraph:
             for unit in first:
                 self._before[unit] |= last
 
-    def _usage(self, only: str | None) -> tuple[list[Usage], list[int]]:
+    def _usage(self, only: int | None) -> tuple[list[Usage], list[int]]:
         usages = []
-        inner: defaultdict[int, list[tuple[Buffer, Usage]]] = defaultdict(list)
-        pools = {pool.name: pool for pool in self._spec.pools}
-        for buffer in make_buffers(self._groups, self._window, Policy()) if self._units else ():
-            pool = pools[buffer.pools[0]] if buffer.pools else self._spec.pools[0]
-            if only in (None, pool.name) and (
-                usage := self._usage_of(buffer, buffer.extent_in(pool))
-            ):
+        inner: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        buffers, pools = make_buffers(self._schedule), self.spec.pools
+        extents = np.zeros(len(buffers), dtype=np.int64)
+        for pool, own in zip(pools, buffers.split(buffers.preferred, len(pools)), strict=True):
+            extents[buffers.root.searchsorted(own.root)] = own.extents_in(pool)
+        rows = np.array([buffers.root, buffers.first, buffers.last, extents, buffers.preferred])
+        for root, first, last, size, home in rows.T.tolist() if self._units else ():
+            if only in (None, home) and (usage := self._usage_of(root, first, last, size)):
                 usages.append(usage)
                 for unit in usage.users:
                     if self._units[unit].op.body:
-                        inner[unit].append((buffer, usage))
+                        inner[unit].append((first, last, size))
         return usages, [_slack(step, inner[unit]) for unit, step in enumerate(self._units)]
 
-    def _usage_of(self, buffer: Buffer, size: int) -> Usage | None:
-        members = self._groups.sharing(buffer.root)
+    def _usage_of(self, root: int, born: int, dies: int, size: int) -> Usage | None:
+        members = self._schedule.members(root)
         steps = {step for member in members for step in member.orders or ()}
         users = tuple(sorted({self._unit_at[step] for step in steps if step in self._unit_at}))
         first, last = self._units[0].number, self._units[-1].body_end
         is_long = any(member.lifespan.is_long for member in members)
         early = is_long or min(steps) < first
-        late = is_long or buffer.last > last or any(map(why_held, members))
-        if not users and (buffer.last < first or buffer.first > last):
+        late = is_long or dies > last or any(map(why_held, members))
+        if not users and (dies < first or born > last):
             return None
         return Usage(size, users, early, late) if users else Usage(size, (), True, True)
 
 
-def _slack(step: Step, buffers: Sequence[tuple[Buffer, Usage]]) -> int:
+def _slack(step: Step, buffers: Sequence[tuple[int, int, int]]) -> int:
     """The most bytes of these that are live at once in a body, less their sum: 0 or below."""
     change = [0] * (step.body_end - step.number + 2)
-    for buffer, usage in buffers:
-        change[max(buffer.first, step.number) - step.number] += usage.size
-        change[min(buffer.last, step.body_end) + 1 - step.number] -= usage.size
-    return max(accumulate(change)) - sum(usage.size for _, usage in buffers)
+    for first, last, size in buffers:
+        change[max(first, step.number) - step.number] += size
+        change[min(last, step.body_end) + 1 - step.number] -= size
+    return max(accumulate(change)) - sum(size for _, _, size in buffers)

@@ -1,83 +1,117 @@
 """`--reorder`: the same operators in the order that needs the least memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
 from memplan.core.errors import InputError
+from memplan.core.text import quoted
+from memplan.formats.plans import SavedOrder
+from memplan.passes.base import Move, Pass, Proposal
 from memplan.passes.dependencies import OperatorGraph
 from memplan.planning.graph import Graph
 from memplan.planning.ordering import best_order
 from memplan.planning.planner import SearchOptions
-from memplan.pool.schedule import spec_faults
-from memplan.spec.model import Spec
+from memplan.pool.placement import plan_layout
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import Spec, number_steps
 from memplan.spec.tensors import as_steps
-from memplan.workflows.pipeline import badness, plan_spec
 
 _BRIEF = SearchOptions(effort=0.02)
 _FEW_OPERATORS = 12
 _MOST_ORDERS_SEEN = 20_000
 _MOST_ORDERS_PLANNED = 400
 _MOST_POOLS = 3
-_EXACT = "exact search"
 
 
-def reordered(spec: Spec) -> Spec:
+def propose(schedule: Schedule) -> Proposal:
     """The spec in its best order; in the given one, unless another plans smaller."""
-    if not spec.ops:
-        raise InputError(
-            "--reorder needs operators, and this input has none",
-            "Give a model, or a spec in the 'ops' form.",
-            spec.place,
-        )
-    operators = OperatorGraph(spec)
+    limited, pools = schedule.spec.pools, list(schedule.spec.pools)
+    if len(pools) == 1:  # the best order is the same for any limit
+        pools = [pools[0]._replace(capacity=None)]
+    operators = OperatorGraph(schedule)
     graph = operators.graph()
     found = best_order(graph)
-    given = list(range(len(graph.before)))
-    plan = plan_spec(spec, "best", _BRIEF)
-    best, least = spec, badness(plan)
-    orders = [found.order]
-    if len(spec.pools) > 1:  # the least sum may leave the pool that overflows as it was
-        full = [pool.spec.name for pool in plan.pools if pool.excess_bytes][:_MOST_POOLS]
-        orders += (best_order(operators.graph(name)).order for name in full)
+    best = given = list(range(len(graph.before)))
+    plan = plan_layout(schedule.changed(pools=pools), "best", _BRIEF)
+    least, orders = plan.cost, [found.order]
+    if len(pools) > 1:  # the least sum may leave the pool that overflows as it was
+        full = [i for i, pool in enumerate(plan.pools) if pool.excess_bytes][:_MOST_POOLS]
+        orders += (best_order(operators.graph(pool)).order for pool in full)
     rivals = graph.orders() if 1 < len(given) <= _FEW_OPERATORS else iter(())
     # Alignment or fragmentation can keep the order with the fewest live bytes from being the
     # best to plan, so for a few operators plan any other order that still has a chance.
     hopeful = (
         order
         for order in islice(rivals, _MOST_ORDERS_SEEN)
-        if max(graph.loads(order)) < least[-1] or (len(spec.pools) > 1 and any(least[:-1]))
+        if max(graph.loads(order)) < least[-1] or (len(pools) > 1 and any(least[:-1]))
     )
     for order in chain(orders, islice(hopeful, _MOST_ORDERS_PLANNED)):
         if order == given:
             continue
-        candidate = _in_order(spec, operators, order)
-        if (
-            not spec_faults(candidate)
-            and (cost := badness(plan_spec(candidate, "best", _BRIEF))) < least
-        ):
-            best, least = candidate, cost
+        candidate = Schedule(replace(_in_order(operators, order, "").spec, pools=pools))
+        if not candidate.faults and (cost := plan_layout(candidate, "best", _BRIEF).cost) < least:
+            best, least = order, cost
         if not any(least[:-1]) and least[-1] <= found.live_bytes:
             break
-    method = "beam search"
-    if found.exact:
-        method = _EXACT if operators.complete else "limited search"
-    return replace(best, original=spec, rewritten_by=("--reorder", method))
+    if not found.exact or not operators.complete:
+        return _in_order(operators, best, "limited search" if found.exact else "beam search")
+
+    def nothing_fits() -> bool:
+        if all(op - 1 in earlier for op, earlier in enumerate(graph.before) if op):
+            return True  # there is no other order
+        limits = {i: pool.capacity for i, pool in enumerate(limited) if pool.capacity is not None}
+        if plan.has_choice:
+            alike = len(limits) == len(pools) and len({pool.pad_to for pool in pools}) == 1
+            return alike and found.live_bytes > sum(limits.values())
+        return any(_exceeds(operators.graph(pool), limit) for pool, limit in limits.items())
+
+    return _in_order(operators, best, "exact search")._replace(nothing_fits=nothing_fits)
 
 
-def no_order_fits(spec: Spec) -> bool:
-    """For a result of `reordered` that cannot fit: whether it is proved that no order can."""
-    if spec.rewritten_by[1] != _EXACT:
-        return False
-    operators = OperatorGraph(spec)
-    graph = operators.graph()
-    if all(op - 1 in earlier for op, earlier in enumerate(graph.before) if op):
-        return True  # there is no other order
-    limits = {pool.name: pool.capacity for pool in spec.pools if pool.capacity is not None}
-    if any(len(request.pools) > 1 for request in spec.tensors):
-        alike = len(limits) == len(spec.pools) and len({pool.pad_to for pool in spec.pools}) == 1
-        return alike and _exceeds(graph, sum(limits.values()))
-    return any(_exceeds(operators.graph(name), limit) for name, limit in limits.items())
+def _restore(schedule: Schedule, saved: SavedOrder) -> Iterator[Proposal]:
+    """The order that a plan records; if it has none for these operators, the two it may have."""
+    operators = OperatorGraph(schedule)
+    steps, names = operators.outermost, [step.op.name for step in operators.outermost]
+    ranks: list[int] | None = None
+    if len(set(names)) == len(names) and sorted(saved.names) == sorted(names):
+        turn = {name: i for i, name in enumerate(saved.names)}
+        ranks = [turn[name] for name in names]
+    elif saved.moves is not None and (not saved.names or sorted(saved.names) == sorted(names)):
+        ranks = [saved.moves.get(step.number, step.number) for step in steps]
+    before = operators.graph().before
+    if ranks is None:
+        yield propose(schedule)
+        yield _in_order(operators, range(len(before)), "the input's own order")
+        return
+    order = [i - operators.skipped for i in sorted(range(len(steps)), key=ranks.__getitem__)]
+    done: set[int] = set()
+    for turn_taken, unit in enumerate(order, -operators.skipped):
+        is_movable = 0 <= unit < len(before)
+        if not (before[unit] <= done if is_movable else unit == turn_taken):
+            raise InputError(
+                f"the layout's order runs {quoted(names[unit + operators.skipped])} at a step "
+                "where this input does not allow it",
+                "Use the layout that was made for this input.",
+                schedule.spec.place,
+            )
+        done.add(unit)
+    movable = order[operators.skipped :][: len(before)]
+    yield _in_order(operators, movable, "the order that the layout records")
+
+
+def _require_operators(spec: Spec) -> None:
+    if not spec.ops:
+        raise InputError(
+            "--reorder needs operators, and this input has none",
+            "Give a model, or a spec in the 'ops' form.",
+            spec.place,
+        )
+
+
+def _condition(spec: Spec) -> str:
+    order = ", ".join(step.op.name for step in number_steps(spec.ops))
+    return f"It holds only if the operators run in this order (--reorder): {order}."
 
 
 def _exceeds(graph: Graph, limit: int) -> bool:
@@ -85,18 +119,34 @@ def _exceeds(graph: Graph, limit: int) -> bool:
     return found.exact and found.live_bytes > limit
 
 
-def _in_order(spec: Spec, operators: OperatorGraph, order: Sequence[int]) -> Spec:
+def _in_order(operators: OperatorGraph, order: Sequence[int], method: str) -> Proposal:
     """An order or a step's name follows the operator that had that step; a stored plan is void."""
-    steps, skipped = list(operators.outermost), operators.skipped
+    spec, steps, skipped = operators.spec, list(operators.outermost), operators.skipped
     steps[skipped : skipped + len(order)] = [steps[skipped + unit] for unit in order]
     old_numbers = (n for step in steps for n in range(step.number, step.body_end + 1))
     moved = {old: new for new, old in enumerate(old_numbers, 1)}
-    tensors = [
-        request._replace(
-            orders=request.orders and as_steps(moved.get(step, step) for step in request.orders),
-            stored_offset=None,
+    if any(old != new for old, new in moved.items()):
+        tensors = spec.tensor_columns.without("stored_offset")
+        orders = tensors.column("orders")
+        followed = {
+            i: as_steps(moved.get(s, s) for s in orders[i]) for i in tensors.where("orders")
+        }
+        spec = replace(
+            spec,
+            ops=[step.op for step in steps],
+            tensors=tensors.with_values("orders", followed),
+            step_names={moved.get(step, step): name for step, name in spec.step_names.items()},
         )
-        for request in spec.tensors
-    ]
-    names = {moved.get(step, step): name for step, name in spec.step_names.items()}
-    return replace(spec, ops=[step.op for step in steps], tensors=tensors, step_names=names)
+    return Proposal(spec, method, tuple(Move(op.name, moved[was], was) for was, op, _ in steps))
+
+
+PASS = Pass(
+    "reorder",
+    "Run the operators in a better order: --reorder.",
+    lambda spec: bool(spec.ops),
+    propose,
+    _condition,
+    only_if_better=True,
+    require=_require_operators,
+    restore=_restore,
+)

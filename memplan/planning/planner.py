@@ -65,6 +65,9 @@ class Policy(NamedTuple):
     """Offsets of an offline plan inside a model file act as pins."""
 
 
+NO_POLICY = Policy()
+
+
 @dataclass(frozen=True)
 class Planner:
     """A named way to place buffers."""
@@ -72,7 +75,7 @@ class Planner:
     name: str
     place: Callable[[Problem, SearchOptions], Placement]
     summary: str = ""
-    policy: Policy = Policy()  # noqa: RUF009 (immutable)
+    policy: Policy = NO_POLICY
     honours_pins: bool = True
     framework: str = ""
     """For a look-alike, the framework and the version whose rules it follows."""

@@ -1,14 +1,15 @@
 """Groups: a root tensor with its views and in-place successors, which share one buffer."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from math import prod
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from math import lcm, prod
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
+from memplan.core.columns import Ints
+from memplan.core.errors import Fault, InputError, suggest
+from memplan.core.limits import INT_LIMIT
 from memplan.core.text import listed, quoted
 from memplan.spec.tensors import TensorRequest
 
@@ -35,21 +36,21 @@ class Groups:
     A reference to a name in `excused` is dropped silently: its fault was reported elsewhere.
     """
 
-    def __init__(self, requests: Sequence[TensorRequest], excused: Container[str] = ()) -> None:
-        self.requests = list(requests)
-        """The requests, with each view's dtype settled."""
+    def __init__(
+        self,
+        requests: Sequence[TensorRequest],
+        index: Mapping[str, int],
+        excused: Container[str] = (),
+    ) -> None:
+        self._declared, self._index, self._excused = requests, index, excused
+        self.requests: dict[int, TensorRequest] = {}
+        """The members as they were declared, with each view's dtype settled."""
         self.links: dict[int, Link] = {}
         """Every member of a group, roots too; parents come before their children."""
         self.members: dict[int, list[int]] = {}
         """Per root, all the group's tensors, itself first."""
         self.faults: list[Fault] = []
-        self._excused = excused
         self._broken: set[int] = set()
-        children = [i for i, r in enumerate(requests) if r.view_of or r.in_place]
-        self._index = {r.name: i for i, r in enumerate(requests)} if children else {}
-        for child in children:
-            if len(self.faults) < MAX_FAULTS:
-                self._link_with_ancestors(child)
 
     def root_of(self, tensor: int) -> int:
         return self.links[tensor].root if tensor in self.links else tensor
@@ -57,11 +58,14 @@ class Groups:
     def value_of(self, tensor: int) -> int:
         return self.links[tensor].value if tensor in self.links else tensor
 
-    def sharing(self, root: int) -> list[TensorRequest]:
-        """The requests that share the root's buffer, its own first."""
-        return [self.requests[i] for i in self.members.get(root, (root,))]
+    def per_tensor(self, field: Literal["root", "value"]) -> Ints:
+        """`root_of` or `value_of` for every tensor."""
+        found = np.arange(len(self._declared))
+        found[list(self.links)] = list(map(attrgetter(field), self.links.values()))
+        return found
 
-    def _link_with_ancestors(self, tensor: int) -> None:
+    def add(self, tensor: int) -> None:
+        """Link a view or an in-place tensor, after those of its ancestors that are not linked."""
         chain: dict[int, int] = {}  # child -> parent, from `tensor` upwards
         try:
             while tensor not in self.links:
@@ -84,8 +88,8 @@ class Groups:
             self._broken.update(chain, [tensor])
 
     def _parent(self, tensor: int, chain: dict[int, int]) -> int | None:
-        """The tensor's parent; itself if it is a root; None if it is past saving."""
-        request = self.requests[tensor]
+        """The tensor's parent; itself if it is a root; None if the link is broken."""
+        request = self.requests[tensor] = self._declared[tensor]
         name = request.parent
         if name is None:
             return tensor
@@ -222,44 +226,78 @@ def _whole_bytes(view: TensorRequest, bits: int) -> int:
     return bits // 8
 
 
-_MOST_WORK = 10_000
+class GroupRequest(NamedTuple):
+    """What a group's one buffer must be, to meet the requests of all its members."""
+
+    size: int
+    alignment: int
+    """What members ask for outright."""
+    natural_alignment: int
+    """That of the members which leave alignment to the default; 0 if there are none."""
+    pad_to: int
+    pin: int | None
+    pools: tuple[str, ...]
 
 
-def spans_that_meet(groups: Groups, tensors: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The pairs, among tensors of one group, that could share bytes but for their strides."""
-    links = groups.links
-    ordered = sorted((i for i in tensors if links[i].span), key=lambda i: links[i].delta)
-    for position, a in enumerate(ordered):
-        for later in range(position + 1, len(ordered)):
-            b = ordered[later]
-            if links[b].delta >= links[a].delta + links[a].span:
-                break
-            yield min(a, b), max(a, b)
+def merge_group(groups: Groups, root: int) -> GroupRequest:
+    indices = groups.members[root]
+    members = [groups.requests[i] for i in indices]
+    natural = [member.natural_alignment for member in members if not member.alignment]
+    return GroupRequest(
+        min(max(groups.links[i].delta + groups.links[i].span for i in indices), INT_LIMIT),
+        min(lcm(*(member.alignment or 1 for member in members)), INT_LIMIT),
+        lcm(*natural) if natural else 0,
+        min(lcm(*(member.pad_to for member in members)), INT_LIMIT),
+        root_offset(groups, indices, [member.offset for member in members]),
+        _common_pools(members),
+    )
 
 
-def share_bytes(groups: Groups, a: int, b: int) -> bool:
-    """Exact, unless the strides are so tangled that it must say yes to be safe."""
-    one, other = groups.links[a], groups.links[b]
-    if max(one.delta, other.delta) >= min(one.delta + one.span, other.delta + other.span):
-        return False
-    if one.strides is None and other.strides is None:
-        return True
-    p, q = groups.requests[a], groups.requests[b]
-    if one.parent == other.parent and isinstance(p.start, tuple) and isinstance(q.start, tuple):
-        axes = zip(p.start, p.shape, q.start, q.shape, strict=True)
-        return all(x < y + n and y < x + m for x, m, y, n in axes)
-    anchor = np.zeros(1, dtype=np.uint8)
-    footprints = _footprint(groups, a, anchor), _footprint(groups, b, anchor)
-    try:
-        return np.shares_memory(*footprints, _MOST_WORK)  # type: ignore[arg-type, unused-ignore]
-    except np.exceptions.TooHardError:
-        return True
+def root_offset(groups: Groups, members: Sequence[int], pins: Sequence[int | None]) -> int | None:
+    """The root's offset as implied by those given for a group's members, which must agree."""
+    found: tuple[int, TensorRequest] | None = None
+    for index, pin in zip(members, pins, strict=True):
+        if pin is None:
+            continue
+        request, delta = groups.requests[index], groups.links[index].delta
+        if pin < delta:
+            raise InputError(
+                f"{quoted(request.name)} is at offset {pin}, but lies {delta} bytes into its base",
+                f"Use an offset of {delta} or more.",
+                request.place,
+            )
+        if found and found[0] != pin - delta:
+            raise InputError(
+                f"{quoted(request.name)} is at offset {pin}, but shares a buffer with "
+                f"{quoted(found[1].name)}, whose offset puts it at {found[0] + delta}",
+                "Make the offsets agree, or give only one.",
+                request.place,
+            )
+        found = found or (pin - delta, request)
+    return found[0] if found else None
 
 
-def _footprint(groups: Groups, tensor: int, anchor: NDArray[Any]) -> NDArray[Any]:
-    """An array, never read, whose addresses past `anchor` are the tensor's bytes."""
-    link, request = groups.links[tensor], groups.requests[tensor]
-    first_byte = as_strided(anchor, (2,), (link.delta,))[1:]
-    if link.strides is None or request.dims is None:
-        return as_strided(first_byte, (link.span,), (1,))
-    return as_strided(first_byte, (*request.dims, request.element.alignment), (*link.strides, 1))
+def _common_pools(members: Sequence[TensorRequest]) -> tuple[str, ...]:
+    tied = [member for member in members if member.pools]
+    pools = tied[0].pools if tied else ()
+    for member in tied:
+        pools = tuple(pool for pool in pools if pool in member.pools)
+        if not pools:
+            raise InputError(
+                f"{quoted(member.name)} shares a buffer with {quoted(tied[0].name)}, "
+                "but their pools disagree",
+                "Name the pool on the group's root only.",
+                member.place,
+            )
+    return pools
+
+
+def frame_of(
+    request: TensorRequest, lookup: Callable[[str], TensorRequest]
+) -> tuple[TensorRequest, list[TensorRequest]]:
+    """The nearest tensor that is not an N-d view, and the N-d views from it down to this one."""
+    path = []
+    while request.view_of is not None and isinstance(request.start, tuple):
+        path.append(request)
+        request = lookup(request.view_of)
+    return request, path[::-1]

@@ -2,22 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Self
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from memplan.core.columns import ABSENT, Columns, Numbers, Sparse, integers
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted, step_range
 from memplan.planning.bounds import lower_bound
 from memplan.planning.layout import Layout
 from memplan.planning.planner import Policy
 from memplan.planning.problem import Problem
-from memplan.pool.buffers import Buffer
-from memplan.pool.groups import Groups
-from memplan.pool.lifetimes import Clobber, clobbers, group_lifespan, lifetime
-from memplan.pool.memory_pool import MemoryPool
-from memplan.spec.tensors import PoolSpec, TensorRequest, Window
+from memplan.pool.buffers import Buffers
+from memplan.pool.lifetimes import Clobber, clobbers, own_lifetimes
+from memplan.pool.live import LiveBytes
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import Spec
+from memplan.spec.tensors import PoolSpec, Window
 
 GIVEN = "given"
 """The planner's name in a layout whose offsets were made elsewhere."""
@@ -42,72 +44,74 @@ class PlacedTensor(NamedTuple):
     lifespan: Lifespan
 
 
-class Demand(NamedTuple):
-    """A pool's buffers as the spec has them, before any framework rounds or holds them."""
-
-    buffers: Sequence[Buffer]
-    problem: Problem
-
-
-@dataclass(frozen=True, eq=False)
 class PoolLayout:
-    """The plan of one address space. Buffer i of `layout.problem` is `buffers[i]`."""
+    """The plan and figures of one address space. Buffer i of `problem` is that of `roots[i]`."""
 
-    spec: PoolSpec
-    buffers: Sequence[Buffer]
-    layout: Layout
-    demand: Demand
-    demand_bound: int
-    """No plan of these same buffers needs less."""
-
-    @classmethod
-    def of(cls, spec: PoolSpec, buffers: Sequence[Buffer], layout: Layout) -> Self:
-        return cls(spec, buffers, layout, Demand(buffers, layout.problem), layout.lower_bound_bytes)
+    def __init__(
+        self, spec: PoolSpec, buffers: Buffers, layout: Layout, declared: Buffers | None = None
+    ) -> None:
+        """`declared` are the buffers as the spec has them, if a framework's policy changed them."""
+        self.spec, self.name, self.capacity_bytes = spec, spec.name, spec.capacity
+        self.roots, self.problem, self.offsets = buffers.root, layout.problem, layout.offsets
+        self.peak_bytes, self.verdict, self.stop = layout.peak_bytes, layout.verdict, layout.stop
+        self.valid = layout.valid
+        self.declared = buffers if declared is None else declared
+        self.demand = layout.problem if declared is None else declared.problem_in(spec)
+        """The problem of the declared buffers. A framework's rounding counts only in its peak."""
+        self.demand_bound = (
+            layout.lower_bound_bytes if declared is None else lower_bound(self.demand)
+        )
+        """No plan of these same buffers needs less."""
 
     @cached_property
     def lower_bound_bytes(self) -> int:
         """No plan needs less in this pool, whatever the planner and the choice of pools."""
-        tied = np.array([len(buffer.pools) < 2 for buffer in self.demand.buffers], dtype=bool)
-        return self.demand_bound if tied.all() else lower_bound(self.demand.problem.select(tied))
+        tied = ~self.declared.has_choice
+        return self.demand_bound if tied.all() else lower_bound(self.demand.select(tied))
+
+    @property
+    def live_bytes(self) -> int:
+        return self.demand.live_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        """What the tensors would take with no reuse."""
+        return int(self.demand.size.sum())
+
+    @cached_property
+    def live(self) -> LiveBytes:
+        return LiveBytes(self.demand, self.declared.root)
+
+    @property
+    def peak_step(self) -> int | None:
+        return self.live.peak_step
+
+    @cached_property
+    def at_peak(self) -> list[tuple[int, int]]:
+        """The buffers that are live at `peak_step`, as (root, bytes), the largest first."""
+        return [] if self.peak_step is None else self.live.during(self.peak_step, self.peak_step)
 
     @property
     def optimal(self) -> bool:
         """Whether no plan of these same buffers is smaller."""
-        return self.layout.valid and self.layout.peak_bytes == self.demand_bound
+        return self.valid and self.peak_bytes == self.demand_bound
 
     @property
     def excess_bytes(self) -> int:
-        capacity = self.spec.capacity
-        return 0 if capacity is None else max(self.layout.peak_bytes - capacity, 0)
+        return 0 if self.capacity_bytes is None else max(self.peak_bytes - self.capacity_bytes, 0)
 
     @property
     def cannot_fit(self) -> bool:
-        return self.spec.capacity is not None and self.lower_bound_bytes > self.spec.capacity
-
-
-def fill_pool(spec: PoolSpec, buffers: Sequence[Buffer]) -> MemoryPool:
-    """A memory pool in which token i is `buffers[i]`."""
-    memory = MemoryPool()
-    for buffer in buffers:
-        memory.request_memory(
-            buffer.extent_in(spec),
-            buffer.first,
-            buffer.last,
-            buffer.alignment_in(spec),
-            buffer.pin,
-            buffer.weight_gradient,
-        )
-    return memory
+        return self.capacity_bytes is not None and self.lower_bound_bytes > self.capacity_bytes
 
 
 @dataclass(frozen=True, eq=False)
 class TensorLayout:
-    """What `TensorPool.finalize` returns. With several pools, the figures are sums."""
+    """Where every tensor of a schedule is. With several pools, the figures are sums."""
 
     planner: str
     policy: Policy
-    window: Window
-    groups: Groups
+    schedule: Schedule
     pools: Sequence[PoolLayout]
     optimal_assignment: bool = True
     """Whether no other choice of pools is better; trivially so when there is no choice."""
@@ -115,20 +119,44 @@ class TensorLayout:
     """Whether it is proved that no plan stays within the pools' capacities."""
 
     @property
-    def requests(self) -> Sequence[TensorRequest]:
-        return self.groups.requests
+    def spec(self) -> Spec:
+        return self.schedule.spec
+
+    @property
+    def window(self) -> Window:
+        return self.schedule.window
+
+    @property
+    def has_choice(self) -> bool:
+        """Whether some tensor could have gone to another pool."""
+        return any(pool.declared.has_choice.any() for pool in self.pools)
+
+    @property
+    def cost(self) -> tuple[bool, int, int]:
+        """Orders layouts: safe ones first, then by bytes over capacity, then by peak."""
+        return not self.valid, self.excess_bytes, self.peak_bytes
 
     @property
     def peak_bytes(self) -> int:
-        return sum(pool.layout.peak_bytes for pool in self.pools)
+        return sum(pool.peak_bytes for pool in self.pools)
 
     @property
     def live_bytes(self) -> int:
-        return sum(pool.demand.problem.live_bytes for pool in self.pools)
+        return sum(pool.live_bytes for pool in self.pools)
 
     @property
     def lower_bound_bytes(self) -> int:
         return sum(pool.lower_bound_bytes for pool in self.pools)
+
+    @property
+    def total_bound_bytes(self) -> int:
+        """A bound on the peak that also counts the buffers with a choice, which go somewhere."""
+        if not self.has_choice:
+            return self.lower_bound_bytes
+        columns = np.hstack(
+            [[p.declared.first, p.declared.last, p.declared.size] for p in self.pools]
+        )
+        return max(self.lower_bound_bytes, Problem(*columns).live_bytes)
 
     @property
     def excess_bytes(self) -> int:
@@ -136,12 +164,12 @@ class TensorLayout:
 
     @property
     def interrupted(self) -> bool:
-        return any(pool.layout.stop == "interrupted" for pool in self.pools)
+        return any(pool.stop == "interrupted" for pool in self.pools)
 
     @property
     def valid(self) -> bool:
         """Whether tensors can live in this layout unharmed."""
-        return not self.clobbers and all(pool.layout.valid for pool in self.pools)
+        return not self.clobbers and all(pool.valid for pool in self.pools)
 
     @property
     def optimal(self) -> bool:
@@ -149,79 +177,65 @@ class TensorLayout:
 
     @cached_property
     def clobbers(self) -> list[Clobber]:
-        return list(clobbers(self.groups, self.window))
+        return list(clobbers(self.schedule))
 
     def first_hazard(self) -> str:
         """One reason why the layout is not valid, in a few words; empty if it is valid."""
 
         def name(tensor: int) -> str:
-            return quoted(self.requests[tensor].name)
+            return quoted(self.schedule.names[tensor])
 
         for clobber in self.clobbers:
             return f"{name(clobber.writer)} overwrites {name(clobber.victim)} too early"
         for pool in self.pools:
-            for overlap in pool.layout.verdict.overlaps:
-                a, b = (name(pool.buffers[i].root) for i in (overlap.a, overlap.b))
+            for overlap in pool.verdict.overlaps:
+                a, b = (name(pool.roots.item(i)) for i in (overlap.a, overlap.b))
                 return f"{a} overlaps {b} at {step_range(*overlap.steps)}"
-            for i in pool.layout.verdict.misaligned:
-                return f"{name(pool.buffers[i].root)} is misaligned"
+            for i in pool.verdict.misaligned:
+                return f"{name(pool.roots.item(i))} is misaligned"
         return ""
-
-    @cached_property
-    def index(self) -> dict[str, int]:
-        """Each tensor's position in `tensors` and `requests`."""
-        return {request.name: i for i, request in enumerate(self.requests)}
-
-    def members(self, root: int) -> list[TensorRequest]:
-        """The requests that share the root's buffer, its own first."""
-        return self.groups.sharing(root)
 
     @cached_property
     def tensors(self) -> list[PlacedTensor]:
         """One row per tensor, in the order requested."""
-        rows: dict[int, PlacedTensor] = {}
-        for pool in self.pools:
-            offsets, extents = pool.layout.offsets.tolist(), pool.layout.problem.size.tolist()
-            for buffer, offset, extent in zip(pool.buffers, offsets, extents, strict=True):
-                root, request = buffer.root, self.requests[buffer.root]
-                grouped = root in self.groups.members
-                rows[root] = PlacedTensor(
-                    request.name,
-                    pool.spec.name,
-                    offset,
-                    request.nbytes if grouped else buffer.size,
-                    extent,
-                    buffer.first,
-                    buffer.last,
-                    None,
-                    None,
-                    group_lifespan(self.members(root)) if grouped else request.lifespan,
-                )
-        return [rows.get(i) or self._row_without_buffer(i, rows) for i in range(len(self.requests))]
+        return list(self.table)
 
-    def _row_without_buffer(self, tensor: int, roots: dict[int, PlacedTensor]) -> PlacedTensor:
-        request, link = self.requests[tensor], self.groups.links.get(tensor)
-        root = self.groups.root_of(tensor)
-        row = PlacedTensor(
-            request.name,
-            pool=None,
-            offset=None,
-            size=request.nbytes,
-            extent=0,
-            first=None,
-            last=None,
-            shares=request.parent,
-            strides=link.strides if link else None,
-            lifespan=request.lifespan if self.requests[root].lifespan else Lifespan.UNMANAGED,
-        )
-        base = roots.get(root)
-        live = lifetime([request], self.window, self.policy)
-        if link is None or base is None or base.offset is None or live is None:
-            return row
-        return row._replace(
-            pool=base.pool,
-            offset=base.offset + link.delta,
-            extent=link.span,
-            first=live[0],
-            last=live[1],
+    @cached_property
+    def table(self) -> Columns[PlacedTensor]:
+        """The same rows by column, which is far quicker for a few rows of a large layout."""
+        schedule, links = self.schedule, self.schedule.groups.links
+        home, offset, first, last = np.full((4, len(schedule.names)), ABSENT)
+        extent, lifespan = np.zeros_like(home), schedule.lifespans.copy()
+        for number, pool in enumerate(self.pools):
+            roots, problem = pool.roots, pool.problem
+            home[roots], offset[roots], extent[roots] = number, pool.offsets, problem.size
+            first[roots], last[roots] = problem.first, problem.last
+        children = {i: link for i, link in links.items() if link.depth}
+        if children:
+            inner = integers(children)
+            roots, delta, span = np.array([(k.root, k.delta, k.span) for k in children.values()]).T
+            lifespan[inner[schedule.lifespans[roots] == 0]] = Lifespan.UNMANAGED
+            np.bitwise_or.at(lifespan, roots, np.where(home[roots] >= 0, lifespan[inner], 0))
+            own_first, own_last = own_lifetimes(schedule, self.policy)
+            placed = (home[roots] >= 0) & (own_first[inner] >= 0)
+            inner, roots = inner[placed], roots[placed]
+            home[inner], offset[inner] = home[roots], offset[roots] + delta[placed]
+            extent[inner], first[inner], last[inner] = (
+                span[placed],
+                own_first[inner],
+                own_last[inner],
+            )
+        count, names = len(home), schedule.names
+        return Columns(
+            PlacedTensor,
+            name=names,
+            pool=Numbers(home, [pool.name for pool in self.pools].__getitem__),
+            offset=Numbers(offset),
+            size=Numbers(schedule.sizes),
+            extent=Numbers(extent),
+            first=Numbers(first),
+            last=Numbers(last),
+            shares=Sparse(count, None, {i: names[link.parent] for i, link in children.items()}),
+            strides=Sparse(count, None, {i: link.strides for i, link in children.items()}),
+            lifespan=Numbers(lifespan, cache(Lifespan)),
         )

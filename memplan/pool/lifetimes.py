@@ -1,19 +1,17 @@
 """The rules that turn orders and lifespans into lifetimes. They are written here and only here."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from memplan.core.columns import ABSENT, Ints, Mask, Ragged, integers
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
-from memplan.planning.planner import Policy
-from memplan.pool.groups import Groups
-from memplan.spec.tensors import Steps, TensorRequest, Window, as_steps, step_of
-
-Lifetime = tuple[int, int]
-"""The first and last step at which a tensor is live, both included."""
-
-_NO_POLICY = Policy()
+from memplan.planning.planner import NO_POLICY, Policy
+from memplan.pool.schedule import Schedule
+from memplan.spec.tensors import END, Steps, TensorRequest, Window, as_steps, step_of
 
 
 class Clobber(NamedTuple):
@@ -40,7 +38,7 @@ def uses(request: TensorRequest, window: Window) -> Steps:
     return orders
 
 
-def why_held(request: TensorRequest, policy: Policy = _NO_POLICY) -> str:
+def why_held(request: TensorRequest, policy: Policy = NO_POLICY) -> str:
     """Why the tensor lives on to the window's end after its last use; empty if it does not."""
     if request.held:
         return request.held
@@ -51,92 +49,112 @@ def why_held(request: TensorRequest, policy: Policy = _NO_POLICY) -> str:
     return ""
 
 
-def lifetime(
-    members: Sequence[TensorRequest], window: Window, policy: Policy = _NO_POLICY
-) -> Lifetime | None:
-    """When the buffer that these tensors share is live; None if it needs no memory."""
-    start, end = window
-    only, own = members[0], members[0].orders
-    if len(members) == 1 and own and start <= own[0] and own[-1] <= end:  # the usual case, quickly
-        if only.lifespan.is_long:
-            return window
-        return own[0], end if why_held(only, policy) else own[-1]
-    orders: list[int] = []
-    is_long = held = False
-    for member in members:
-        own = uses(member, window)
-        orders += own
-        is_long |= member.lifespan.is_long
-        if own and not held and own[0] <= end:
-            held = bool(why_held(member, policy))
-    if is_long and (orders or any(member.orders is None for member in members)):
-        return window
-    if held:
-        orders.append(end)
-    orders.sort()
-    early, late = bisect_left(orders, start), bisect_right(orders, end)
-    if early and early < len(orders):  # the value is carried into the window
-        return start, orders[late - 1] if late > early else end
-    return (orders[early], orders[late - 1]) if late > early else None
+def all_uses(schedule: Schedule) -> Ragged:
+    """`uses` of every tensor."""
+    orders, window = schedule.orders, schedule.window
+    is_late = orders.lasts(0) > window[1]
+    if not is_late.any():
+        return orders
+    rows, kept = orders.rows, ~is_late[orders.rows]
+    late = np.flatnonzero(is_late)
+    resolved = Ragged.of([uses(schedule.requests[i], window) for i in late.tolist()])
+    tensors = np.concatenate([rows[kept], late[resolved.rows]])
+    steps = np.concatenate([orders.values[kept], resolved.values])
+    return Ragged.gathered(len(orders), tensors, steps, orders.omitted)
 
 
-def group_lifespan(members: Sequence[TensorRequest]) -> Lifespan:
-    """All the members' lifespans together; the first member is the root."""
-    lifespan = members[0].lifespan
-    for member in members[1:] if lifespan else ():
-        lifespan |= member.lifespan
-    return lifespan
+def lifetimes(schedule: Schedule, owners: Ints, policy: Policy = NO_POLICY) -> tuple[Ints, Ints]:
+    """The first and last step, both included, of the buffer that each tensor owns.
+
+    `owners` gives the tensor whose buffer each one lies in. Both steps are `ABSENT` for a tensor
+    that owns none, and for a buffer that needs no memory in the window.
+    """
+    (start, end), used, count = schedule.window, all_uses(schedule), len(owners)
+    held = _held(schedule, policy)
+    held = held[used.firsts(END)[held] <= end]
+    buffers = np.concatenate([owners[used.rows], owners[held]])
+    steps = np.concatenate([used.values, np.full(len(held), end)])
+
+    def any_of(selected: Ints) -> Mask:
+        return np.bincount(selected, minlength=count) > 0
+
+    inside = (start <= steps) & (steps <= end)
+    first, last = np.full(count, END), np.full(count, ABSENT)
+    np.minimum.at(first, buffers[inside], steps[inside])
+    np.maximum.at(last, buffers[inside], steps[inside])
+    # A value that is used before the window and again later is carried into it.
+    carried = any_of(buffers[steps < start]) & any_of(buffers[steps >= start])
+    first[carried] = start
+    last[carried & (last < 0)] = end
+    # A long lifespan lasts throughout, unless the tensor is declared to be never used.
+    lasting = any_of(owners[schedule.lifespans > Lifespan.ITERATION])
+    lasting &= any_of(buffers) | any_of(owners[used.omitted])
+    first[lasting], last[lasting] = start, end
+    first[last < 0] = ABSENT
+    return first, last
 
 
-def clobbers(groups: Groups, window: Window) -> Iterator[Clobber]:
+def own_lifetimes(schedule: Schedule, policy: Policy = NO_POLICY) -> tuple[Ints, Ints]:
+    """`lifetimes` as if each tensor had a buffer to itself."""
+    return lifetimes(schedule, np.arange(len(schedule.names)), policy)
+
+
+def _held(schedule: Schedule, policy: Policy) -> Ints:
+    """The tensors for which `why_held` has a reason."""
+    requests = schedule.requests
+    doubtful = requests.where("is_input") if policy.holds_inputs else []
+    if policy.holds_unread:
+        doubtful += unread(schedule)
+    return integers(
+        [*requests.where("held"), *(i for i in doubtful if why_held(requests[i], policy))]
+    )
+
+
+def unread(schedule: Schedule) -> list[int]:
+    """The tensors that an operator writes and none reads."""
+    reads, writes = (Ragged.of(schedule.requests.column(key)) for key in ("reads", "writes"))
+    return list(np.flatnonzero((writes.lengths > 0) & (reads.lengths == 0)).tolist())
+
+
+def clobbers(schedule: Schedule) -> Iterator[Clobber]:
     """In-place writes that come before the last step of an earlier value in their group."""
+    if not schedule.requests.where("in_place"):
+        return
+    (start, end), groups, used = schedule.window, schedule.groups, all_uses(schedule)
+    # The last step that needs each tensor; one past the window if its value must outlast that.
+    until = own_lifetimes(schedule)[1]
+    outlasts = schedule.lifespans > Lifespan.ITERATION
+    outlasts[schedule.requests.where("held")] = True
+    until[outlasts & (until >= 0)] = end + 1
+
+    def last_need(tensors: Sequence[int]) -> tuple[int, int]:
+        """The last step that needs the value which these tensors share, and the one that does."""
+        steps = sorted((step, i) for i in tensors for step in used[i] or ())
+        following = bisect_left(steps, (start,))
+        if 0 < following < len(steps) and steps[following][0] > end:  # carried across the window
+            return end + 1, steps[following][1]
+        return max((until.item(i), i) for i in tensors)
+
     for members in groups.members.values():
         by_value: dict[int, list[int]] = {}
         for member in members:
             by_value.setdefault(groups.links[member].value, []).append(member)
-        if len(by_value) > 1:
-            yield from _clobbers_among(by_value, groups, window)
-
-
-def _clobbers_among(
-    by_value: dict[int, list[int]], groups: Groups, window: Window
-) -> Iterator[Clobber]:
-    requests, (start, end) = groups.requests, window
-    index = {requests[value].name: value for value in by_value}
-    needed = {value: _last_need(tensors, requests, window) for value, tensors in by_value.items()}
-    # A value counts as earlier than those written over it, even if its own orders come later.
-    inherited = dict.fromkeys(by_value, (-1, -1))
-    births = []
-    for value, tensors in by_value.items():
-        if (target := requests[value].in_place) is not None:
-            inherited[value] = max(inherited[index[target]], needed[index[target]])
-        if steps := [step for i in tensors for step in uses(requests[i], window)[:1]]:
-            births.append((min(steps), groups.links[value].depth, -needed[value][0], value))
-        elif requests[value].orders is None:
-            births.append((start, groups.links[value].depth, -needed[value][0], value))
-    earlier = (-1, -1)
-    for step, depth, _, value in sorted(births):
-        until, victim = max(earlier, inherited[value])
-        if depth and step <= end and until > step:
-            yield Clobber(value, victim, step, min(until, end))
-        earlier = max(earlier, needed[value])
-
-
-def _last_need(
-    tensors: Sequence[int], requests: Sequence[TensorRequest], window: Window
-) -> tuple[int, int]:
-    """The last step that needs the value which these tensors share, and the tensor that does."""
-    start, end = window
-    used = sorted((step, i) for i in tensors for step in uses(requests[i], window))
-    following = bisect_left(used, (start,))
-    if 0 < following < len(used) and used[following][0] > end:  # carried across the window
-        return end + 1, used[following][1]
-    return max((_needed_until(requests[i], window), i) for i in tensors)
-
-
-def _needed_until(request: TensorRequest, window: Window) -> int:
-    """The tensor's last step; one past the window if its value must outlast the window."""
-    live = lifetime([request], window)
-    if live is None:
-        return -1
-    return window[1] + 1 if request.held or request.lifespan.is_long else live[1]
+        if len(by_value) == 1:
+            continue
+        needed = {value: last_need(tensors) for value, tensors in by_value.items()}
+        # A value counts as earlier than those written over it, even if its own orders come later.
+        inherited = dict.fromkeys(by_value, (-1, -1))
+        births = []
+        for value, tensors in by_value.items():
+            link = groups.links[value]
+            if link.depth:
+                inherited[value] = max(inherited[link.parent], needed[link.parent])
+            steps = [step for i in tensors for step in (used[i] or ())[:1]]
+            if steps or used.omitted[value]:
+                births.append((min(steps, default=start), link.depth, -needed[value][0], value))
+        earlier = (-1, -1)
+        for step, depth, _, value in sorted(births):
+            last, victim = max(earlier, inherited[value])
+            if depth and step <= end and last > step:
+                yield Clobber(value, victim, step, min(last, end))
+            earlier = max(earlier, needed[value])

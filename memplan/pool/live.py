@@ -1,4 +1,4 @@
-"""Live bytes over time."""
+"""What is live in a pool at each step. Every report asks here."""
 
 from functools import cached_property
 
@@ -8,22 +8,38 @@ from memplan.planning.problem import Problem
 from memplan.planning.sections import Ints, covering_sum
 
 
-class LiveCurve:
-    """`live[i]` bytes are live from step `steps[i]` until the next entry; the last entry is 0."""
+class LiveBytes:
+    """`totals[i]` bytes are live from step `steps[i]` until the next entry; the last entry is 0.
 
-    def __init__(self, problem: Problem) -> None:
+    Sizes and lifetimes are the spec's, whatever a planner's framework rounds up or holds longer.
+    """
+
+    def __init__(self, problem: Problem, roots: Ints) -> None:
+        self._problem, self._roots = problem, roots
         edges = np.concatenate([problem.first, problem.last + 1])
         steps, position = np.unique(edges, return_inverse=True)
         count = len(problem)
         self.steps: Ints = steps
-        self.live = covering_sum(position[:count], position[count:] - 1, problem.size, len(steps))
+        self.totals = covering_sum(position[:count], position[count:] - 1, problem.size, len(steps))
         self.peak_bytes = problem.live_bytes
-        self.peak_step = int(steps[self.live.argmax()]) if count else None
+        self.peak_step = int(steps[self.totals.argmax()]) if count else None
         """The first step at which the most bytes are live."""
+
+    def during(self, first: int, last: int) -> list[tuple[int, int]]:
+        """The buffers that are live at any of these steps, as (root, bytes), the largest first."""
+        problem = self._problem
+        live = np.flatnonzero((problem.first <= last) & (first <= problem.last))
+        live = live[np.argsort(-problem.size[live], kind="stable")]
+        return list(zip(self._roots[live].tolist(), problem.size[live].tolist(), strict=True))
+
+    def lifetime(self, root: int) -> tuple[int, int]:
+        """The first and last step of a root's buffer."""
+        i = int(self._roots.searchsorted(root))
+        return self._problem.first.item(i), self._problem.last.item(i)
 
     @property
     def steps_at_peak(self) -> int:
-        return int(np.diff(self.steps)[self.live[:-1] == self.peak_bytes].sum())
+        return int(np.diff(self.steps)[self.totals[:-1] == self.peak_bytes].sum())
 
     def saving(self, size: int, first: int, last: int) -> int:
         """How far the peak falls if a buffer that is live then is absent from `first` to `last`."""
@@ -36,4 +52,4 @@ class LiveCurve:
     @cached_property
     def _highest(self) -> tuple[Ints, Ints]:
         """The most bytes live up to each entry, and from each entry on."""
-        return np.maximum.accumulate(self.live), np.maximum.accumulate(self.live[::-1])[::-1]
+        return np.maximum.accumulate(self.totals), np.maximum.accumulate(self.totals[::-1])[::-1]

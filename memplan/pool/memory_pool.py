@@ -1,4 +1,4 @@
-"""One address space: hands out tokens for blocks of memory, and resolves them to offsets."""
+"""`MemoryPool`: one address space, with tokens for blocks of memory in place of tensors."""
 
 from collections.abc import Sequence
 

@@ -1,158 +1,147 @@
-"""Sharing buffers out among the pools, and planning each."""
+"""From a schedule to a verified layout: by a planner, or with offsets that were found elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, MemplanError, suggest
+import numpy as np
+
+from memplan.core.columns import ABSENT, Ints, Ragged, integers
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
 from memplan.core.text import quoted
-from memplan.planning.bounds import lower_bound
-from memplan.planning.planner import Planner, Policy, SearchOptions
-from memplan.pool.buffers import Buffer, make_buffers, root_offset
-from memplan.pool.groups import Groups
-from memplan.pool.layout import Demand, PoolLayout, fill_pool
-from memplan.spec.tensors import PoolSpec, Window
+from memplan.planning.layout import check_layout, run_planner
+from memplan.planning.planner import NO_POLICY, SearchOptions
+from memplan.planning.planners import PlannerLike, get_planner
+from memplan.pool.buffers import Buffers, make_buffers
+from memplan.pool.groups import root_offset
+from memplan.pool.layout import GIVEN, PoolLayout, TensorLayout
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import Spec
+from memplan.spec.tensors import PoolSpec
 
 
-class Assignment(NamedTuple):
-    pools: list[PoolLayout]
-    optimal: bool
-    cannot_fit: bool
+def plan_layout(
+    schedule: Schedule,
+    planner: PlannerLike = "best",
+    options: SearchOptions | None = None,
+    *,
+    keep_interrupted: bool = False,
+) -> TensorLayout:
+    """Share the buffers out among the pools, and plan each. The layout may be unsafe.
 
+    Ctrl-C raises `KeyboardInterrupt`, unless the caller asks for the best plan so far.
+    """
+    planner, options = get_planner(planner), options or SearchOptions()
+    pools, buffers = _pools_of(schedule.spec), make_buffers(schedule, planner.policy)
+    if has_choice := buffers.has_choice.any():
+        from memplan.pool.spilling.choices import Choices
+        from memplan.pool.spilling.search import spill
 
-def assign(
-    groups: Groups,
-    window: Window,
-    pools: Sequence[PoolSpec],
-    planner: Planner,
-    options: SearchOptions,
-) -> Assignment:
-    buffers = make_buffers(groups, window, planner.policy)
-    has_choice = any(len(buffer.pools) > 1 for buffer in buffers)
-    if has_choice:
-        layouts, fits, proved = _choose(groups, buffers, pools, planner, options)
+        choices = Choices(buffers, _touches(schedule, buffers), pools, planner, options)
+        trial, proved = spill(choices, options)
+        homes, layouts, fits = trial.homes, trial.layouts, trial.fits
+        shares, proved = buffers.split(homes, len(pools)), proved and not trial.cost[0]
     else:
-        layouts, fits, proved = _plan_each(buffers, pools, planner, options), True, True
-    if planner.policy != Policy():
-        plain = {buffer.root: buffer for buffer in make_buffers(groups, window, Policy())}
-        layouts = [_measured_against(plain, pool) for pool in layouts]
+        homes, layouts, fits, proved = buffers.preferred, [], True, True
+        shares = buffers.split(homes, len(pools))
+        for pool, own in zip(pools, shares, strict=True):
+            budgeted = replace(options, budget=pool.capacity)
+            layouts.append(run_planner(planner, own.problem_in(pool), budgeted))
+            if layouts[-1].stop == "interrupted":
+                options = SearchOptions(effort=0)
+    if not keep_interrupted and any(layout.stop == "interrupted" for layout in layouts):
+        raise KeyboardInterrupt
+
+    declared: Sequence[Buffers | None] = [None] * len(pools)
+    if planner.policy != NO_POLICY:
+        plain = make_buffers(schedule)
+        declared = plain.split(homes[buffers.root.searchsorted(plain.root)], len(pools))
         proved = not has_choice  # a framework's rules bind no other planner
-    cannot_fit = (proved and not fits) or any(pool.cannot_fit for pool in layouts)
-    return Assignment(layouts, proved and fits, cannot_fit)
+    planned = list(map(PoolLayout, pools, shares, layouts, declared))
+    cannot_fit = (proved and not fits) or any(pool.cannot_fit for pool in planned)
+    return TensorLayout(
+        planner.name, planner.policy, schedule, planned, proved and fits, cannot_fit
+    )
 
 
-def _plan_each(
-    buffers: Sequence[Buffer], pools: Sequence[PoolSpec], planner: Planner, options: SearchOptions
-) -> list[PoolLayout]:
-    tied: dict[str, list[Buffer]] = {pool.name: [] for pool in pools}
-    for buffer in buffers:
-        tied[buffer.pools[0] if buffer.pools else pools[0].name].append(buffer)
-    layouts = []
-    for pool, own in zip(pools, tied.values(), strict=True):
-        layout = fill_pool(pool, own).plan(planner, replace(options, budget=pool.capacity))
-        layouts.append(PoolLayout.of(pool, own, layout))
-        if layout.stop == "interrupted":
-            options = SearchOptions(effort=0)
-    return layouts
+def _pools_of(spec: Spec) -> list[PoolSpec]:
+    return [pool._replace(alignment=pool.alignment or spec.alignment) for pool in spec.pools]
 
 
-def _choose(
-    groups: Groups,
-    buffers: Sequence[Buffer],
-    pools: Sequence[PoolSpec],
-    planner: Planner,
-    options: SearchOptions,
-) -> tuple[list[PoolLayout], bool, bool]:
-    from memplan.pool.spilling import spill
-    from memplan.pool.spilling.choices import Choices
-
-    touches = [_touches(groups, buffer) for buffer in buffers]
-    trial, proved = spill(Choices(buffers, touches, pools, planner, options), options)
-    homes = trial.homes.tolist()
-    layouts = [
-        PoolLayout.of(
-            pool, [b for b, home in zip(buffers, homes, strict=True) if home == i], layout
-        )
-        for i, (pool, layout) in enumerate(zip(pools, trial.layouts, strict=True))
-    ]
-    return layouts, trial.fits, proved and not trial.cost[0]
+def _touches(schedule: Schedule, buffers: Buffers) -> Ints:
+    """How many steps use each buffer. In a trace, or with no orders, any step of its life may."""
+    orders, roots = schedule.orders, schedule.groups.per_tensor("root")
+    touches = Ragged.gathered(len(roots), roots[orders.rows], orders.values).lengths
+    touches[roots[schedule.requests.where("continuous")]] = 0
+    touches = touches[buffers.root]
+    return np.where(touches, touches, np.minimum(buffers.last - buffers.first + 1, 1 << 32))
 
 
-def _touches(groups: Groups, buffer: Buffer) -> int:
-    """How many steps use the buffer. In a trace, or with no orders, any step of its life may."""
-    members = groups.sharing(buffer.root)
-    steps = {step for member in members for step in member.orders or ()}
-    if steps and not any(member.continuous for member in members):
-        return len(steps)
-    return min(buffer.last - buffer.first + 1, 1 << 32)
+def adopt_layout(
+    schedule: Schedule, offsets: Mapping[str, int], pool_of: Mapping[str, str]
+) -> TensorLayout:
+    """Verify `offsets`, given by tensor name. They replace any pins.
 
-
-def _measured_against(plain: Mapping[int, Buffer], pool: PoolLayout) -> PoolLayout:
-    """A framework's rounding and holding count in its peak, but not in the bound."""
-    own = [plain[buffer.root] for buffer in pool.buffers if buffer.root in plain]
-    problem = fill_pool(pool.spec, own).problem()
-    return replace(pool, demand=Demand(own, problem), demand_bound=lower_bound(problem))
-
-
-def adopt_offsets(
-    groups: Groups,
-    buffers: Sequence[Buffer],
-    pools: Sequence[PoolSpec],
-    offsets: Mapping[str, int],
-    pool_of: Mapping[str, str],
-) -> list[PoolLayout]:
-    """Verify `offsets`, given by tensor name. They replace any pins."""
-    names = dict.fromkeys(request.name for request in groups.requests)
+    `pool_of` names the pool of each tensor that has a choice.
+    """
+    pools, buffers = _pools_of(schedule.spec), make_buffers(schedule)
     faults = [
         Fault(
             f"there is an offset for {quoted(name)}, but no such tensor",
-            suggest(name, names, "Use the layout that was made for this input."),
+            suggest(name, schedule.index, "Use the layout that was made for this input."),
         )
-        for name in [name for name in offsets if name not in names][:MAX_FAULTS]
+        for name in [name for name in offsets if name not in schedule.index][:MAX_FAULTS]
     ]
-    placed: dict[str, tuple[list[Buffer], list[int]]] = {pool.name: ([], []) for pool in pools}
-    for buffer in buffers:
+    homes, found = [], {}
+    for root, size, allowed in zip(
+        buffers.root.tolist(), buffers.size.tolist(), buffers.allowed, strict=True
+    ):
         if len(faults) >= MAX_FAULTS:
             break
         try:
-            own, found = placed[_pool(groups, buffer, pools[0].name, pool_of)]
-            found.append(_offset(groups, buffer, offsets))
-            own.append(buffer if buffer.pin is None else buffer._replace(pin=None))
-        except MemplanError as error:
+            homes.append(_given_pool(schedule, root, allowed, pool_of))
+            found[root] = _given_offset(schedule, root, size, offsets)
+        except InputError as error:
             faults += error.faults
     if faults:
         raise InputError.of(faults)
-    layouts = []
-    for pool in pools:
-        own, found = placed[pool.name]
-        layouts.append(PoolLayout.of(pool, own, fill_pool(pool, own).adopt(found)))
-    return layouts
+
+    unpinned = replace(buffers, pin=np.full(len(buffers), ABSENT))
+    layouts = [
+        PoolLayout(
+            pool, own, check_layout(own.problem_in(pool), [found[i] for i in own.root.tolist()])
+        )
+        for pool, own in zip(pools, unpinned.split(integers(homes), len(pools)), strict=True)
+    ]
+    fixed = not buffers.has_choice.any()
+    cannot_fit = fixed and any(pool.cannot_fit for pool in layouts)
+    return TensorLayout(GIVEN, NO_POLICY, schedule, layouts, fixed, cannot_fit)
 
 
-def _offset(groups: Groups, buffer: Buffer, offsets: Mapping[str, int]) -> int:
-    root = groups.requests[buffer.root]
-    if members := groups.members.get(buffer.root):
-        given = [offsets.get(groups.requests[i].name) for i in members]
-        offset = root_offset(groups, members, given)
+def _given_offset(schedule: Schedule, root: int, size: int, offsets: Mapping[str, int]) -> int:
+    names, groups = schedule.names, schedule.groups
+    if members := groups.members.get(root):
+        offset = root_offset(groups, members, [offsets.get(names[i]) for i in members])
     else:
-        offset = offsets.get(root.name)
-    if offset is None and buffer.size:
+        offset = offsets.get(names[root])
+    if offset is None and size:
         raise InputError(
-            f"{quoted(root.name)} has no offset",
+            f"{quoted(names[root])} has no offset",
             "A layout gives one to every tensor that takes memory. To plan one, use 'analyze'.",
-            root.place,
+            schedule.requests[root].place,
         )
     return offset or 0
 
 
-def _pool(groups: Groups, buffer: Buffer, default: str, pool_of: Mapping[str, str]) -> str:
-    root, allowed = groups.requests[buffer.root], buffer.pools or (default,)
-    pool = pool_of.get(root.name, allowed[0] if len(allowed) == 1 else None)
-    if pool not in allowed:
-        where = "no pool" if pool is None else f"pool {quoted(pool)}"
-        raise InputError(
-            f"the layout puts {quoted(root.name)} in {where}",
-            f"Give it a 'pool' that the tensor allows: {', '.join(allowed)}.",
-            root.place,
-        )
-    return pool
+def _given_pool(
+    schedule: Schedule, root: int, allowed: Sequence[int], pool_of: Mapping[str, str]
+) -> int:
+    pools, given = schedule.spec.pools, pool_of.get(schedule.names[root])
+    for number in allowed:
+        if pools[number].name == given or (given is None and len(allowed) == 1):
+            return number
+    where = "no pool" if given is None else f"pool {quoted(given)}"
+    raise InputError(
+        f"the layout puts {quoted(schedule.names[root])} in {where}",
+        f"Give it a 'pool' that the tensor allows: {', '.join(pools[i].name for i in allowed)}.",
+        schedule.requests[root].place,
+    )

@@ -1,262 +1,319 @@
-"""From a spec to a pool's requests: operators get steps, and tensors the orders that follow."""
+"""Lowering a spec: operators get steps, and tensors their groups and the steps of their uses.
+
+This is done once per plan, on whole columns. Everything after it reads the `Schedule`.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
-from fnmatch import translate
-from itertools import chain, islice
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice, repeat
+from typing import Any
 
+import numpy as np
+
+from memplan.core.columns import ABSENT, Columns, Ints, Mask, Ragged, integers
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
+from memplan.core.lifespans import Lifespan
+from memplan.core.limits import INT_LIMIT
+from memplan.core.patterns import match_patterns
 from memplan.core.text import quoted
-from memplan.pool.buffers import request_faults
-from memplan.pool.groups import Groups
-from memplan.pool.tensor_pool import TensorPool
-from memplan.spec.model import Operator, Spec
-from memplan.spec.tensors import END, TensorRequest, Window, as_steps
+from memplan.pool.groups import GroupRequest, Groups, merge_group
+from memplan.spec.model import Operator, Spec, Step, number_steps
+from memplan.spec.tensors import END, TensorRequest, Window, sizes_of
 
 _OUTPUT = "an output"
+_NEVER = END + 1
 
 
-class Step(NamedTuple):
-    """An operator at its step. `body_end` is the step of the last operator nested in it."""
-
-    number: int
-    op: Operator
-    body_end: int
-
-
-def number_steps(ops: Sequence[Operator], first: int = 1) -> list[Step]:
-    """Every operator in running order, each one before its body."""
-    steps: list[Step] = []
-    for op in ops:
-        number = first + len(steps)
-        body = number_steps(op.body, number + 1) if op.body else ()
-        steps += Step(number, op, number + len(body)), *body
-    return steps
-
-
-def outermost_steps(ops: Sequence[Operator]) -> Iterator[Step]:
-    """The steps of `ops` themselves, without those of their bodies."""
-    steps, position = number_steps(ops), 0
-    while position < len(steps):
-        yield steps[position]
-        position = steps[position].body_end
-
-
-def last_operator_step(spec: Spec) -> int:
-    def count(ops: Sequence[Operator]) -> int:
-        return len(ops) + sum(count(op.body) for op in ops if op.body)
-
-    return count(spec.ops)
-
-
-def step_names(spec: Spec) -> dict[int, str]:
-    names = {step.number: step.op.name for step in number_steps(spec.ops)}
-    return {**({0: "inputs"} if spec.ops else {}), **names, **spec.step_names}
+def lower(spec: Spec) -> "Schedule":
+    """The spec's schedule, or an `InputError` with all that keeps it from being planned."""
+    schedule = Schedule(spec)
+    if schedule.faults:
+        raise InputError.of(schedule.faults[:MAX_FAULTS])
+    return schedule
 
 
 class Schedule:
-    """A spec's tensors with all their orders. What is wrong is gathered in `faults`.
+    """A spec's tensors with all their uses. What is wrong is gathered in `faults`.
 
-    Names in `excused` belong to tensors whose own faults were reported elsewhere.
+    Tensors go by their position in the spec. Names in `excused` belong to tensors whose own faults
+    were reported elsewhere.
     """
 
     def __init__(self, spec: Spec, excused: Container[str] = ()) -> None:
         self.spec, self._excused = spec, excused
         self.faults: list[Fault] = []
-        self.requests = list(spec.tensors)
+        self.requests = spec.tensor_columns
+        """The spec's tensors, with the uses that its operators give them."""
+        self.names: Sequence[str] = self.requests.column("name")
+        self.lifespans = self.requests.numbers("lifespan")
+        self.orders = Ragged.of(self.requests.column("orders"))
+        self.ops = spec.op_columns
+        """Every operator in running order, each before its body. Operator i has step i + 1."""
+        self.body_ends = {s.number: s.body_end for s in self._flatten() if s.op.body}
+        """By the step of an operator that has a body, the last step of that body."""
+        self.groups = self._link_groups()
+        self.sizes = sizes_of(self.requests)
         if spec.ops or spec.inputs or spec.outputs or spec.keep:
-            self._index = {request.name: i for i, request in enumerate(spec.tensors)}
-            self._groups = Groups(spec.tensors)
             self._follow_operators()
-            self._keep()
-            self._date_held_values()
+        named = self.orders.values[self.orders.values < INT_LIMIT]  # `end` names no step
+        self.last_step = max(int(named.max(initial=0)), len(self.ops))
+        self.faults += self.groups.faults
+        self.faults += islice(self._request_faults(), MAX_FAULTS)
+        self.merged: dict[int, GroupRequest] = {}
+        """By root, what all the members of a group ask for together."""
+        for root in self.groups.members:
+            try:
+                self.merged[root] = merge_group(self.groups, root)
+            except InputError as error:
+                self.faults += error.faults
+
+    @property
+    def window(self) -> Window:
+        return self.spec.window or (0, self.last_step)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        """Each tensor's position."""
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @cached_property
+    def step_names(self) -> dict[int, str]:
+        names = dict(enumerate(self.ops.column("name"), 1))
+        return {**({0: "inputs"} if names else {}), **names, **self.spec.step_names}
+
+    def step_name(self, step: int) -> str:
+        """One of `step_names`, or nothing."""
+        if step in self.spec.step_names or not self.ops or step > len(self.ops):
+            return self.spec.step_names.get(step, "")
+        return str(self.ops.column("name")[step - 1]) if step else "inputs"
+
+    def members(self, root: int) -> list[TensorRequest]:
+        """The requests that share the root's buffer, its own first."""
+        return [self.requests[i] for i in self.groups.members.get(root, (root,))]
+
+    def changed(self, **fields: Any) -> "Schedule":
+        """The same schedule, with another `window`, `alignment`, `notes` or pools' figures."""
+        other = copy(self)
+        other.spec = replace(self.spec, **fields)
+        return other
+
+    def _flatten(self) -> list[Step]:
+        if not self.ops.where("body"):
+            return []
+        steps = number_steps(self.spec.ops)
+        self.ops = Columns.of(Operator, (step.op for step in steps))
+        return steps
+
+    def _link_groups(self) -> Groups:
+        children = sorted({*self.requests.where("view_of"), *self.requests.where("in_place")})
+        groups = Groups(self.requests, self.index if children else {}, self._excused)
+        for child in children:
+            if len(groups.faults) < MAX_FAULTS:
+                groups.add(child)
+        dtypes = {i: request.dtype for i, request in groups.requests.items() if request.view_of}
+        self.requests = self.requests.with_values("dtype", dtypes)
+        return groups
 
     def _follow_operators(self) -> None:
-        spec, steps = self.spec, number_steps(self.spec.ops)
-        self._reads: defaultdict[int, list[int]] = defaultdict(list)
-        self._writes: defaultdict[int, list[int]] = defaultdict(list)
-        self._busy: defaultdict[int, set[Window]] = defaultdict(set)
-        inputs = set(self._find(spec.inputs, "'inputs' names", None))
-        outputs = dict.fromkeys(self._find(spec.outputs, "'outputs' names", None))
-        for tensor in inputs:
-            self._writes[tensor].append(0)
-        self._record_uses(steps)
-        self._check_reads(steps, outputs)
-        self._hold_through_bodies(steps)
-        for i, request in enumerate(self.requests):
-            reads, writes = as_steps(self._reads.pop(i, ())), as_steps(self._writes.pop(i, ()))
-            untouched = spec.ops and request.orders is None and not request.lifespan.is_long
-            if reads or writes or untouched or i in outputs:
-                busy = tuple(sorted(self._busy.pop(i))) if i in self._busy else ()
-                ends = [last for _, last in busy]
-                self.requests[i] = request._replace(
-                    orders=as_steps(chain(request.orders or (), reads, writes, ends)),
-                    busy=busy,
-                    reads=reads,
-                    writes=writes,
-                    is_input=i in inputs,
-                    held=_OUTPUT if i in outputs else request.held,
-                )
+        spec, count, declared = self.spec, len(self.names), self.orders
+        inputs = self._find(spec.inputs, lambda _: ("'inputs' names", None))
+        outputs = self._find(spec.outputs, lambda _: ("'outputs' names", None))
+        inputs, outputs = inputs[inputs >= 0], outputs[outputs >= 0]
+        reads = Ragged.gathered(count, *self._accesses("reads"))
+        written, steps = self._accesses("writes")
+        writes = Ragged.gathered(count, np.append(written, inputs), np.append(steps, 0 * inputs))
+        self._check_reads(reads, writes, outputs)
 
-    def _record_uses(self, steps: list[Step]) -> None:
-        by_name: defaultdict[str, list[Step]] = defaultdict(list)
-        named = {step.op.until for step in steps}.union(*(s.op.after for s in steps if s.op.after))
-        for step in steps:
-            if step.op.name in named:
-                by_name[step.op.name].append(step)
-        for step in steps:
-            op, end = step.op, step.body_end
-            if op.until is not None and (later := self._partner(step, "until", op.until, by_name)):
-                end = max(end, later.body_end)
-            for name in op.after:
-                self._partner(step, "after", name, by_name)
-            for names, uses in ((op.reads, self._reads), (op.writes, self._writes)):
-                for tensor in self._find(names, op, op.place):
-                    uses[tensor].append(step.number)
-                    if end > step.number:
-                        self._busy[tensor].add((step.number, end))
-
-    def _partner(
-        self, step: Step, key: str, name: str, by_name: dict[str, list[Step]]
-    ) -> Step | None:
-        """The operator that a step's `until` or `after` names."""
-        what, found = f"'{key}' of {quoted(step.op.name)} names {quoted(name)}", by_name.get(name)
-        side = "later" if key == "until" else "earlier"
-        if not found:
-            cause = f"{what}, but no operator has that name"
-            names = dict.fromkeys(other.op.name for other in number_steps(self.spec.ops))
-            remedy = suggest(name, names, f"Name an operator that runs {side}.")
-        elif len(found) > 1:
-            cause, remedy = f"{what}, and so do {len(found)} operators", "Give each its own name."
-        elif (found[0].number >= step.number) != (key == "until"):
-            cause, remedy = f"{what}, which does not run {side}", "Reorder the operators."
-        else:
-            return found[0]
-        self.faults.append(Fault(cause, remedy, step.op.place))
-        return None
-
-    def _check_reads(self, steps: list[Step], outputs: dict[int, None]) -> None:
-        """Every tensor that is read has a value by then, its own or through its group."""
-        root_of, never = self._groups.root_of, END + 1
-        filled: dict[int, int] = {}  # per root, the first step at which it can be read
-        for i, request in enumerate(self.requests):
-            ready = self._writes[i][0] + 1 if i in self._writes else never
-            if not request.lifespan or request.lifespan.is_long or request.name in self._excused:
-                ready = 0
-            elif request.orders:
-                ready = min(ready, request.orders[0])
-            elif request.parent is not None and root_of(i) == i:
-                ready = 0  # its link is broken, which is reported on its own
-            filled[root_of(i)] = min(ready, filled.get(root_of(i), never))
-        for tensor, reads in self._reads.items():
-            if reads[0] < filled[root_of(tensor)]:
-                op = steps[reads[0] - 1].op
-                self._unwritten(f"operator {quoted(op.name)} reads", tensor, op.place)
-        for tensor in outputs:
-            if filled[root_of(tensor)] == never and tensor not in self._reads:
-                self._unwritten("'outputs' names", tensor, self.requests[tensor].place)
-
-    def _unwritten(self, who: str, tensor: int, place: Place | None) -> None:
-        self.faults.append(
-            Fault(
-                f"{who} {quoted(self.requests[tensor].name)}, which nothing has written",
-                "Write it in an earlier operator, list it in 'inputs', or, for a constant, give it "
-                "'lifespan: unmanaged'.",
-                place,
-            )
+        first_uses = np.minimum.reduce([uses.firsts(_NEVER) for uses in (declared, reads, writes)])
+        busy = self._busy_ranges(first_uses)
+        held = self._held(outputs)
+        more = [(i, last) for i, ranges in busy.items() for _, last in ranges]
+        more += self._starts_of_holding(held, first_uses, declared.lengths + writes.lengths > 0)
+        tensors = np.concatenate(
+            [declared.rows, reads.rows, writes.rows, integers(i for i, _ in more)]
+        )
+        steps = np.concatenate(
+            [declared.values, reads.values, writes.values, integers(s for _, s in more)]
+        )
+        # Beside operators, a tensor without orders is unused, unless it is long-lived.
+        omitted = declared.omitted & ((self.lifespans > Lifespan.ITERATION) | (not spec.ops))
+        omitted[tensors] = omitted[outputs] = False
+        self.orders = Ragged.gathered(count, tensors, steps, omitted)
+        self.requests = (
+            self.requests.with_columns(orders=self.orders, reads=reads, writes=writes)
+            .with_values("busy", {i: tuple(sorted(ranges)) for i, ranges in busy.items()})
+            .with_values("is_input", dict.fromkeys(inputs.tolist(), True))
+            .with_values("held", held)
         )
 
-    def _hold_through_bodies(self, steps: list[Step]) -> None:
-        """What a body uses from outside lives until the body ends: a loop comes back for it."""
-        nested = [step for step in steps if step.body_end > step.number]
-        born: dict[int, int] = {}
-        for i, request in enumerate(self.requests if nested else ()):
-            uses = chain(request.orders or (), self._writes.get(i, ()), self._reads.get(i, ()))
-            value, last = self._groups.value_of(i), len(steps)
-            born[value] = min(born.get(value, last), min(uses, default=last))
-        for outer in nested:
-            for step in steps[outer.number : outer.body_end]:
-                for name in step.op.reads + step.op.writes:
-                    tensor = self._index.get(name)
-                    if tensor is not None and born[self._groups.value_of(tensor)] <= outer.number:
-                        self._busy[tensor].add((outer.number, outer.body_end))
+    def _accesses(self, key: str) -> tuple[Ints, Ints]:
+        """The tensor and the step of each of the operators' reads, or writes."""
+        lists = self.ops.column(key)
+        steps = np.repeat(np.arange(1, len(lists) + 1), integers(map(len, lists)))
 
-    def _keep(self) -> None:
-        for pattern in self.spec.keep:
-            kept = [self._index[pattern]] if pattern in self._index else []
-            if re.search(r"[*?[]", pattern):
-                matches = re.compile(translate(pattern)).match
-                kept += (i for name, i in self._index.items() if matches(name))
-            if not kept and pattern not in self._excused:
-                remedy = suggest(pattern, self._index, "Give a name, or a pattern such as 'fc1/*'.")
-                self.faults.append(
-                    Fault(f"the --keep pattern {quoted(pattern)} matches no tensor", remedy)
-                )
-            for i in kept:
-                request = self.requests[i]
-                self.requests[i] = request._replace(held=request.held or "kept by --keep")
+        def user(position: int) -> tuple[str, Place | None]:
+            op = self.ops[steps[position] - 1]
+            return f"operator {quoted(op.name)} uses", op.place
 
-    def _date_held_values(self) -> None:
+        tensors = self._find(list(chain.from_iterable(lists)), user)
+        return tensors[tensors >= 0], steps[tensors >= 0]
+
+    def _find(self, names: Sequence[str], user: Callable[[int], tuple[str, Place | None]]) -> Ints:
+        """Each name's tensor, or `ABSENT` and a fault. `user` tells who named it, and where."""
+        found = integers(map(self.index.get, names, repeat(ABSENT)))
+        unknown = (i for i in np.flatnonzero(found < 0).tolist() if names[i] not in self._excused)
+        for i in islice(unknown, max(MAX_FAULTS - len(self.faults), 0)):
+            who, place = user(i)
+            cause = f"{who} {quoted(names[i])}, but no tensor has that name"
+            remedy = suggest(names[i], self.index, "Declare it under 'tensors'.")
+            self.faults.append(Fault(cause, remedy, place))
+        return found
+
+    def _check_reads(self, reads: Ragged, writes: Ragged, outputs: Ints) -> None:
+        """Every tensor that is read has a value by then, its own or through its group."""
+        ready = np.minimum(writes.firsts(END) + 1, self.orders.firsts(_NEVER))
+        ready[(self.lifespans == 0) | (self.lifespans > Lifespan.ITERATION)] = 0
+        if self._excused:
+            ready[[i for i, name in enumerate(self.names) if name in self._excused]] = 0
+        for i, request in self.groups.requests.items():
+            if request.parent is not None and i not in self.groups.links and not request.orders:
+                ready[i] = 0  # its link is broken, which is reported on its own
+        roots = self.groups.per_tensor("root")
+        np.minimum.at(ready, roots, ready.copy())
+        first_reads, filled = reads.firsts(_NEVER), ready[roots]
+
+        def unwritten(who: str, tensor: int, place: Place | None) -> None:
+            cause = f"{who} {quoted(self.names[tensor])}, which nothing has written"
+            remedy = (
+                "Write it in an earlier operator, list it in 'inputs', or, for a constant, give it "
+                "'lifespan: unmanaged'."
+            )
+            self.faults.append(Fault(cause, remedy, place))
+
+        for tensor in np.flatnonzero(first_reads < filled)[:MAX_FAULTS].tolist():
+            op = self.ops[first_reads[tensor] - 1]
+            unwritten(f"operator {quoted(op.name)} reads", tensor, op.place)
+        never = (filled[outputs] == _NEVER) & (first_reads[outputs] == _NEVER)
+        for tensor in outputs[never][:MAX_FAULTS].tolist():
+            unwritten("'outputs' names", tensor, self.requests[tensor].place)
+
+    def _busy_ranges(self, first_uses: Ints) -> dict[int, set[Window]]:
+        """By tensor, the ranges of steps throughout which a transfer or a body is at work on it."""
+        busy: defaultdict[int, set[Window]] = defaultdict(set)
+        reads, writes = self.ops.column("reads"), self.ops.column("writes")
+
+        def operands(step: int) -> Iterator[int]:
+            names = (*reads[step - 1], *writes[step - 1])
+            return (self.index[name] for name in names if name in self.index)
+
+        for step, end in self._operator_ends().items():
+            for tensor in operands(step):
+                busy[tensor].add((step, end))
+        # What a body uses from outside lives until the body ends: a loop comes back for it.
+        born = self._births(np.minimum(first_uses, len(self.ops))) if self.body_ends else first_uses
+        for step, end in self.body_ends.items():
+            for tensor in chain.from_iterable(map(operands, range(step + 1, end + 1))):
+                if born[tensor] <= step:
+                    busy[tensor].add((step, end))
+        return busy
+
+    def _births(self, first_uses: Ints) -> Ints:
+        """For each tensor, the first use of its value, be it by a view or by the view's base."""
+        values, births = self.groups.per_tensor("value"), first_uses.copy()
+        np.minimum.at(births, values, first_uses)
+        return births[values]
+
+    def _operator_ends(self) -> dict[int, int]:
+        """By step, the later step at which an operator with a body or an `until` is done."""
+        untils, afters = self.ops.column("until"), self.ops.column("after")
+        keyed = sorted({*self.ops.where("until"), *self.ops.where("after")})
+        by_name: defaultdict[str, list[int]] = defaultdict(list)
+        for step, name in enumerate(self.ops.column("name") if keyed else (), 1):
+            by_name[name].append(step)
+        ends = dict(self.body_ends)
+        for i in keyed:
+            if untils[i] and (later := self._partner(i + 1, "until", untils[i], by_name)):
+                end = max(ends.get(i + 1, 0), self.body_ends.get(later, later))
+                if end > i + 1:
+                    ends[i + 1] = end
+            for name in afters[i]:
+                self._partner(i + 1, "after", name, by_name)
+        return ends
+
+    def _partner(self, step: int, key: str, name: str, by_name: Mapping[str, list[int]]) -> int:
+        """The step of the operator that an `until` or `after` names; 0, and a fault, if none."""
+        found, side = by_name.get(name, []), "later" if key == "until" else "earlier"
+        if len(found) == 1 and (found[0] >= step) == (key == "until"):
+            return found[0]
+        if len(self.faults) >= MAX_FAULTS:
+            return 0
+        if not found:
+            why = "but no operator has that name"
+            remedy = suggest(name, by_name, f"Name an operator that runs {side}.")
+        elif len(found) > 1:
+            why, remedy = f"and so do {len(found)} operators", "Give each its own name."
+        else:
+            why, remedy = f"which does not run {side}", "Reorder the operators."
+        op = self.ops[step - 1]
+        cause = f"'{key}' of {quoted(op.name)} names {quoted(name)}, {why}"
+        self.faults.append(Fault(cause, remedy, op.place))
+        return 0
+
+    def _held(self, outputs: Ints) -> dict[int, str]:
+        """The tensors that live on to the window's end, each with the reason."""
+        keep = self.spec.keep
+        wild = [pattern for pattern in keep if re.search(r"[*?[]", pattern)]
+        kept, unmatched = match_patterns(wild, self.names)
+        kept.update(self.index[name] for name in keep if name in self.index)
+        matching = set(wild) - unmatched
+        idle = (p for p in keep if p not in matching and p not in self.index)
+        for pattern in islice((p for p in idle if p not in self._excused), MAX_FAULTS):
+            remedy = suggest(pattern, self.index, "Give a name, or a pattern such as 'fc1/*'.")
+            cause = f"the --keep pattern {quoted(pattern)} matches no tensor"
+            self.faults.append(Fault(cause, remedy))
+        declared = self.requests.column("held")
+        return {
+            **dict.fromkeys(kept, "kept by --keep"),
+            **{i: declared[i] for i in self.requests.where("held")},
+            **dict.fromkeys(outputs.tolist(), _OUTPUT),
+        }
+
+    def _starts_of_holding(
+        self, held: Mapping[int, str], first_uses: Ints, has_own_start: Mask
+    ) -> Iterator[tuple[int, int]]:
         """A held tensor that only its views or its base write is held from when they do."""
-        value_of = self._groups.value_of
-        born: dict[int, int] = {}
-        for i in self._groups.links:
-            for step in (self.requests[i].orders or ())[:1]:
-                born[value_of(i)] = min(step, born.get(value_of(i), step))
-        last = last_operator_step(self.spec)
-        for i, request in enumerate(self.requests):
-            if not request.held or request.writes or self.spec.tensors[i].orders:
+        born = self._births(first_uses)
+        for i, reason in held.items():
+            if has_own_start[i]:
                 continue
-            if value_of(i) in born:
-                self.requests[i] = request.extended([born[value_of(i)]])
-            elif request.held == _OUTPUT and not request.orders:
-                self.requests[i] = request.extended([last])  # a constant, or a long-lived state
+            if born[i] < _NEVER:
+                yield i, int(born[i])
+            elif reason == _OUTPUT:
+                yield i, len(self.ops)  # a constant, or a long-lived state
 
-    def _find(
-        self, names: Sequence[str], user: Operator | str, place: Place | None
-    ) -> Iterator[int]:
-        for name in names:
-            if name in self._index:
-                yield self._index[name]
-            elif name not in self._excused and len(self.faults) < MAX_FAULTS:
-                who = user if isinstance(user, str) else f"operator {quoted(user.name)} uses"
-                self.faults.append(
-                    Fault(
-                        f"{who} {quoted(name)}, but no tensor has that name",
-                        suggest(name, self._index, "Declare it under 'tensors'."),
-                        place,
-                    )
+    def _request_faults(self) -> Iterator[Fault]:
+        is_short = (self.lifespans > 0) & (self.lifespans <= Lifespan.ITERATION)
+        orderless = self.orders.omitted & is_short
+        for i in np.flatnonzero(orderless | (self.sizes >= INT_LIMIT)).tolist():
+            if not orderless[i]:
+                cause = f"{quoted(self.names[i])} takes 2^62 bytes or more"
+                yield self.requests[i].fault(cause, "Check its dims for a slip.")
+            elif self.names[i] not in self._excused:
+                yield self.requests[i].fault(
+                    f"{quoted(self.names[i])} has no 'exec_order'",
+                    "List the steps that touch it, such as [0, 1], or give it 'lifespan: max'.",
                 )
-
-
-_CHECKED: WeakKeyDictionary[Spec, list[TensorRequest]] = WeakKeyDictionary()
-"""The requests of a spec that has no faults, until its first pool takes them."""
-
-
-def spec_faults(spec: Spec, excused: Container[str] = ()) -> list[Fault]:
-    """Everything that would keep the spec from being planned."""
-    requests, faults = _scheduled(spec, excused)
-    faults += islice(request_faults(Groups(requests, excused), spec.pools, excused), MAX_FAULTS)
-    if not faults and not excused:
-        _CHECKED[spec] = requests
-    return faults[:MAX_FAULTS]
-
-
-def _scheduled(spec: Spec, excused: Container[str] = ()) -> tuple[list[TensorRequest], list[Fault]]:
-    schedule = Schedule(spec, excused)
-    return schedule.requests, schedule.faults
-
-
-def build_pool(spec: Spec) -> TensorPool:
-    """A pool that holds the spec's tensors. Finalize it with `*(spec.window or ())`."""
-    requests = _CHECKED.pop(spec, None)
-    if requests is None:
-        requests, faults = _scheduled(spec)
-        if faults:
-            raise InputError.of(faults[:MAX_FAULTS])
-    pool = TensorPool(alignment=spec.alignment, pools=spec.pools)
-    pool.add_requests(requests, last_operator_step(spec))
-    return pool
+        known, wanted = (
+            dict.fromkeys(p.name for p in self.spec.pools),
+            self.requests.column("pools"),
+        )
+        for i in self.requests.where("pools"):
+            for pool in wanted[i]:
+                if pool not in known:
+                    yield self.requests[i].fault(
+                        f"unknown pool {quoted(pool)}", suggest(pool, known)
+                    )

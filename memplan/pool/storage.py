@@ -5,8 +5,8 @@ import numpy as np
 from memplan.core.dtypes import DType
 from memplan.core.errors import InputError, StateError, suggest
 from memplan.core.text import quoted
+from memplan.pool.groups import frame_of
 from memplan.pool.layout import TensorLayout
-from memplan.pool.tensor import frame_of
 from memplan.runtime.arena import ALIGNMENT, Arena, make_arenas
 from memplan.runtime.descriptor import Descriptor, DeviceDescriptor
 from memplan.runtime.elements import Bytes, bytes_of, require_room, typed_array
@@ -19,11 +19,11 @@ def allocate_arenas(layout: TensorLayout, backend: str, spare: int = 0) -> dict[
     """By pool name, an arena whose start keeps every offset's alignment as an address."""
     blocks = []
     for pool in layout.pools:
-        alignments = pool.layout.problem.alignment
+        alignments = pool.problem.alignment
         strictest = int((alignments & -alignments).max(initial=ALIGNMENT))
-        blocks.append((pool.layout.peak_bytes, strictest))
+        blocks.append((pool.peak_bytes, strictest))
     arenas = make_arenas(backend, blocks, spare)
-    return {pool.spec.name: arena for pool, arena in zip(layout.pools, arenas, strict=True)}
+    return {pool.name: arena for pool, arena in zip(layout.pools, arenas, strict=True)}
 
 
 class Storage:
@@ -43,7 +43,9 @@ class Storage:
 
     def allocate(self, layout: TensorLayout, backend: str) -> None:
         for name, memory in self._external.items():
-            require_room(memory, layout.requests[layout.index[name]].nbytes, quoted(name))
+            require_room(
+                memory, layout.schedule.requests[layout.schedule.index[name]].nbytes, quoted(name)
+            )
         self._arenas = allocate_arenas(layout, backend)
         self._layout = layout
 
@@ -59,7 +61,7 @@ class Storage:
         for descriptor in self._descriptors.pop(request.name, {}).values():
             descriptor.unbind()
         if layout := self._layout:
-            for member in layout.members(layout.index[request.name]):
+            for member in layout.schedule.members(layout.schedule.index[request.name]):
                 self._retarget(member.name)
 
     def retarget_views(self) -> None:
@@ -75,8 +77,8 @@ class Storage:
     def holds(self, name: str) -> bool:
         """Whether the tensor has memory, in an arena or the caller's."""
         layout = self._allocated()
-        tensor = layout.index[name]
-        root = layout.requests[layout.groups.root_of(tensor)]
+        tensor = layout.schedule.index[name]
+        root = layout.schedule.requests[layout.schedule.groups.root_of(tensor)]
         return layout.tensors[tensor].offset is not None or root.name in self._external
 
     def view(self, name: str) -> View:
@@ -97,8 +99,10 @@ class Storage:
 
     def _locate(self, name: str) -> tuple[Descriptor, Span]:
         layout = self._allocated()
-        request = layout.requests[layout.index[name]]
-        frame, path = frame_of(request, lambda base: layout.requests[layout.index[base]])
+        request = layout.schedule.requests[layout.schedule.index[name]]
+        frame, path = frame_of(
+            request, lambda base: layout.schedule.requests[layout.schedule.index[base]]
+        )
         if request.element.bits < 8:
             frame, path = request, []  # contiguous, and seen as its bytes
         view = View(self._descriptor(frame, request.element))
@@ -109,8 +113,11 @@ class Storage:
 
     def _descriptor(self, request: TensorRequest, element: DType) -> Descriptor:
         layout = self._allocated()
-        tensor = layout.index[request.name]
-        root, link = layout.tensors[layout.groups.root_of(tensor)], layout.groups.links.get(tensor)
+        tensor = layout.schedule.index[request.name]
+        root, link = (
+            layout.tensors[layout.schedule.groups.root_of(tensor)],
+            layout.schedule.groups.links.get(tensor),
+        )
         group, key = self._descriptors.setdefault(root.name, {}), (request.name, element)
         if key not in group:
             arena = None if root.pool is None else self._arenas[root.pool]
@@ -154,7 +161,7 @@ def _external_bytes(request: TensorRequest, memory: object) -> Bytes:
 
 
 def _no_memory(layout: TensorLayout, name: str) -> StateError:
-    root = layout.requests[layout.groups.root_of(layout.index[name])]
+    root = layout.schedule.requests[layout.schedule.groups.root_of(layout.schedule.index[name])]
     if not root.lifespan:
         return StateError(
             f"{quoted(root.name)} is unmanaged, and has been given no memory",

@@ -1,25 +1,14 @@
 """The handle that a program holds for a pooled tensor, and where the tensor's elements lie."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.pool import arguments
-from memplan.pool.groups import dense_strides
-from memplan.pool.layout import PlacedTensor
+from memplan.pool.groups import dense_strides, frame_of
+from memplan.pool.layout import PlacedTensor, TensorLayout
 from memplan.spec.tensors import TensorRequest
-
-Lookup = Callable[[str], TensorRequest]
-
-
-def frame_of(request: TensorRequest, lookup: Lookup) -> tuple[TensorRequest, list[TensorRequest]]:
-    """The nearest tensor that is not an N-d view, and the N-d views from it down to this one."""
-    path = []
-    while request.view_of is not None and isinstance(request.start, tuple):
-        path.append(request)
-        request = lookup(request.view_of)
-    return request, path[::-1]
 
 
 def element_offset(request: TensorRequest, frame: TensorRequest, coords: tuple[int, ...]) -> int:
@@ -37,7 +26,7 @@ def element_offset(request: TensorRequest, frame: TensorRequest, coords: tuple[i
 
 
 if TYPE_CHECKING:
-    from memplan.pool.tensor_pool import TensorPool
+    from memplan.pool.storage import Storage
     from memplan.runtime.descriptor import Access
     from memplan.runtime.elements import Array
     from memplan.runtime.shapes import SpanLike
@@ -46,10 +35,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class _Owner(Protocol):
+    """What a handle needs of its `TensorPool`."""
+
+    @property
+    def layout(self) -> TensorLayout: ...
+    @property
+    def _storage(self) -> "Storage": ...
+    def request(self, tensor: str) -> TensorRequest: ...
+
+
 class Tensor:
     """A tensor in a `TensorPool`. It follows changes of batch size and plan."""
 
-    def __init__(self, pool: "TensorPool", name: str) -> None:
+    def __init__(self, pool: _Owner, name: str) -> None:
         self._pool = pool
         self.name = name
 
@@ -81,7 +80,7 @@ class Tensor:
     def placement(self) -> PlacedTensor:
         """Its row in the current plan: pool, offset, extent, and first and last step."""
         layout = self._pool.layout
-        return layout.tensors[layout.index[self.name]]
+        return layout.tensors[layout.schedule.index[self.name]]
 
     @property
     def offset(self) -> int | None:

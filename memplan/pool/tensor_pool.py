@@ -1,34 +1,46 @@
 """The tensor pool's interface for one request at a time: declare, plan, then allocate."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from memplan.core.dtypes import parse_dtype
-from memplan.core.errors import MAX_FAULTS, InputError, StateError, UnsafeLayoutError, suggest
+from memplan.core.errors import InputError, StateError, UnsafeLayoutError, suggest
 from memplan.core.lifespans import LifespanLike, parse_lifespan
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
-from memplan.planning.planner import Policy, SearchOptions
+from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike, get_planner
 from memplan.pool import arguments
 from memplan.pool.arguments import Orders
-from memplan.pool.buffers import make_buffers, request_faults
 from memplan.pool.groups import Groups
-from memplan.pool.layout import GIVEN, TensorLayout
-from memplan.pool.placement import adopt_offsets, assign
+from memplan.pool.layout import TensorLayout
+from memplan.pool.placement import adopt_layout, plan_layout
+from memplan.pool.schedule import Schedule, lower
 from memplan.pool.tensor import Tensor
-from memplan.spec.tensors import PoolSpec, TensorRequest, Window, last_step_named
+from memplan.spec.model import Spec
+from memplan.spec.tensors import PoolSpec, TensorRequest
+
+if TYPE_CHECKING:
+    from memplan.pool.storage import Storage
 
 
-class Declarations(ABC):
-    """Requests by name, in the order made."""
+class TensorPool:
+    """Named tensors with the steps that touch them, planned into as little memory as possible.
 
-    def __init__(self) -> None:
-        self._requests: dict[str, TensorRequest] = {}
-        self._last_step = 0
+    `alignment` is the default for every offset. `pools` lists separate address spaces; without
+    it there is one, named `default`.
+    """
+
+    def __init__(self, *, alignment: int | None = None, pools: Sequence[PoolSpec] = ()) -> None:
+        self._requests: list[TensorRequest] = []
+        self._index: dict[str, int] = {}
+        self._groups = Groups(self._requests, self._index)
+        """Checks each view as it is declared."""
+        self._pools = arguments.pool_specs(pools, alignment)
+        self._handles: dict[str, Tensor] = {}
+        self._layout: TensorLayout | None = None
+        self._allocated = False
 
     def request_tensor(
         self,
@@ -125,104 +137,17 @@ class Declarations(ABC):
                 "Request it with dims, the batch first.",
             )
         self._replace(request._replace(dims=(arguments.whole("batch", batch), *request.dims[1:])))
-
-    def add_requests(self, requests: Iterable[TensorRequest], last_step: int = 0) -> None:
-        """Declare many tensors at once. They may refer to each other in any order.
-
-        The default window reaches `last_step`, even if no tensor is used there.
-        """
-        self._invalidate()
-        self._last_step = max(self._last_step, last_step)
-        for request in requests:
-            if request.name in self._requests:
-                raise InputError(
-                    f"there is already a tensor named {quoted(request.name)}",
-                    "Choose another name, or call request_preallocated_tensor() to share it.",
-                )
-            self._requests[request.name] = request
+        self._groups = Groups(self._requests, self._index)
 
     def request(self, tensor: str | Tensor) -> TensorRequest:
         """What has been asked for a tensor so far."""
         name = tensor.name if isinstance(tensor, Tensor) else str(tensor)
-        if name not in self._requests:
+        if name not in self._index:
             raise InputError(
                 f"no tensor is named {quoted(name)}",
-                suggest(name, self._requests, "Call request_tensor() first."),
+                suggest(name, self._index, "Call request_tensor() first."),
             )
-        return self._requests[name]
-
-    @abstractmethod
-    def __getitem__(self, name: str) -> Tensor: ...
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._requests
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._requests)
-
-    def __len__(self) -> int:
-        return len(self._requests)
-
-    def _declare(self, request: TensorRequest) -> Tensor:
-        if request.parent is not None and request.name not in self._requests:
-            chain = [request, self._requests[request.parent]]
-            while (base := chain[-1].view_of) is not None:
-                chain.append(self.request(base))
-            groups = Groups([*chain[:-1], chain[-1]._replace(in_place=None)])
-            if groups.faults:
-                raise InputError.of(groups.faults)
-            request = groups.requests[0]
-        self.add_requests([request])
-        return self[request.name]
-
-    def _replace(self, request: TensorRequest) -> None:
-        self._invalidate()
-        self._requests[request.name] = request
-
-    @abstractmethod
-    def _invalidate(self) -> None:
-        """Called before any request changes."""
-
-
-def _new_request(
-    name: str,
-    dims: Iterable[int] | None,
-    size: int | str | None,
-    dtype: object,
-    exec_order: Orders | None,
-    lifespan: LifespanLike,
-) -> TensorRequest:
-    if not isinstance(name, str) or not name:
-        raise InputError(f"the tensor's name is {name!r}", "Give it some text as a name.")
-    if (dims is None) == (size is None):
-        raise InputError(f"{quoted(name)} needs either dims or a size", "Give exactly one.")
-    return TensorRequest(
-        name,
-        None if dims is None else arguments.dimensions("dims", dims),
-        0 if size is None else parse_bytes(size),
-        None if dtype is None else parse_dtype(dtype),
-        None if exec_order is None else arguments.steps(exec_order),
-        parse_lifespan(lifespan),
-    )
-
-
-if TYPE_CHECKING:
-    from memplan.pool.storage import Storage
-
-
-class TensorPool(Declarations):
-    """Named tensors with the steps that touch them, planned into as little memory as possible.
-
-    `alignment` is the default for every offset. `pools` lists separate address spaces; without
-    it there is one, named `default`.
-    """
-
-    def __init__(self, *, alignment: int | None = None, pools: Sequence[PoolSpec] = ()) -> None:
-        super().__init__()
-        self._pools = arguments.pool_specs(pools, alignment)
-        self._handles: dict[str, Tensor] = {}
-        self._layout: TensorLayout | None = None
-        self._allocated = False
+        return self._requests[self._index[name]]
 
     def finalize(
         self,
@@ -238,10 +163,8 @@ class TensorPool(Declarations):
         It may be called again with another window, batch or planner. A layout that would corrupt
         a tensor raises `UnsafeLayoutError` unless `allow_unsafe` is set.
         """
-        chosen = get_planner(planner)
-        groups, window = self._prepare(start, end)
-        found = assign(groups, window, self._pools, chosen, arguments.search_options(options))
-        layout = TensorLayout(chosen.name, chosen.policy, window, groups, *found)
+        chosen, search = get_planner(planner), arguments.search_options(options)
+        layout = plan_layout(self._schedule(start, end), chosen, search, keep_interrupted=True)
         return self._accept(layout, allow_unsafe)
 
     def adopt(
@@ -257,14 +180,8 @@ class TensorPool(Declarations):
 
         `pools` names the pool of each tensor that has a choice.
         """
-        groups, window = self._prepare(start, end)
-        buffers = make_buffers(groups, window, Policy())
         given = arguments.by_name("offsets", offsets), arguments.by_name("pools", pools)
-        found = adopt_offsets(groups, buffers, self._pools, *given)
-        fixed = all(len(buffer.pools) < 2 for buffer in buffers)
-        cannot_fit = fixed and any(pool.cannot_fit for pool in found)
-        layout = TensorLayout(GIVEN, Policy(), window, groups, found, fixed, cannot_fit)
-        return self._accept(layout, allow_unsafe)
+        return self._accept(adopt_layout(self._schedule(start, end), *given), allow_unsafe)
 
     @property
     def layout(self) -> TensorLayout:
@@ -311,6 +228,15 @@ class TensorPool(Declarations):
             self._handles[name] = Tensor(self, name)
         return self._handles[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._index
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
     @cached_property
     def _storage(self) -> "Storage":
         from memplan.pool.storage import Storage  # planning alone never loads the runtime
@@ -325,19 +251,34 @@ class TensorPool(Declarations):
             )
         self._layout = None
 
-    def _prepare(self, start: int, end: int | None) -> tuple[Groups, Window]:
-        planned = self._layout  # any change to the requests has discarded it
+    def _declare(self, request: TensorRequest) -> Tensor:
         self._invalidate()
-        groups = planned.groups if planned else self._checked_groups()
-        if end is None:
-            end = max(last_step_named(groups.requests), self._last_step)
-        return groups, arguments.window(start, end)
+        if request.name in self._index:
+            raise InputError(
+                f"there is already a tensor named {quoted(request.name)}",
+                "Choose another name, or call request_preallocated_tensor() to share it.",
+            )
+        position, groups = len(self._requests), self._groups
+        self._requests.append(request)
+        if request.parent is not None:
+            groups.add(position)
+            if groups.faults:
+                self._requests.pop()
+                self._groups = Groups(self._requests, self._index)
+                raise InputError.of(groups.faults)
+            self._requests[position] = groups.requests[position]
+        self._index[request.name] = position
+        return self[request.name]
 
-    def _checked_groups(self) -> Groups:
-        groups = Groups(list(self._requests.values()))
-        if faults := list(islice(request_faults(groups, self._pools), MAX_FAULTS)):
-            raise InputError.of(faults)
-        return groups
+    def _replace(self, request: TensorRequest) -> None:
+        self._invalidate()
+        self._requests[self._index[request.name]] = request
+
+    def _schedule(self, start: int, end: int | None) -> Schedule:
+        self._invalidate()
+        schedule = lower(Spec("", self._requests, pools=self._pools))
+        window = arguments.window(start, schedule.last_step if end is None else end)
+        return schedule.changed(window=window)
 
     def _accept(self, layout: TensorLayout, allow_unsafe: bool) -> TensorLayout:
         if not layout.valid and not allow_unsafe:
@@ -345,6 +286,27 @@ class TensorPool(Declarations):
                 f"the layout is unsafe: {layout.first_hazard()}",
                 "Mend the pins, in-place writes or planner. allow_unsafe=True lets you inspect it.",
             )
-        self._requests = {request.name: request for request in layout.requests}
         self._layout = layout
         return layout
+
+
+def _new_request(
+    name: str,
+    dims: Iterable[int] | None,
+    size: int | str | None,
+    dtype: object,
+    exec_order: Orders | None,
+    lifespan: LifespanLike,
+) -> TensorRequest:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"the tensor's name is {name!r}", "Give it some text as a name.")
+    if (dims is None) == (size is None):
+        raise InputError(f"{quoted(name)} needs either dims or a size", "Give exactly one.")
+    return TensorRequest(
+        name,
+        None if dims is None else arguments.dimensions("dims", dims),
+        0 if size is None else parse_bytes(size),
+        None if dtype is None else parse_dtype(dtype),
+        None if exec_order is None else arguments.steps(exec_order),
+        parse_lifespan(lifespan),
+    )

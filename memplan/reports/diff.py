@@ -16,8 +16,7 @@ from memplan.reports.blocks import (
     Tone,
     Toned,
 )
-from memplan.reports.data import render_json
-from memplan.reports.render import render_blocks
+from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal
 from memplan.workflows.diff.changes import Change, Diff
 from memplan.workflows.diff.snapshot import Snapshot

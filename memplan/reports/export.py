@@ -1,10 +1,12 @@
-"""What `export --to tflite` says of the model that it made."""
+"""What `export` says of the model that it made."""
 
 from collections.abc import Iterator
 
+from memplan.analysis.result import Analysis
 from memplan.core.text import counted
 from memplan.core.units import format_exact
 from memplan.reports.analysis.arena import Fact, describe
+from memplan.reports.analysis.summary import rewrite_facts
 from memplan.reports.blocks import Block, Facts, Heading, Toned
 from memplan.workflows.offline_plan import RUNS, ModelExport
 
@@ -47,7 +49,7 @@ def _facts(export: ModelExport) -> Iterator[Fact]:
         yield "Passed over", f"the plan by '{analysis.planner}': {export.objection}"
     if export.plan:
         yield "Plan", export.plan + (f", of {export.tried} tried" if export.tried > 1 else "")
-        if moved := sum(move.step != move.was for r in analysis.rewrites for move in r.order):
+        if moved := len(analysis.moves):
             yield "Order", f"{counted(moved, 'operator')} moved"
     if before and after:
         yield "Before", describe(before)
@@ -67,7 +69,7 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
         yield "Outputs", Toned("not compared: the model does not run on this host", "warning")
     if export.drops_alias:
         yield "--alias", "not used: the arena is as small without it"
-    elif export.analysis.spec.options.alias:
+    elif export.aliases:
         words = (
             "tensors overlap on purpose, so the device's kernels must work in place too. Give "
             "'verify' and 'check' --alias as well, or they call this plan unsafe."
@@ -79,3 +81,12 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
             "compare outputs on the device"
         )
         yield "Subgraphs", Toned(words, "warning")
+
+
+def order_blocks(analysis: Analysis) -> Iterator[Block]:
+    """What the new order gains."""
+    yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
+    facts: list[tuple[str, str | Toned]] = list(rewrite_facts(analysis))
+    if not analysis.is_reordered:
+        facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
+    yield Facts([*facts, ("Offsets", "none: an ONNX file has no place for them")])

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from memplan.analysis.result import Analysis, PoolSummary
+from memplan.analysis.result import Analysis
 from memplan.core.units import format_bytes, format_exact
 from memplan.reports.blocks import Block, Facts, Heading
-from memplan.reports.data import render_json
-from memplan.reports.render import render_blocks
+from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal
 from memplan.workflows.fit import Fit
 
@@ -21,29 +20,26 @@ def render_fit(fit: Fit, format: str, terminal: Terminal) -> Iterator[str]:
 
 def _document(fit: Fit) -> dict[str, object]:
     found, following = fit.at_value, fit.at_next
-    limited = [pool for pool in fit.shown.pools if pool.capacity_bytes is not None]
+    pools = list(zip(fit.shown.pools, fit.shown.needs, fit.shown.limits, strict=True))
+    limited = [(need, limit) for _, need, limit in pools if limit is not None]
     return {
         "name": fit.shown.name,
         "symbol": fit.symbol,
         "value": fit.value,
         "peak_bytes": found.peak_bytes if found else None,
-        "budget_bytes": sum(pool.capacity_bytes or 0 for pool in limited),
-        "headroom_bytes": sum(map(_headroom, limited)) if found else None,
+        "budget_bytes": sum(limit for _, limit in limited),
+        "headroom_bytes": sum(limit - need for need, limit in limited) if found else None,
         "proved": fit.proved,
         "next_peak_bytes": None if isinstance(following, str) else following.peak_bytes,
         "pools": [
             {
                 "name": pool.name,
                 "peak_bytes": pool.peak_bytes if found else None,
-                "capacity_bytes": pool.capacity_bytes,
+                "capacity_bytes": limit,
             }
-            for pool in fit.shown.pools
+            for pool, _, limit in pools
         ],
     }
-
-
-def _headroom(pool: PoolSummary) -> int:
-    return (pool.capacity_bytes or 0) - pool.peak_bytes
 
 
 def _blocks(fit: Fit) -> Iterator[Block]:
@@ -60,14 +56,16 @@ def _blocks(fit: Fit) -> Iterator[Block]:
     else:
         yield Heading(f"{shown.name}: even {setting} does not fit", "bad", 1)
     facts = [("Peak", format_exact(shown.peak_bytes))]
-    for pool in shown.pools:
+    if shown.arena:
+        facts.append(("Arena", f"{format_exact(shown.needs[0])}, if the reserve is enough"))
+    for pool, need, limit in zip(shown.pools, shown.needs, shown.limits, strict=True):
         label = f"Pool {pool.name}" if len(shown.pools) > 1 else "Budget"
-        if pool.capacity_bytes is None:
-            facts.append((label, f"no limit; takes {format_bytes(pool.peak_bytes)}"))
+        if limit is None:
+            facts.append((label, f"no limit; takes {format_bytes(need)}"))
         else:
-            side = "over" if pool.excess_bytes else "to spare"
-            room = f"{format_bytes(abs(_headroom(pool)))} {side}"
-            facts.append((label, f"{format_exact(pool.capacity_bytes)}, {room}"))
+            side = "over" if need > limit else "to spare"
+            room = f"{format_bytes(abs(limit - need))} {side}"
+            facts.append((label, f"{format_exact(limit)}, {room}"))
     following = f"{fit.symbol}={fit.value + 1}" if fit.at_value else "Verdict"
     yield Facts([*facts, (following, _failure(fit.at_next))])
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from memplan.planning.planner import Planner, Policy
 from memplan.reports.blocks import Block, Column, Facts, Heading, Table
-from memplan.reports.data import render_json
-from memplan.reports.render import render_blocks
+from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal
 
 FORMATS = ("text", "json", "markdown")

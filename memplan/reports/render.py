@@ -1,7 +1,8 @@
-"""Choosing the renderer for a report's blocks, and diagnostics as blocks."""
+"""What all reports share: the choice of a renderer, diagnostics as blocks, and JSON."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memplan.analysis.result import Diagnostic
 from memplan.reports.blocks import Block, Bullets, Heading, Tone, Toned
@@ -15,6 +16,8 @@ def render_blocks(blocks: Iterable[Block], format: str, terminal: Terminal) -> I
 
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warning", "info": "quiet"}
 _PER_CODE = 10
+SCHEMA = 1
+_encode = json.JSONEncoder().encode
 
 
 def diagnostic_blocks(diagnostics: Sequence[Diagnostic], show_all: bool = False) -> Iterator[Block]:
@@ -35,3 +38,34 @@ def diagnostic_blocks(diagnostics: Sequence[Diagnostic], show_all: bool = False)
     if items:
         yield Heading("Diagnostics")
         yield Bullets(items)
+
+
+class Encoded:
+    """The entries of a list, each as JSON text already."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._entries = entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+
+def render_json(document: Mapping[str, object]) -> Iterator[str]:
+    """The document after its `schema`. A value that is an iterator is written as a list.
+
+    Each entry of a list has a line, which streams, greps and diffs well.
+    """
+    yield f'{{\n  "schema": {SCHEMA}'
+    for key, value in document.items():
+        yield f",\n  {_encode(key)}: "
+        if isinstance(value, Iterator | Encoded) or (
+            isinstance(value, list) and any(isinstance(v, dict) for v in value[:1])
+        ):
+            separator = "["
+            for entry in value:
+                yield f"{separator}\n    {entry if isinstance(value, Encoded) else _encode(entry)}"
+                separator = ","
+            yield "[]" if separator == "[" else "\n  ]"
+        else:
+            yield _encode(value)
+    yield "\n}\n"

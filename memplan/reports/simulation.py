@@ -10,8 +10,7 @@ from memplan.reports.analysis.arena import Fact, arena_facts, arena_room
 from memplan.reports.analysis.data import analysis_document
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.blocks import Block, Facts, Heading, Paragraph, Toned
-from memplan.reports.data import render_json
-from memplan.reports.render import diagnostic_blocks, render_blocks
+from memplan.reports.render import diagnostic_blocks, render_blocks, render_json
 from memplan.reports.text import Terminal
 from memplan.workflows.simulate.run import Simulation
 
@@ -66,7 +65,7 @@ def _facts(simulation: Simulation) -> Iterator[Fact]:
     analysis = simulation.analysis
     for pool in analysis.pools:
         name = f"{pool.name}, " if len(analysis.pools) > 1 else ""
-        alone = " for tensors alone" if analysis.spec.runtime else ""
+        alone = " for tensors alone" if analysis.arena else ""
         yield "Arena", name + format_exact(pool.peak_bytes) + alone
     if analysis.arena:
         yield from _model_facts(analysis, analysis.arena)
@@ -80,10 +79,10 @@ def _facts(simulation: Simulation) -> Iterator[Fact]:
 
 def _model_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
     if arena.planned.needed_bytes is not None:
-        yield "Whole arena", dict(arena_facts(analysis))["Arena"]
+        yield "Whole arena", dict(arena_facts(analysis, arena))["Arena"]
     if arena.budget_bytes is not None:
         yield "Budget", arena_room(arena)
     if arena.has_stored_plan and not arena.is_as_is:
         state = "not simulated" if arena.as_is_valid else "UNSAFE, and not simulated"
-        words = f"the file's own is {state}; --planner {analysis.spec.runtime} runs it"
+        words = f"the file's own is {state}; --planner {arena.runtime.planner} runs it"
         yield "Offline plan", Toned(words, "warning" if arena.as_is_valid else "bad")

@@ -7,6 +7,7 @@ from memplan.core.text import counted, listed
 from memplan.reports.analysis import summary
 from memplan.reports.analysis.report import render_analysis
 from memplan.reports.analysis.selection import Selection
+from memplan.reports.analysis.summary import improvement_blocks
 from memplan.reports.blocks import Block, Heading, Paragraph
 from memplan.reports.render import diagnostic_blocks, render_blocks
 from memplan.reports.text import Terminal
@@ -29,6 +30,7 @@ def _blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
             yield _safety(analysis)
     if len(analysis.pools) > 1:
         yield next(summary.splits(analysis))
+    yield from improvement_blocks(analysis, show_all)
     shown = [d for d in analysis.diagnostics if show_all or d.code not in _ADVICE_ON_LIFETIMES]
     yield from diagnostic_blocks(shown, show_all)
 
@@ -36,7 +38,7 @@ def _blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
 def _safety(analysis: Analysis) -> Paragraph:
     if analysis.valid:
         return Paragraph("The layout is safe: no overlap, clobber or misalignment.", "good")
-    verdicts = [pool.layout.verdict for pool in analysis.layout.pools]
+    verdicts = [pool.verdict for pool in analysis.pools]
     counts = {
         "overlap": sum(verdict.overlap_count for verdict in verdicts),
         "clobber": len(analysis.layout.clobbers),

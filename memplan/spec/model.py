@@ -1,13 +1,14 @@
 """The `Spec`: what every input becomes, whatever its format."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from memplan.core.errors import InputError, Place
+from memplan.core.columns import Columns
+from memplan.core.errors import Place
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
-from memplan.spec.tensors import PoolSpec, TensorRequest, Window
+from memplan.spec.tensors import PoolSpec, Requests, TensorRequest, Window
 
 Severity = Literal["error", "warning", "info"]
 
@@ -69,13 +70,14 @@ class ReadOptions:
     alignment: int | None = None
     bounds: Mapping[str, int] = field(default_factory=dict)
     """By name or pattern, the most bytes of a model's tensors whose size depends on data."""
-    alias: bool = False
-    reorder: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Spec:
-    """Tensors, and either their orders or the operators that use them. All symbols are resolved."""
+    """Tensors, and either their orders or the operators that use them. All symbols are resolved.
+
+    `tensors` and `ops` may be given as rows, and are stored by column.
+    """
 
     name: str
     tensors: Sequence[TensorRequest]
@@ -98,13 +100,22 @@ class Spec:
     runtime: str = ""
     """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
     residents: Residents | None = None
-    original: "Spec | None" = None
-    """If `--alias` or `--reorder` made this spec, the one that it was made from."""
-    rewritten_by: tuple[str, str] = ("", "")
-    """That option, and a few words on how it worked."""
     source: Source | None = None
-    options: ReadOptions = field(default_factory=ReadOptions)
-    """With `source`, what it takes to read the spec again."""
+    """The file that it was read from. A model's writer starts from those bytes."""
+    format: str = ""
+    """The name of that file's format."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tensors", Columns.of(TensorRequest, self.tensors))
+        object.__setattr__(self, "ops", Columns.of(Operator, self.ops))
+
+    @property
+    def tensor_columns(self) -> Requests:
+        return Columns.of(TensorRequest, self.tensors)
+
+    @property
+    def op_columns(self) -> Columns[Operator]:
+        return Columns.of(Operator, self.ops)
 
     @property
     def place(self) -> Place | None:
@@ -115,6 +126,27 @@ class Spec:
         return f"<Spec {self.name!r}: {len(self.tensors)} tensors, {len(self.ops)} operators>"
 
 
-def require_spec(spec: object) -> None:
-    if not isinstance(spec, Spec):
-        raise InputError(f"{spec!r} is not a Spec", "Pass what memplan.load(path) returns.")
+class Step(NamedTuple):
+    """An operator at its step. `body_end` is the step of the last operator nested in it."""
+
+    number: int
+    op: Operator
+    body_end: int
+
+
+def number_steps(ops: Sequence[Operator], first: int = 1) -> list[Step]:
+    """Every operator in running order, each one before its body."""
+    steps: list[Step] = []
+    for op in ops:
+        number = first + len(steps)
+        body = number_steps(op.body, number + 1) if op.body else ()
+        steps += Step(number, op, number + len(body)), *body
+    return steps
+
+
+def outermost_steps(ops: Sequence[Operator]) -> Iterator[Step]:
+    """The steps of `ops` themselves, without those of their bodies."""
+    steps, position = number_steps(ops), 0
+    while position < len(steps):
+        yield steps[position]
+        position = steps[position].body_end

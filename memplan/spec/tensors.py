@@ -1,16 +1,19 @@
-"""What is asked of a pool: tensors as declared, and the memories they may go to."""
+"""Tensors as they are declared, and the memories that they may go to."""
 
-from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from memplan.core.columns import Columns, Ints, Sparse, integers
 from memplan.core.dtypes import BYTE, FLOAT32, DType
 from memplan.core.errors import Fault, InputError, Place
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
 
-END = 1 << 100
+END = 2**63 - 2
 """The order that stands for the window's last step; `END - n` is n steps before it."""
 
 Steps = tuple[int, ...]
@@ -27,12 +30,6 @@ class PoolSpec(NamedTuple):
     capacity: int | None = None
     alignment: int | None = None
     pad_to: int = 1
-
-
-class BudgetedPool(PoolSpec):
-    """A pool whose capacity is a budget, which stays when its file is read with other symbols."""
-
-    __slots__ = ()
 
 
 class TensorRequest(NamedTuple):
@@ -92,14 +89,13 @@ class TensorRequest(NamedTuple):
     @property
     def nbytes(self) -> int:
         """With its padding."""
-        if self.dims is None:
-            return self.size
-        return (self.dtype or FLOAT32).bytes_for(self.padded_shape if self.padding else self.dims)
+        dims = self.padded_shape if self.padding else self.dims
+        return _bytes_of(dims, self.dtype, self.size)
 
     @property
     def natural_alignment(self) -> int:
         """The alignment that applies when neither it, its pool nor the spec names one."""
-        return 1 if self.dims is None else (self.dtype or FLOAT32).alignment
+        return _alignment_of(self.dims, self.dtype)
 
     @property
     def parent(self) -> str | None:
@@ -131,10 +127,28 @@ def step_of(order: int, window: Window) -> int:
     return order if order < INT_LIMIT else max(window[1] - (END - order), 0)
 
 
-def last_step_named(requests: Iterable[TensorRequest]) -> int:
-    largest = 0
-    for request in requests:
-        if (orders := request.orders) and orders[-1] > largest:
-            named = bisect_left(orders, INT_LIMIT)  # `end` sorts last, and names no step
-            largest = max(largest, orders[named - 1] if named else 0)
-    return largest
+Requests = Columns[TensorRequest]
+
+
+def sizes_of(requests: Requests) -> Ints:
+    """Each tensor's `nbytes`, or `INT_LIMIT` if that is less."""
+    if isinstance(dims := requests.column("dims"), Sparse) and not dims.values:
+        return requests.numbers("size")
+    sizes = list(map(_bytes_of, dims, requests.column("dtype"), requests.column("size")))
+    for i in requests.where("padding"):
+        sizes[i] = requests[i].nbytes
+    return integers(map(min, sizes, repeat(INT_LIMIT)) if max(sizes) > INT_LIMIT else sizes)
+
+
+def natural_alignments_of(requests: Requests) -> Ints:
+    if isinstance(dims := requests.column("dims"), Sparse) and not dims.values:
+        return np.ones(len(requests), dtype=np.int64)
+    return integers(map(_alignment_of, dims, requests.column("dtype")))
+
+
+def _bytes_of(dims: Sequence[int] | None, dtype: DType | None, size: int) -> int:
+    return size if dims is None else (dtype or FLOAT32).bytes_for(dims)
+
+
+def _alignment_of(dims: Sequence[int] | None, dtype: DType | None) -> int:
+    return 1 if dims is None else (dtype or FLOAT32).alignment

@@ -1,23 +1,24 @@
 """What would help a layout that is over budget. Every figure comes from planning the change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from memplan.analysis.result import Advice, Analysis
 from memplan.core.dtypes import DTYPES, DType
 from memplan.core.errors import MemplanError
 from memplan.core.text import counted, listed, quoted
+from memplan.passes.base import PASSES, get_passes
 from memplan.planning.planner import SearchOptions
-from memplan.planning.planners import PlannerLike
 from memplan.pool.layout import TensorLayout
 from memplan.pool.lifetimes import uses
+from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.spec.tensors import TensorRequest
-from memplan.workflows.arena import unchanged
 from memplan.workflows.fit import FitSearch
-from memplan.workflows.inputs import rewritten, with_options, with_symbols
-from memplan.workflows.pipeline import analyze_spec, plan_spec
+from memplan.workflows.job import Job
+from memplan.workflows.pipeline import Pipeline, run
 
 _NARROWER = {"float64": "float32", "float32": "float16", "float16": "int8", "bfloat16": "int8"}
 _NAMED = 5
@@ -26,14 +27,22 @@ _Idea = tuple[str, str, TensorLayout, tuple[str, ...]]
 """A code, the change in words, its plan, and the tensors it edits."""
 
 
-def advise(analysis: Analysis, planner: PlannerLike, options: SearchOptions) -> list[Advice]:
+def run_with_advice(job: Job) -> Analysis:
+    """`run`, and for a layout that is safe but over budget, the changes that would help."""
+    analysis = run(job)
+    if analysis.layout.excess_bytes and analysis.valid and not analysis.layout.interrupted:
+        return replace(analysis, advice=_advise(analysis, job))
+    return analysis
+
+
+def _advise(analysis: Analysis, job: Job) -> list[Advice]:
     """The changes that lower the excess, the most helpful first."""
-    adviser = _Adviser(analysis, planner, SearchOptions(min(options.effort, 1)))
+    adviser = _Adviser(analysis, job)
     ideas: list[_Idea] = []
     try:
         for source in (
             adviser.planner,
-            adviser.flags,
+            adviser.passes,
             adviser.batch,
             adviser.dtype,
             adviser.offload,
@@ -53,31 +62,29 @@ def advise(analysis: Analysis, planner: PlannerLike, options: SearchOptions) -> 
 
 
 class _Adviser:
-    def __init__(self, analysis: Analysis, planner: PlannerLike, options: SearchOptions) -> None:
-        self._analysis, self._spec = analysis, analysis.spec
-        self._planner, self._options = planner, options
+    def __init__(self, analysis: Analysis, job: Job) -> None:
+        self._analysis, self._spec = analysis, job.spec
+        budget, first = job.budget, analysis.pools[0]
+        if analysis.arena and first.capacity_bytes is not None:  # the room that it has for tensors
+            others = budget if isinstance(budget, Mapping) else {}
+            budget = {**others, first.name: first.capacity_bytes}
+        search = SearchOptions(min(job.search.effort, 1))
+        self._job = Job(
+            job.input, job.reading, job.passes, job.planner, search, budget, tensors_alone=True
+        )
 
-    def _plan(self, spec: Spec, planner: PlannerLike | None = None) -> TensorLayout:
-        layout = analyze_spec(spec, planner or self._planner, self._options).layout
-        if layout.interrupted:
-            raise KeyboardInterrupt
-        return layout
+    def _plan(self, **changes: Any) -> TensorLayout:
+        job = replace(self._job, **changes)
+        return Pipeline(job).plan(job.planner)
 
     def planner(self) -> Iterator[_Idea]:
         if self._analysis.planner != "best":
-            yield "planner", "Plan with --planner best.", self._plan(self._spec, "best"), ()
+            yield "planner", "Plan with --planner best.", self._plan(planner="best"), ()
 
-    def flags(self) -> Iterator[_Idea]:
-        spec, options = self._spec, self._spec.options
-        if spec.ops and not options.reorder:
-            layout = self._plan(with_options(spec, replace(options, reorder=True)))
-            yield "reorder", "Run the operators in a better order: --reorder.", layout, ()
-        if any(op.aliasing for op in spec.ops) and not options.alias:
-            layout = self._plan(with_options(spec, replace(options, alias=True)))
-            change = (
-                "If the runtime can, let reshapes and element-wise results share bytes: --alias."
-            )
-            yield "alias", change, layout, ()
+    def passes(self) -> Iterator[_Idea]:
+        for each in reversed(get_passes(PASSES.keys() - self._job.passes)):
+            if each.applies(self._spec):
+                yield each.name, each.advice, self._plan(passes=self._job.passes | {each.name}), ()
 
     def batch(self) -> Iterator[_Idea]:
         symbols = self._spec.symbols
@@ -87,8 +94,8 @@ class _Adviser:
             else next((s for s in symbols if "batch" in s.lower()), "")
         )
         if symbols.get(name, 0) > 1:
-            smallest = with_symbols(self._spec, {name: 1})
-            found = FitSearch(smallest, name, self._planner, self._options).largest(symbols[name])
+            smallest = self._job.with_symbols({name: 1})
+            found = FitSearch(smallest, name).largest(symbols[name])
             value = max(found.value, 1)
             flag = f"--batch {value}" if name == "batch" else f"--set {name}={value}"
             words = "the largest batch that fits" if found.value else "the smallest batch"
@@ -96,7 +103,7 @@ class _Adviser:
 
     def dtype(self) -> Iterator[_Idea]:
         """Narrow the largest tensors at the peak; if that is not enough, all of their type."""
-        analysis, requests = self._analysis, self._analysis.layout.requests
+        analysis, requests = self._analysis, self._analysis.schedule.requests
         pool = max(analysis.pools, key=lambda pool: pool.excess_bytes)
         roots = [root for root, _ in pool.at_peak if self._can_narrow(root)]
         if not roots:
@@ -108,10 +115,10 @@ class _Adviser:
         which = listed([quoted(name) for name in names], 2 * _NAMED)
         if layout.excess_bytes:
             every = [
-                buffer.root
-                for plan in analysis.layout.pools
-                for buffer in plan.buffers
-                if requests[buffer.root].element == wide and self._can_narrow(buffer.root)
+                root
+                for each in analysis.pools
+                for root in each.roots.tolist()
+                if requests[root].element == wide and self._can_narrow(root)
             ]
             all_names, wider = self._narrowed(every, narrow)
             if wider.excess_bytes < layout.excess_bytes:
@@ -120,18 +127,19 @@ class _Adviser:
         yield "dtype", f"Use dtype {narrow} for {which}.", layout, names
 
     def _can_narrow(self, root: int) -> bool:
-        members = self._analysis.layout.members(root)
+        members = self._analysis.schedule.members(root)
         element = members[0].element
         return element.name in _NARROWER and all(
             member.dims is not None and member.element == element for member in members
         )
 
     def _narrowed(self, roots: Sequence[int], dtype: DType) -> tuple[tuple[str, ...], TensorLayout]:
-        names = dict.fromkeys(m.name for root in roots for m in self._analysis.layout.members(root))
-        written = unchanged(self._spec)  # the edit is made to the file
-        tensors = [t._replace(dtype=dtype) if t.name in names else t for t in written.tensors]
-        edited = replace(written, tensors=tensors, pools=self._spec.pools)
-        return tuple(names), self._plan(rewritten(edited, self._spec.options))
+        names = dict.fromkeys(
+            m.name for root in roots for m in self._analysis.schedule.members(root)
+        )
+        edits = dict.fromkeys((self._job.input.index[name] for name in names), dtype)
+        edited = replace(self._spec, tensors=self._spec.tensor_columns.with_values("dtype", edits))
+        return tuple(names), self._plan(input=lower(edited))
 
     def offload(self) -> Iterator[_Idea]:
         """Plan the idlest tensor as two: one until it is moved out, one from its return."""
@@ -141,9 +149,9 @@ class _Adviser:
         if idle is None or idle.steps is None:
             return
         (name,), (out, back) = idle.tensors, idle.steps
-        members = {member.name for member in layout.members(layout.index[name])}
+        members = {member.name for member in layout.schedule.members(layout.schedule.index[name])}
         tensors: list[TensorRequest] = []
-        for request in layout.requests:
+        for request in layout.schedule.requests:
             if request.name in members:
                 steps = uses(request, layout.window)
                 tensors.append(request._replace(orders=tuple(s for s in steps if s <= out)))
@@ -154,11 +162,11 @@ class _Adviser:
             analysis.name,
             tensors,
             alignment=self._spec.alignment,
-            pools=self._spec.pools,
+            pools=analysis.spec.pools,
             window=layout.window,
         )
         change = f"Offload {quoted(name)} after step {out}, and bring it back for step {back}."
-        yield "offload", change, plan_spec(split, self._planner, self._options), (name,)
+        yield "offload", change, self._plan(input=lower(split), passes=frozenset()), (name,)
 
 
 def _returned(request: TensorRequest, orders: tuple[int, ...]) -> TensorRequest:

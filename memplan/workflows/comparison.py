@@ -6,6 +6,7 @@ from functools import cached_property
 from math import fsum
 from typing import Literal, NamedTuple
 
+from memplan.devices.runtime import Runtime
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
 
@@ -63,6 +64,7 @@ class InputComparison:
     """By peak: the usable ones, then those over budget, the unsafe, and those with no layout."""
     has_choice: bool
     """Whether tensors may choose their pool. Results then go by the later pools' peaks first."""
+    runtime: Runtime | None = None
 
     @property
     def winner(self) -> PlannerResult | None:
@@ -73,7 +75,7 @@ class InputComparison:
     def caveats(self) -> list[str]:
         """What every planner's figure leaves out or assumes."""
         warnings = [note.message for note in self.spec.notes if note.severity != "info"]
-        return [_TENSORS_ALONE, *warnings] if self.spec.runtime else warnings
+        return [_TENSORS_ALONE, *warnings] if self.runtime else warnings
 
     def result(self, planner: str) -> PlannerResult:
         return {result.planner: result for result in self.results}[planner]
@@ -86,7 +88,7 @@ class InputComparison:
 def rank(result: PlannerResult, has_choice: bool) -> tuple[int, ...]:
     """A sort key: the better result has the smaller."""
     pools = result.layout.pools if result.layout and has_choice else ()
-    later_first = (pool.layout.peak_bytes for pool in reversed(pools))
+    later_first = (pool.peak_bytes for pool in reversed(pools))
     return _STANDING[result.status], *later_first, result.peak_bytes or 0
 
 

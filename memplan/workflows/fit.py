@@ -15,10 +15,10 @@ from memplan.core.limits import INT_LIMIT
 from memplan.core.text import listed, quoted
 from memplan.formats.registry import read
 from memplan.planning.planner import SearchOptions
-from memplan.planning.planners import PlannerLike
-from memplan.spec.model import ReadOptions, Spec
-from memplan.workflows.inputs import rewritten, with_symbols
-from memplan.workflows.pipeline import Budget, analyze_spec, plan_spec, with_budget
+from memplan.pool.placement import plan_layout
+from memplan.spec.model import ReadOptions
+from memplan.workflows.job import Job, with_budget
+from memplan.workflows.pipeline import Pipeline, run
 
 _LARGEST = 1 << 48
 _MANY_TENSORS = 20_000
@@ -46,13 +46,11 @@ class Fit(NamedTuple):
         return plan
 
 
-def smallest_input(
-    source: Source, options: ReadOptions, symbol: str, budget: Budget | None
-) -> Spec:
+def smallest_input(source: Source, options: ReadOptions, symbol: str) -> Job:
     """The input at `symbol` = 1; or, if it is not valid there, at the least value that is."""
 
-    def read_at(value: int) -> Spec:
-        return read(source, replace(options, symbols={**options.symbols, symbol: value}))
+    def read_at(value: int) -> Job:
+        return Job.open(source, replace(options, symbols={**options.symbols, symbol: value}))
 
     def is_invalid(value: int) -> bool:
         try:
@@ -62,10 +60,10 @@ def smallest_input(
         return False
 
     try:
-        spec = read_at(1)
+        return read_at(1)
     except InputError as error:
         try:
-            symbols = read(source, options).symbols
+            symbols = read(source, options).spec.symbols
         except InputError:
             raise error from None
         if symbol not in symbols:
@@ -79,23 +77,20 @@ def smallest_input(
             ) from None
         if (given := symbols[symbol]) <= 1:
             raise
-        spec = read_at(_last_true(is_invalid, 1, given) + 1)
-    return rewritten(with_budget(spec, budget), spec.options)
+        return read_at(_last_true(is_invalid, 1, given) + 1)
 
 
 class FitSearch:
-    """`spec` has its capacities set, and was read with the symbol at the least value to try."""
+    """`job` was read with the symbol at the least value to try."""
 
-    def __init__(
-        self, spec: Spec, symbol: str, planner: PlannerLike, options: SearchOptions
-    ) -> None:
-        if all(pool.capacity is None for pool in spec.pools):
+    def __init__(self, job: Job, symbol: str) -> None:
+        if not Pipeline(job).has_limit:
             raise InputError(
                 "there is no limit to fit into",
                 "Give --budget SIZE, or give the spec's pools a capacity.",
             )
-        self._spec, self._symbol, self._least = spec, symbol, spec.symbols[symbol]
-        self._planner, self._options = planner, options
+        self._job, self._spec = job, job.spec
+        self._symbol, self._least = symbol, job.spec.symbols[symbol]
         self._plans: dict[int, Analysis | str] = {}
         self._demands: list[int] = []
         self._tensors = 0
@@ -125,7 +120,7 @@ class FitSearch:
     def _require_effect(self) -> None:
         for value in (self._least + 1, 64 * self._least, 1 << 20, _LARGEST):
             other = self._read(value)
-            if isinstance(other, str) or _shape(other) != _shape(self._spec):
+            if isinstance(other, str) or _shape(other) != _shape(self._job):
                 return
         raise self._error("changes nothing in this input")
 
@@ -149,43 +144,40 @@ class FitSearch:
             self._spec.place,
         )
 
-    def _read(self, value: int) -> Spec | str:
+    def _read(self, value: int) -> Job | str:
         if self.on_value:
             self.on_value(value)
         if value == self._least:
-            return self._spec
+            return self._job
         try:
-            return with_symbols(self._spec, {self._symbol: value})
+            return self._job.with_symbols({self._symbol: value})
         except InputError as error:
             return error.faults[0].cause
 
     def _might_fit(self, value: int) -> bool:
-        spec = self._read(value)
-        if isinstance(spec, str):
+        job = self._read(value)
+        if isinstance(job, str):
             return False
         try:
-            layout = plan_spec(spec, "best", SearchOptions(effort=0))
+            layouts = [
+                plan_layout(s, "best", SearchOptions(effort=0))
+                for s in Pipeline(job).alternatives()
+            ]
         except LimitError:
             return False
-        self._demands.append(layout.live_bytes)
-        self._tensors = len(spec.tensors)
-        return not layout.cannot_fit
+        self._demands.append(layouts[0].live_bytes)
+        self._tensors = len(job.spec.tensors)
+        return not all(layout.cannot_fit for layout in layouts)
 
     def _plan(self, value: int) -> Analysis | str:
         if value not in self._plans:
-            spec = self._read(value)
+            job = self._read(value)
             try:
-                plan = (
-                    spec
-                    if isinstance(spec, str)
-                    else analyze_spec(spec, self._planner, self._options)
-                )
+                plan = job if isinstance(job, str) else run(job)
             except LimitError as error:
                 if value == self._least:
                     raise
                 plan = error.faults[0].cause
-            if isinstance(plan, Analysis) and plan.stop == "interrupted":
-                raise KeyboardInterrupt
             self._plans[value] = plan
         return self._plans[value]
 
@@ -200,8 +192,15 @@ def _is_astronomic(plan: Analysis) -> bool:
     return plan.unmanaged_bytes + sum(unbounded) >= INT_LIMIT // 4
 
 
-def _shape(spec: Spec) -> object:
-    return spec.tensors, spec.ops, spec.pools, spec.window, spec.alignment
+def _shape(job: Job) -> object:
+    spec = job.spec
+    return (
+        spec.tensors,
+        spec.ops,
+        with_budget(spec.name, spec.pools, job.budget),
+        spec.window,
+        spec.alignment,
+    )
 
 
 def _last_true(holds: Callable[[int], bool], low: int, high: int) -> int:

@@ -10,21 +10,21 @@ from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
 from memplan.core.units import align_up
-from memplan.devices.runtime import Footprint
+from memplan.devices.runtime import ArenaOptions, ArenaSize, Runtime
 from memplan.devices.tflm import interpreter
 from memplan.devices.tflm.interpreter import InterpreterError, Trial, try_model
-from memplan.formats.registry import read
+from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.tensors import ALIGNMENT
 from memplan.formats.tflite.writer import Offsets, embed, model_source, offsets_of
 from memplan.planning.planner import SearchOptions
-from memplan.planning.planners import PlannerLike
+from memplan.pool.placement import plan_layout
+from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
-from memplan.spec.tensors import PoolSpec, TensorRequest
-from memplan.workflows.arena import ArenaOptions, footprint, runtime_layout, unchanged
-from memplan.workflows.inputs import with_options
-from memplan.workflows.pipeline import analyze_spec, plan_spec
+from memplan.spec.tensors import TensorRequest
+from memplan.workflows.job import Job
+from memplan.workflows.pipeline import Pipeline, run
 
 RUNS = 4
 """How many seeded inputs the outputs are compared on."""
@@ -36,8 +36,8 @@ class ModelExport(NamedTuple):
     """The plan that was asked for."""
     plan: str | None
     """Words for the plan that `data` holds; None if none was as good as the file."""
-    before: Footprint
-    after: Footprint
+    before: ArenaSize
+    after: ArenaSize
     tried: int = 1
     objection: str = ""
     """Why `data` does not hold the plan that was asked for."""
@@ -48,6 +48,8 @@ class ModelExport(NamedTuple):
     replaces_unsafe: bool = False
     """Whether the file held an unsafe plan. `before` is then for the model without it."""
     subgraphs: int = 1
+    aliases: bool = False
+    """Whether tensors overlap on purpose, for `--alias`."""
     drops_alias: bool = False
     """Whether `--alias` was asked for, and is left out because the arena is as small without."""
 
@@ -65,23 +67,18 @@ class _Candidate(NamedTuple):
         return self.trial.measurement.needed_bytes, self.trial.measurement.total_bytes
 
 
-def export_model(
-    spec: Spec,
-    planner: PlannerLike,
-    search: SearchOptions,
-    options: ArenaOptions,
-    tell: Callable[[str], None],
-) -> ModelExport:
+def export_model(job: Job, tell: Callable[[str], None]) -> ModelExport:
     """Plan the model afresh, and embed the plan. `tell` hears what is being done.
 
     Tensors overlap for `--alias` only if the arena is the smaller for it.
     """
-    model = Model(model_source(spec, "--to tflite"))
-    _refuse_unsound(spec, model)
-    export = _export(model, spec, planner, search, options, tell)
-    if spec.options.alias and export.plan:
-        apart = with_options(spec, replace(spec.options, alias=False))
-        plain = _export(model, apart, planner, search, options, tell)
+    runtime = Pipeline(job).runtime
+    model = Model(model_source(job.spec, "--to tflite"))
+    assert runtime
+    _refuse_unsound(job.spec, model)
+    export = _export(model, job, runtime, tell)
+    if export.aliases and export.plan:
+        plain = _export(model, replace(job, passes=job.passes - {"alias"}), runtime, tell)
         if _cost(plain) <= _cost(export):
             return plain._replace(drops_alias=True)
     return export
@@ -92,31 +89,32 @@ def _cost(export: ModelExport) -> int:
     return measured.needed_bytes if measured else export.after.peak_bytes
 
 
-def _export(
-    model: Model,
-    spec: Spec,
-    planner: PlannerLike,
-    search: SearchOptions,
-    options: ArenaOptions,
-    tell: Callable[[str], None],
-) -> ModelExport:
-    plain = replace(unchanged(spec), alignment=None, pools=[PoolSpec()])
-    data, as_is = model.data, plan_spec(plain, spec.runtime)
+def _export(model: Model, job: Job, runtime: Runtime, tell: Callable[[str], None]) -> ModelExport:
+    spec, options, aliases = job.spec, job.arena, "alias" in job.passes
+    afresh = Job(lower(_afresh(spec)), passes=job.passes, planner=job.planner, search=job.search)
+    data, as_is = model.data, Pipeline(replace(job, passes=frozenset())).layout_as_is
     if is_unsafe := not as_is.valid:
-        data, as_is = embed(model, plain, {}), plan_spec(_afresh(plain), spec.runtime)
-    analysis = analyze_spec(_afresh(spec), planner, search)
+        data, as_is = embed(model, spec, {}), Pipeline(afresh).layout_as_is
+    analysis = run(afresh)
     if not analysis.valid:
         raise UnsafeLayoutError(
             f"the layout is unsafe: {analysis.layout.first_hazard()}", "Use another planner."
         )
-    before = footprint(as_is.peak_bytes, None, options)
+    before = runtime.arena_size(as_is.peak_bytes, None)
     kept = ModelExport(
-        data, analysis, None, before, before, replaces_unsafe=is_unsafe, subgraphs=len(model.graphs)
+        data,
+        analysis,
+        None,
+        before,
+        before,
+        replaces_unsafe=is_unsafe,
+        subgraphs=len(model.graphs),
+        aliases=aliases,
     )
     asked = embed(model, analysis.spec, offsets_of(analysis.layout))
     tell("Measuring")
     baseline = _baseline(data, spec, options)
-    if spec.options.alias and (isinstance(baseline, str) or baseline.outputs is None):
+    if aliases and (isinstance(baseline, str) or baseline.outputs is None):
         raise InputError(
             "--alias counts on kernels that can work in place, which must be tested, and "
             + (baseline if isinstance(baseline, str) else "the model does not run on this host"),
@@ -124,13 +122,13 @@ def _export(
             model.place,
         )
     if isinstance(baseline, Trial):
-        return _measured(kept, asked, model, baseline, options)
+        return _measured(kept, asked, model, baseline, job, runtime)
     kept = kept._replace(unmeasured=baseline)
-    moved = sum(align_up(r.nbytes, ALIGNMENT) for r in plain.tensors if r.lifespan.is_long)
+    moved = sum(align_up(r.nbytes, ALIGNMENT) for r in spec.tensors if r.lifespan.is_long)
     peak = analysis.peak_bytes + (0 if is_unsafe else moved)
     if peak > as_is.peak_bytes:
         return kept._replace(objection=f"its tensors take {peak:,} B")
-    return kept._replace(data=asked, plan=_words(analysis), after=footprint(peak, None, options))
+    return kept._replace(data=asked, plan=_words(analysis), after=runtime.arena_size(peak, None))
 
 
 def _refuse_unsound(spec: Spec, model: Model) -> None:
@@ -156,8 +154,7 @@ def _afresh(spec: Spec) -> Spec:
         )
         for request in spec.tensors
     ]
-    original = spec.original and _afresh(spec.original)
-    return replace(spec, tensors=tensors, pools=[PoolSpec()], original=original)
+    return replace(spec, tensors=tensors)
 
 
 def _words(analysis: Analysis) -> str:
@@ -177,7 +174,7 @@ def _baseline(data: bytes, spec: Spec, options: ArenaOptions) -> Trial | str:
 
 
 def _measured(
-    kept: ModelExport, asked: bytes, model: Model, baseline: Trial, options: ArenaOptions
+    kept: ModelExport, asked: bytes, model: Model, baseline: Trial, job: Job, runtime: Runtime
 ) -> ModelExport:
     """The plan asked for, unless it does harm or a variation of `best` leaves scratch more room."""
     analysis = kept.analysis
@@ -202,18 +199,18 @@ def _measured(
     return kept._replace(
         data=best.data,
         plan=best.plan,
-        before=footprint(kept.before.peak_bytes, baseline.measurement, options),
-        after=footprint(_peak_of(best.data, analysis.spec), best.trial.measurement, options),
+        before=runtime.arena_size(kept.before.peak_bytes, baseline.measurement),
+        after=runtime.arena_size(_peak_of(best.data, job), best.trial.measurement),
         tried=len(tried),
         objection=objection,
         compared=baseline.outputs is not None,
     )
 
 
-def _peak_of(data: bytes, spec: Spec) -> int:
+def _peak_of(data: bytes, job: Job) -> int:
     """What `check` will find for the tensors of the model that is written."""
-    written = read(Source(spec.name, data), spec.options)
-    return runtime_layout(written).peak_bytes
+    written = Job.open(Source(job.spec.name, data), job.reading, passes=job.passes)
+    return Pipeline(written).layout_as_is.peak_bytes
 
 
 def _try(data: bytes, spec: Spec, baseline: Trial) -> Trial | None:
@@ -245,7 +242,7 @@ def alternatives(analysis: Analysis, overhead: int) -> Iterator[tuple[str, Offse
     """
     layout = analysis.layout
     if analysis.planner != "best":
-        layout = plan_spec(analysis.spec, "best", _BRIEF)
+        layout = plan_layout(analysis.schedule, "best", _BRIEF)
         yield "the plan by 'best'", offsets_of(layout)
     offsets, peak = offsets_of(layout), layout.peak_bytes
     if overhead > 0:
@@ -257,20 +254,20 @@ def alternatives(analysis: Analysis, overhead: int) -> Iterator[tuple[str, Offse
     for least in sorted({distinct[len(distinct) * k // 4] for k in (1, 2, 3) if distinct}):
         large = {name: offset for name, offset in offsets.items() if sizes[name] >= least}
         yield f"a plan for the tensors of {least:,} B or more", large
-    yield (
-        f"the plan by '{analysis.spec.runtime}'",
-        offsets_of(plan_spec(analysis.spec, analysis.spec.runtime)),
-    )
+    own = plan_layout(analysis.schedule, TfliteMicro.planner)
+    yield f"the plan by '{own.planner}'", offsets_of(own)
     yield "a plan that leaves every tensor to the runtime", {}
 
 
 def _with_holes(analysis: Analysis, ceiling: int, hole: int | None) -> Offsets:
     """Each step with room under `ceiling` keeps `hole` bytes, or all that room, in one piece."""
-    spec, curve = analysis.spec, analysis.pools[0].curve
+    spec, curve = analysis.spec, analysis.pools[0].live
     stem = "?" * max(len(request.name) for request in spec.tensors)
     holes = []
-    for step, live in zip(curve.steps[:-1].tolist(), curve.live.tolist(), strict=False):
+    for step, live in zip(curve.steps[:-1].tolist(), curve.totals.tolist(), strict=False):
         room = (ceiling - live) // ALIGNMENT * ALIGNMENT
         if step and room >= (hole or 1):
             holes.append(TensorRequest(f"{stem}{step}", size=hole or room, orders=(step,)))
-    return offsets_of(plan_spec(replace(spec, tensors=[*spec.tensors, *holes]), "best", _BRIEF))
+    return offsets_of(
+        plan_layout(lower(replace(spec, tensors=[*spec.tensors, *holes])), "best", _BRIEF)
+    )

@@ -1,103 +1,227 @@
-"""From a spec to an `Analysis`."""
+"""The pipeline, from a `Job` to an `Analysis`. Every command and every API call goes through it.
 
-from collections.abc import Mapping, Sequence
+    Spec -> limits -> passes -> tensor pool -> planner, or given offsets -> verifier -> Analysis
+
+It alone decides which order of operators is used, what a budget means, and what Ctrl-C does.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple
 
-from memplan.analysis.diagnostics import diagnose
-from memplan.analysis.result import Analysis, Move, PoolSummary, Rewrite
-from memplan.core.errors import InputError, suggest
-from memplan.core.text import quoted
-from memplan.core.units import parse_bytes
+from memplan.analysis.diagnostics import diagnosed
+from memplan.analysis.result import Analysis, BriefSearch, Rewrite
+from memplan.core.columns import ABSENT
+from memplan.devices.runtime import Arena, Runtime, runtime_of
+from memplan.formats.plans import GivenLayout, SavedOrder
+from memplan.passes.base import Move, Pass, Proposal, get_passes
+from memplan.planning.layout import run_planner
 from memplan.planning.planner import SearchOptions
-from memplan.planning.planners import PlannerLike
-from memplan.pool import arguments
-from memplan.pool.layout import TensorLayout
-from memplan.pool.schedule import build_pool, outermost_steps
-from memplan.spec.model import Operator, Spec
-from memplan.spec.tensors import BudgetedPool
+from memplan.planning.planners import PlannerLike, get_planner
+from memplan.pool.layout import GIVEN, TensorLayout
+from memplan.pool.placement import plan_layout
+from memplan.pool.schedule import Schedule, lower
+from memplan.spec.tensors import PoolSpec
+from memplan.workflows.adoption import adopt_given, adopt_stored, stored_offsets
+from memplan.workflows.job import Job, with_budget
 
-Budget = int | str | Mapping[str, int | str]
-"""A size, or a size per pool name."""
+_SMALL = 2000
+"""With more buffers than this, the search for what another planner leaves unused gets no effort."""
+_RECOVERY_EFFORT = 0.05
+_COMPARISON_EFFORT = 0.2
 
 
-def analyze_spec(
-    spec: Spec, planner: PlannerLike, options: SearchOptions, advise: bool = False
+def run(job: Job) -> Analysis:
+    return Pipeline(job).analyze()
+
+
+class _Stage(NamedTuple):
+    """The input after a pass."""
+
+    made_by: Pass
+    proposal: Proposal
+    schedule: Schedule
+
+    def record(
+        self, layout: TensorLayout, before_bytes: int | None, is_applied: bool = True
+    ) -> Rewrite:
+        made_by, order = self.made_by, self.proposal.order
+        if not is_applied:
+            order = tuple(
+                sorted((Move(name, was, was) for name, _, was in order), key=itemgetter(1))
+            )
+        return Rewrite(
+            f"--{made_by.name}",
+            before_bytes,
+            layout.peak_bytes,
+            self.proposal.method,
+            order,
+            made_by.condition(layout.spec),
+            is_applied,
+        )
+
+
+class Pipeline:
+    """One job's way through. Its passes run once, however many planners it is asked to try."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, spec = job, job.spec
+        self.passes = get_passes(job.passes)
+        for each in self.passes:
+            each.require(spec)
+        self.limits = with_budget(spec.name, spec.pools, job.budget)
+        """The pools with the most that each may take, the rest of a runtime's arena included."""
+        self.runtime = runtime_of(spec, job.arena)
+        if self.runtime:
+            self.runtime.check(self.has_limit and not job.tensors_alone)
+
+    @property
+    def has_limit(self) -> bool:
+        return any(pool.capacity is not None for pool in self.limits)
+
+    @cached_property
+    def input(self) -> Schedule:
+        """The input, in pools whose capacities are what the limits leave for tensors."""
+        first, *others = self.limits
+        if self.runtime and first.capacity is not None:
+            first = first._replace(capacity=max(first.capacity - self.runtime.fixed_bytes, 0))
+        return self.job.input.changed(pools=[first, *others])
+
+    @cached_property
+    def _stages(self) -> list[_Stage]:
+        stages: list[_Stage] = []
+        for each in self.passes:
+            before = stages[-1].schedule if stages else self.input
+            stages.append(_stage(each, each.propose(before), before))
+        return stages
+
+    def alternatives(self) -> list[Schedule]:
+        """What a plan may end up being of: the last pass's result, then those to fall back on."""
+        schedules = [self.input]
+        for stage in self._stages:
+            schedules = [stage.schedule, *(schedules if stage.made_by.only_if_better else ())]
+        return schedules
+
+    def plan(self, planner: PlannerLike) -> TensorLayout:
+        """The verified layout alone, safe or not, without the cost of explaining it."""
+        return self._plan(planner, self._stages, record=False)[0]
+
+    def analyze(self) -> Analysis:
+        job = self.job
+        if job.layout is None:
+            layout, rewrites = self._plan(job.planner, self._stages, record=True)
+        elif job.layout == "stored":
+            layout, rewrites = self._adopt_stored(), []
+        else:
+            layout, rewrites = self._adopt(job.layout)
+        arena = self._arena(self.runtime, layout) if self.runtime else None
+        return explain(layout, rewrites, arena)
+
+    def _plan(
+        self, planner: PlannerLike, stages: Sequence[_Stage], record: bool
+    ) -> tuple[TensorLayout, list[Rewrite]]:
+        """The plan after these passes. With `record`, what each of them saved is found too."""
+        job, schedule = self.job, stages[-1].schedule if stages else self.input
+        layout = plan_layout(schedule, planner, job.search, keep_interrupted=job.keep_interrupted)
+        if not stages or not (record or stages[-1].made_by.only_if_better):
+            return layout, []
+        stage, chosen = stages[-1], layout
+        earlier, rewrites = layout, [each.record(layout, None) for each in stages[:-1]]
+        if not layout.interrupted:
+            earlier, rewrites = self._plan(planner, stages[:-1], record)
+        if stage.made_by.only_if_better:
+            if not earlier.interrupted and earlier.cost <= layout.cost:
+                chosen = earlier
+            proof = stage.proposal.nothing_fits
+            cannot_fit = layout.cannot_fit and earlier.cannot_fit and proof is not None and proof()
+            chosen = replace(chosen, cannot_fit=cannot_fit)
+        before = None if earlier.interrupted else earlier.peak_bytes
+        is_applied = chosen.pools is layout.pools
+        return chosen, [*rewrites, stage.record(chosen, before, is_applied)]
+
+    def _adopt(self, given: GivenLayout) -> tuple[TensorLayout, list[Rewrite]]:
+        """A saved plan, for the first change that it may have been made for and is safe with."""
+        results = []
+        for stages in self._restored(given.order, self.passes, self.input):
+            schedule = stages[-1].schedule if stages else self.input
+            layout = adopt_given(schedule, given, any(stage.proposal.order for stage in stages))
+            if any(stage.made_by.only_if_better for stage in stages):
+                layout = replace(layout, cannot_fit=False)  # another order might
+            results.append((layout, [stage.record(layout, None) for stage in stages]))
+            if layout.valid:
+                return results[-1]
+        return results[0]
+
+    def _restored(
+        self, saved: SavedOrder, passes: Sequence[Pass], before: Schedule
+    ) -> Iterator[list[_Stage]]:
+        if not passes:
+            yield []
+            return
+        first = passes[0]
+        for proposal in first.restore(before, saved) if first.restore else [first.propose(before)]:
+            stage = _stage(first, proposal, before)
+            for later in self._restored(saved, passes[1:], stage.schedule):
+                yield [stage, *later]
+
+    def _adopt_stored(self) -> TensorLayout:
+        """A stored plan that a pass voids is checked on the spec as it was before that pass."""
+        schedules = [*(stage.schedule for stage in reversed(self._stages)), self.input]
+        return adopt_stored(next(filter(stored_offsets, schedules), self.input), self.runtime)
+
+    @cached_property
+    def layout_as_is(self) -> TensorLayout:
+        """Where the runtime puts the tensors of the file as it stands, whatever the options."""
+        assert self.runtime
+        pools = [PoolSpec(pool.name, pool.capacity) for pool in self.input.spec.pools]
+        schedule = self.input.changed(window=None, alignment=None, pools=pools)
+        if schedule.spec.keep:
+            schedule = lower(replace(schedule.spec, keep=()))
+        for each in self.passes:
+            schedule = each.as_stored(schedule)
+        return plan_layout(schedule, self.runtime.planner)
+
+    def _arena(self, runtime: Runtime, layout: TensorLayout) -> Arena:
+        own, by_runtime = self.layout_as_is, layout.planner == runtime.planner
+        is_as_is = by_runtime and layout.spec.ops == own.spec.ops and layout.table == own.table
+        measured = runtime.measured_as_is
+        if measured and not is_as_is and layout.valid:
+            measured = runtime.measure(layout)
+        best = None
+        if by_runtime:
+            brief = SearchOptions(_COMPARISON_EFFORT)
+            best = plan_layout(layout.schedule, "best", brief).pools[0].peak_bytes
+        return Arena(
+            runtime,
+            runtime.arena_size(layout.pools[0].peak_bytes, measured),
+            runtime.arena_size(own.pools[0].peak_bytes, runtime.measured_as_is),
+            is_as_is,
+            own.valid,
+            bool(own.schedule.requests.numbers("stored_offset").max(initial=ABSENT) >= 0),
+            best,
+            self.limits[0].capacity if runtime.options.given else None,
+        )
+
+
+def _stage(made_by: Pass, proposal: Proposal, before: Schedule) -> _Stage:
+    return _Stage(
+        made_by, proposal, before if proposal.spec is before.spec else lower(proposal.spec)
+    )
+
+
+def explain(
+    layout: TensorLayout, rewrites: Sequence[Rewrite] = (), arena: Arena | None = None
 ) -> Analysis:
-    """Plan and explain. With `advise`, a layout that is over budget gets advice.
-
-    The result's `spec` is the one that was planned: `--reorder` is undone if it does not pay.
-    """
-    layout, rewrites = plan_spec(spec, planner, options), []
-    if spec.original and not layout.interrupted:
-        earlier = analyze_spec(replace(spec.original, pools=spec.pools), planner, options)
-        (flag, method), moves = spec.rewritten_by, tuple[Move, ...]()
-        if flag == "--reorder":
-            from memplan.passes.reorder import no_order_fits
-
-            cannot_fit = layout.cannot_fit and no_order_fits(spec)
-            if badness(earlier.layout) <= badness(layout):
-                spec, layout = replace(earlier.spec, options=spec.options), earlier.layout
-            layout = replace(layout, cannot_fit=cannot_fit)
-            moves = _moves(earlier.spec.ops, spec.ops)
-        rewrite = Rewrite(flag, earlier.peak_bytes, layout.peak_bytes, method, moves)
-        rewrites = [*earlier.rewrites, rewrite]
-    analysis = replace(explain(spec, layout), rewrites=rewrites)
-    if advise and layout.excess_bytes and layout.valid and not layout.interrupted:
-        from memplan.workflows import advice
-
-        return replace(analysis, advice=advice.advise(analysis, planner, options))
-    return analysis
-
-
-def _moves(before: Sequence[Operator], after: Sequence[Operator]) -> tuple[Move, ...]:
-    was = {id(step.op): step.number for step in outermost_steps(before)}
-    return tuple(Move(op.name, number, was[id(op)]) for number, op, _ in outermost_steps(after))
-
-
-def badness(layout: TensorLayout) -> tuple[bool, int, int]:
-    """Orders layouts: safe ones first, then by bytes over capacity, then by peak."""
-    return not layout.valid, layout.excess_bytes, layout.peak_bytes
-
-
-def with_budget(spec: Spec, budget: Budget | None) -> Spec:
-    """The spec with the budget in place of its pools' capacities."""
-    if budget is None:
-        return spec
-    names = [pool.name for pool in spec.pools]
-    if not isinstance(budget, Mapping):
-        if len(names) > 1:
-            raise InputError(
-                f"{quoted(spec.name)} has {len(names)} pools, so a budget must name its pool",
-                f"Write, for example, --budget {names[0]}={budget}.",
-            )
-        budget = {names[0]: budget}
-    for name in arguments.by_name("the budget", budget):
-        if name not in names:
-            raise InputError(
-                f"the budget names an unknown pool, {quoted(name)}", suggest(name, names)
-            )
-    pools = [
-        BudgetedPool(*pool)._replace(capacity=parse_bytes(budget[pool.name]))
-        if pool.name in budget
-        else pool
-        for pool in spec.pools
-    ]
-    if len(pools) > 1 and spec.original and spec.rewritten_by[0] == "--reorder":
-        from memplan.passes.reorder import reordered
-
-        return reordered(replace(spec.original, pools=pools))  # the limits decide what is best
-    return replace(spec, pools=pools)
-
-
-def plan_spec(
-    spec: Spec, planner: PlannerLike = "best", options: SearchOptions | None = None
-) -> TensorLayout:
-    """The verified layout alone, safe or not, without the cost of explaining it."""
-    start, end = spec.window or (0, None)
-    return build_pool(spec).finalize(planner, start, end, options=options, allow_unsafe=True)
-
-
-def explain(spec: Spec, layout: TensorLayout) -> Analysis:
-    """The figures and diagnostics of a layout, whether planned here or adopted."""
-    figures = Analysis(spec, layout, [PoolSummary(pool) for pool in layout.pools])
-    return replace(figures, diagnostics=diagnose(figures))
+    """A layout with its figures and diagnostics."""
+    searches = {}
+    for pool in () if layout.planner in ("best", "search", GIVEN) else layout.pools:
+        is_small = len(pool.demand) <= _SMALL
+        if pool.valid and not pool.optimal and (is_small or layout.planner != "skyline"):
+            effort = _RECOVERY_EFFORT if is_small else 0
+            found = run_planner(get_planner("best"), pool.demand, SearchOptions(effort))
+            if found.stop == "interrupted":
+                raise KeyboardInterrupt
+            searches[pool.name] = BriefSearch(found.peak_bytes, found.optimal, effort)
+    return diagnosed(Analysis(layout, rewrites=rewrites, arena=arena, brief_searches=searches))

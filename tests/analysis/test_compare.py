@@ -6,7 +6,7 @@ import memplan
 from memplan.planning.planner import Placement, Planner
 from memplan.spec.tensors import TensorRequest
 from memplan.workflows import compare as comparing
-from memplan.workflows.compare import compare
+from memplan.workflows.calls import compare
 
 
 def generated(count, seed):

@@ -125,5 +125,7 @@ def test_a_strided_view_harms_exactly_its_own_bytes(shape):
             pool.request_view("view", "base", dims, origin, [0, 2] if first == "view" else [1])
             pool.request_tensor("probe", size=1, exec_order=[1] if first == "view" else [0, 2])
             layout = pool.adopt({"base": 0, "probe": byte}, allow_unsafe=True)
-            found = memplan.simulate(explain(memplan.Spec("", layout.requests), layout)).corruptions
+            found = memplan.simulate(
+                explain(memplan.Spec("", layout.schedule.requests), layout)
+            ).corruptions
             assert [(c.victim, c.byte) for c in found] == [(first, byte)] * inside[byte // 2]

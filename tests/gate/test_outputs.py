@@ -53,14 +53,14 @@ def test_so_does_a_report_that_stops_half_way(grown, run, monkeypatch, error, st
 def test_an_entry_that_another_run_records_meanwhile_is_kept(spec, run, monkeypatch):
     spec("other.yaml", a=(8, 0, 1))
     run("check", "other.yaml", "--baseline", "theirs.json", "--update")
-    real = check.run_gate
+    real = check.run_check
 
     def overtaken(*arguments):
         result = real(*arguments)
         Path("theirs.json").rename("base.json")
         return result
 
-    monkeypatch.setattr(check, "run_gate", overtaken)
+    monkeypatch.setattr(check, "run_check", overtaken)
     assert run("check", spec(a=(8, 0, 1)), *UPDATE).exit_code == 0
     assert recorded() == ["other.yaml", "spec.yaml"]
 

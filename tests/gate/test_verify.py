@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 import memplan
-from memplan.workflows.verify import verify
+from memplan.workflows.calls import verify
 
 CHAIN = {"a": (64, 0, 1), "b": (32, 1, 2), "c": (64, 2, 3)}
 

@@ -51,7 +51,7 @@ def test_the_choice_of_pools_equals_brute_force(seed):
     assert all(row.pool in t[3] for row, t in zip(layout.tensors, tensors, strict=True))
     assert (layout.excess_bytes == 0, layout.cannot_fit) == (bool(costs), not costs)
     if costs:
-        assert [pool.layout.peak_bytes for pool in layout.pools][:0:-1] == min(costs)
+        assert [pool.peak_bytes for pool in layout.pools][:0:-1] == min(costs)
         assert layout.optimal
 
 

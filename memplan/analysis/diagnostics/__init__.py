@@ -1,9 +1,12 @@
 """Diagnostics: errors (`safety`), warnings (`usage`), and what shapes the peak (`pressure`)."""
 
+from dataclasses import replace
+
 from memplan.analysis.diagnostics import pressure, safety, usage
 from memplan.analysis.result import Analysis, Diagnostic
 
 _CHECKS = (
+    safety.arena_overflow,
     safety.overlaps,
     safety.clobbers,
     safety.misalignments,
@@ -17,17 +20,17 @@ _CHECKS = (
     pressure.idlers,
     pressure.fragmentation,
 )
-_SEVERITIES = ("error", "warning", "info")
+SEVERITIES = ("error", "warning", "info")
 
 
-def diagnose(analysis: Analysis) -> list[Diagnostic]:
-    """Every diagnostic, the most severe first, each placed where its first tensor is declared."""
+def diagnosed(analysis: Analysis) -> Analysis:
+    """The analysis with its diagnostics, the most severe first, each placed at its first tensor."""
     found = [Diagnostic(*note) for note in analysis.spec.notes]
     for check in _CHECKS:
         found += check(analysis)
-    layout = analysis.layout
+    schedule = analysis.schedule
+    places = schedule.requests.column("place")
     placed = (
-        d._replace(place=layout.requests[layout.index[d.tensors[0]]].place) if d.tensors else d
-        for d in found
+        d._replace(place=places[schedule.index[d.tensors[0]]]) if d.tensors else d for d in found
     )
-    return sorted(placed, key=lambda diagnostic: _SEVERITIES.index(diagnostic.severity))
+    return replace(analysis, diagnostics=sorted(placed, key=lambda d: SEVERITIES.index(d.severity)))

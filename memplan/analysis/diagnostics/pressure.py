@@ -7,17 +7,12 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
+from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.wording import in_pool, step_label
 from memplan.core.text import counted, listed, quoted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
-from memplan.planning.layout import run_planner
-from memplan.planning.planner import SearchOptions
-from memplan.planning.planners import get_planner
-from memplan.pool.buffers import Buffer
-from memplan.pool.layout import GIVEN
+from memplan.pool.layout import GIVEN, PoolLayout
 from memplan.pool.lifetimes import uses, why_held
-from memplan.pool.schedule import number_steps
 from memplan.spec.tensors import TensorRequest
 
 _ADVISED = 3
@@ -32,7 +27,7 @@ _DISTANT = 3
 
 def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool, step in _tightest_steps(analysis):
-        names = tuple(analysis.layout.requests[root].name for root, _ in pool.at_peak)
+        names = tuple(analysis.schedule.names[root] for root, _ in pool.at_peak)
         shares = [
             f"{quoted(name, _NAME_LIMIT)} ({format_percent(size, pool.live_bytes)})"
             for name, (_, size) in zip(names[:3], pool.at_peak, strict=False)
@@ -51,58 +46,55 @@ def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
         )
 
 
-def _costliest(analysis: Analysis, pool: PoolSummary) -> str:
+def _costliest(analysis: Analysis, pool: PoolLayout) -> str:
     """The pair at the peak whose overlap adds most to the live bytes."""
     best, words = 0, ""
+    lifetimes = {root: pool.live.lifetime(root) for root, _ in pool.at_peak[:_PAIRED]}
     for (a, _), (b, smaller) in combinations(pool.at_peak[:_PAIRED], 2):
         if smaller <= best:
             continue
-        one, other = _buffer_of(pool, a), _buffer_of(pool, b)
-        first, last = max(one.first, other.first), min(one.last, other.last)
-        if (cost := pool.curve.saving(smaller, first, last)) > best:
+        one, other = lifetimes[a], lifetimes[b]
+        first, last = max(one[0], other[0]), min(one[1], other[1])
+        if (cost := pool.live.saving(smaller, first, last)) > best:
             pair = " with ".join(_named_again(analysis, pool, root) for root in (a, b))
             best = cost
             words = (
                 f" The costliest overlap is {pair} at {step_range(first, last)}, "
                 f"which adds {format_bytes(cost)}."
             )
-    if not words and (others := pool.curve.steps_at_peak - 1) and len(pool.at_peak) > 1:
+    if not words and (others := pool.live.steps_at_peak - 1) and len(pool.at_peak) > 1:
         return f" As much is live at {counted(others, 'other step')}, so no one overlap sets it."
     return words
 
 
-def _named_again(analysis: Analysis, pool: PoolSummary, root: int) -> str:
+def _named_again(analysis: Analysis, pool: PoolLayout, root: int) -> str:
     """A long name that the message has just given is not repeated."""
-    name = analysis.layout.requests[root].name
+    name = analysis.schedule.names[root]
     for ordinal, (other, _) in zip(("first", "second", "third"), pool.at_peak, strict=False):
         if other == root and len(name) > _NAME_LIMIT // 2:
             return f"the {ordinal}"
     return quoted(name, _NAME_LIMIT)
 
 
-def _buffer_of(pool: PoolSummary, root: int) -> Buffer:
-    buffers = pool.plan.demand.buffers
-    return buffers[bisect_left(buffers, root, key=lambda buffer: buffer.root)]
-
-
 def near_misses(analysis: Analysis) -> Iterator[Diagnostic]:
+    body_ends = set(analysis.schedule.body_ends.values())
     for pool, step in _tightest_steps(analysis):
-        starting = (r for r, size in pool.at_peak if size and _buffer_of(pool, r).first == step)
-        if pool.curve.steps_at_peak > 1 or (newcomer := next(starting, None)) is None:
+        starting = (r for r, size in pool.at_peak if size and pool.live.lifetime(r)[0] == step)
+        if pool.live.steps_at_peak > 1 or (newcomer := next(starting, None)) is None:
             continue
         if step in analysis.spec.step_names:
             continue  # a layer's step is one operator: what ends there is its own input
-        if any(number < step == last for number, _, last in number_steps(analysis.spec.ops)):
+        if step in body_ends:
             continue  # what a body uses cannot end before the body does
         ending = (
             (root, size)
             for root, size, steps in _movable(analysis, pool)
-            if _buffer_of(pool, root).first < step == steps[-1]
-            and not _is_operand(analysis.layout.members(root), step)
+            if pool.live.lifetime(root)[0] < step == steps[-1]
+            and not _is_operand(analysis.schedule.members(root), step)
         )
         for root, size in islice(ending, _ADVISED):
-            saving = pool.curve.saving(size, step, step)
-            names = analysis.layout.requests[root].name, analysis.layout.requests[newcomer].name
+            saving = pool.live.saving(size, step, step)
+            names = analysis.schedule.names[root], analysis.schedule.names[newcomer]
             message = (
                 f"{quoted(names[0])} ends at {step_label(analysis, step)}, just as "
                 f"{quoted(names[1])} begins. Ending it a step sooner would lower the live bytes "
@@ -125,10 +117,12 @@ def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
             if not 0 < later < len(steps) or steps[later] == step:
                 continue
             before, after = steps[later - 1], steps[later]
-            if after - before >= _DISTANT and _rests(analysis.layout.members(root), before, after):
-                found.append((pool.curve.saving(size, before + 1, after - 1), -root, before, after))
+            if after - before >= _DISTANT and _rests(
+                analysis.schedule.members(root), before, after
+            ):
+                found.append((pool.live.saving(size, before + 1, after - 1), -root, before, after))
         for saving, root, before, after in nlargest(_ADVISED, (case for case in found if case[0])):
-            name = analysis.layout.requests[-root].name
+            name = analysis.schedule.names[-root]
             message = (
                 f"{quoted(name)} is held across the peak, unused between "
                 f"{step_label(analysis, before)} and {step_label(analysis, after)}. Offloading it "
@@ -148,11 +142,11 @@ def _rests(members: list[TensorRequest], before: int, after: int) -> bool:
     )
 
 
-def _movable(analysis: Analysis, pool: PoolSummary) -> Iterator[tuple[int, int, list[int]]]:
+def _movable(analysis: Analysis, pool: PoolLayout) -> Iterator[tuple[int, int, list[int]]]:
     """The buffers at the peak that live by their uses alone: root, bytes, uses in the window."""
     start, end = window = analysis.window
     for root, size in pool.at_peak[:_CONSIDERED]:
-        members = analysis.layout.members(root)
+        members = analysis.schedule.members(root)
         if size and not any(member.lifespan.is_long or why_held(member) for member in members):
             steps = sorted(
                 {s for member in members for s in uses(member, window) if start <= s <= end}
@@ -161,23 +155,19 @@ def _movable(analysis: Analysis, pool: PoolSummary) -> Iterator[tuple[int, int, 
                 yield root, size, steps
 
 
-def _tightest_steps(analysis: Analysis) -> Iterator[tuple[PoolSummary, int]]:
+def _tightest_steps(analysis: Analysis) -> Iterator[tuple[PoolLayout, int]]:
     return ((pool, pool.peak_step) for pool in analysis.pools if pool.peak_step is not None)
-
-
-_SMALL = 2000
-_BRIEF_EFFORT = 0.05
 
 
 def fragmentation(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool in analysis.pools:
-        layout, demand = pool.plan.layout, pool.plan.demand.problem
-        bound = pool.plan.demand_bound
+        demand = pool.demand
+        bound = pool.demand_bound
         excess = pool.peak_bytes - bound
-        if not layout.valid or excess <= 0:
+        if not pool.valid or excess <= 0:
             continue
         in_bound = bound - pool.live_bytes
-        rules = min(excess, max(layout.live_bytes - demand.live_bytes - in_bound, 0))
+        rules = min(excess, max(pool.problem.live_bytes - demand.live_bytes - in_bound, 0))
         padding = min(excess - rules, max(_padding(pool) - in_bound, 0))
         parts = [
             f"{format_bytes(padding)} of alignment",
@@ -192,26 +182,23 @@ def fragmentation(analysis: Analysis) -> Iterator[Diagnostic]:
         yield Diagnostic("fragmentation", "info", message, bytes=span, pool=pool.name)
 
 
-def _padding(pool: PoolSummary) -> int:
+def _padding(pool: PoolLayout) -> int:
     """The bytes skipped only to align a tensor, among those live at the tightest step."""
-    problem, offsets, step = pool.plan.layout.problem, pool.plan.layout.offsets, pool.peak_step or 0
+    problem, offsets, step = pool.problem, pool.offsets, pool.peak_step or 0
     live = np.flatnonzero((problem.first <= step) & (step <= problem.last) & (problem.size > 0))
     live = live[np.argsort(offsets[live])]
     tops = (offsets + problem.size)[live[:-1]]
     return int((-tops % problem.alignment[live[1:]]).sum())
 
 
-def _recovery(analysis: Analysis, pool: PoolSummary) -> str:
-    problem = pool.plan.demand.problem
+def _recovery(analysis: Analysis, pool: PoolLayout) -> str:
     if analysis.planner in ("best", "search"):
         return "More --effort may recover some, or prove the bound out of reach."
     if analysis.planner == GIVEN:
         return "To plan it afresh, use 'analyze' without the offsets."
-    if len(problem) <= _SMALL or analysis.planner != "skyline":
-        effort = _BRIEF_EFFORT if len(problem) <= _SMALL else 0
-        better = run_planner(get_planner("best"), problem, SearchOptions(effort))
+    if better := analysis.brief_searches.get(pool.name):
         if better.peak_bytes < pool.peak_bytes:
-            flags = "--planner best" + ("" if better.optimal else f" --effort {effort}")
+            flags = "--planner best" + ("" if better.optimal else f" --effort {better.effort}")
             return f"{flags} recovers {format_exact(pool.peak_bytes - better.peak_bytes)}."
         if better.optimal:
             return "No planner can recover them: --planner best proves this peak optimal."

@@ -12,10 +12,10 @@ from memplan.pool.lifetimes import Clobber
 
 def overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool in analysis.pools:
-        verdict, where = pool.plan.layout.verdict, in_pool(analysis, pool)
+        verdict, where = pool.verdict, in_pool(analysis, pool)
         for a, b, steps, span in verdict.overlaps:
-            pair = pool.plan.buffers[a].root, pool.plan.buffers[b].root
-            names = tuple(analysis.layout.requests[i].name for i in pair)
+            pair = pool.roots.item(a), pool.roots.item(b)
+            names = tuple(analysis.schedule.names[i] for i in pair)
             message = (
                 f"{quoted(names[0])} and {quoted(names[1])} share bytes [{span[0]}, {span[1]})"
                 f"{where} at {step_range(*steps)}."
@@ -32,10 +32,10 @@ def overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def clobbers(analysis: Analysis) -> Iterator[Diagnostic]:
-    requests = analysis.layout.requests
+    requests = analysis.schedule.requests
 
     def describe(clobber: Clobber) -> Diagnostic:
-        writer, victim = analysis.tensors[clobber.writer], requests[clobber.victim]
+        writer, victim = analysis.table[clobber.writer], requests[clobber.victim]
         if victim.lifespan.is_long:
             need = f"has lifespan {victim.lifespan.label}"
         elif victim.held:
@@ -57,9 +57,9 @@ def clobbers(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def misalignments(analysis: Analysis) -> Iterator[Diagnostic]:
     cases = [
-        (analysis.tensors[pool.buffers[i].root], int(pool.layout.problem.alignment[i]))
-        for pool in analysis.layout.pools
-        for i in pool.layout.verdict.misaligned
+        (analysis.table[pool.roots.item(i)], int(pool.problem.alignment[i]))
+        for pool in analysis.pools
+        for i in pool.verdict.misaligned
     ]
 
     def describe(case: tuple[PlacedTensor, int]) -> Diagnostic:
@@ -77,16 +77,17 @@ def misalignments(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
-    for pool in analysis.pools:
+    has_arena_budget = analysis.arena is not None and analysis.arena.budget_bytes is not None
+    for pool in analysis.pools[has_arena_budget:]:
         if pool.capacity_bytes is None or not pool.excess_bytes:
             continue
-        if pool.plan.cannot_fit:
+        if pool.cannot_fit:
             scope = " in this order" if analysis.spec.ops else ""
             least = format_exact(pool.lower_bound_bytes)
             outlook = f"No plan can fit{scope}: each needs at least {least}."
         elif analysis.layout.cannot_fit:
             outlook = "No plan can fit, however the tensors are shared among the pools."
-        elif analysis.spec.options.reorder and analysis.planner in ("best", "search"):
+        elif analysis.is_reordered and analysis.planner in ("best", "search"):
             outlook = "No order or plan that was tried fits, but not all were tried."
         else:
             remedy = "more --effort" if analysis.planner in ("best", "search") else "--planner best"
@@ -103,3 +104,25 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
         )
         span = pool.capacity_bytes, pool.peak_bytes
         yield Diagnostic("over-budget", "error", message, bytes=span, pool=pool.name)
+
+
+def arena_overflow(analysis: Analysis) -> Iterator[Diagnostic]:
+    if (arena := analysis.arena) is None:
+        return
+    needed, budget = arena.planned.needed_bytes, arena.budget_bytes
+    if needed is None or budget is None or needed <= budget:
+        return
+    outlook = "Only this plan is known not to fit."
+    if analysis.verdict == "cannot fit":
+        outlook = f"No plan can fit: each needs at least {format_exact(analysis.least_bytes)}."
+    elif arena.fits_as_is:
+        outlook += f" The file as it is needs {format_exact(arena.as_is.needed_bytes or 0)}."
+    elif (arena.best_peak_bytes or arena.planned.peak_bytes) < arena.planned.peak_bytes:
+        outlook += " 'memplan export --to tflite' writes a tighter one into the model."
+    message = (
+        f"The arena needs {format_exact(needed)}, of which the tensors take "
+        f"{format_exact(arena.planned.peak_bytes)}, and the limit is {format_exact(budget)}: "
+        f"{format_exact(needed - budget)} over. {outlook}"
+    )
+    pool = analysis.pools[0].name
+    yield Diagnostic("over-budget", "error", message, bytes=(budget, needed), pool=pool)

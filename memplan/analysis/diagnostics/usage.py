@@ -2,20 +2,23 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import islice
+from itertools import compress, islice
 from operator import or_
+
+import numpy as np
 
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.wording import LISTED, cut, names, step_label
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import counted, quoted, step_range
-from memplan.pool.groups import Groups, share_bytes, spans_that_meet
-from memplan.pool.lifetimes import uses
+from memplan.pool.groups import Groups
+from memplan.pool.lifetimes import all_uses, unread, uses
+from memplan.pool.overlap import share_bytes, spans_that_meet
 from memplan.spec.model import Phase
-from memplan.spec.tensors import TensorRequest, Window, step_of
+from memplan.spec.tensors import Steps, TensorRequest, Window, step_of
 
 _MOST_VIEW_PAIRS = 200_000
 
@@ -25,8 +28,9 @@ def lifespan_mismatches(analysis: Analysis) -> Iterator[Diagnostic]:
         return iter(())
     edges, works = _timetable(analysis.spec.phases, analysis.window)
     cases = []
-    for request in analysis.layout.requests:
-        if not Lifespan.UNMANAGED < request.lifespan < Lifespan.ITERATION:
+    schedule = analysis.schedule
+    for request in compress(schedule.requests, schedule.lifespans < Lifespan.ITERATION):
+        if not request.lifespan:
             continue
         for step in uses(request, analysis.window):
             work = works[bisect_right(edges, step)]
@@ -65,12 +69,10 @@ def window_cuts(analysis: Analysis) -> Iterator[Diagnostic]:
     if analysis.spec.window is None:
         return
     start, end = window = analysis.window
+    used = all_uses(analysis.schedule)
+    is_cut = (used.firsts(start) < start) | (used.lasts(end) > end)
     dropped = tuple(
-        row.name
-        for row, request in zip(analysis.tensors, analysis.layout.requests, strict=True)
-        if row.lifespan
-        and (steps := uses(request, window))
-        and (steps[0] < start or steps[-1] > end)
+        compress(analysis.schedule.names, is_cut & (analysis.table.numbers("lifespan") > 0))
     )
     if dropped:
         message = (
@@ -81,13 +83,17 @@ def window_cuts(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def view_overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
-    if analysis.spec.runtime:
+    if analysis.arena:
         return  # an accelerator's compiler lays tensors over its scratch tensor on purpose
-    groups = analysis.layout.groups
-    pairs = islice(_written_views_that_meet(groups), _MOST_VIEW_PAIRS + len(groups.links))
-    for a, b in islice((pair for pair in pairs if _overlap_in_part(groups, *pair)), LISTED):
-        one, other = groups.requests[a], groups.requests[b]
-        root = analysis.tensors[groups.root_of(a)]
+    groups, requests = analysis.schedule.groups, analysis.schedule.requests
+    views = {i: requests[i].writes for i, member in groups.requests.items() if member.view_of}
+    pairs = islice(_written_views_that_meet(groups, views), _MOST_VIEW_PAIRS + len(groups.links))
+    for a, b in islice(
+        ((a, b) for a, b in pairs if views[a] != views[b] and _overlap_in_part(groups, a, b)),
+        LISTED,
+    ):
+        one, other = requests[a], requests[b]
+        root = analysis.table[groups.root_of(a)]
         start = max(groups.links[i].delta for i in (a, b))
         end = min(groups.links[i].delta + groups.links[i].span for i in (a, b))
         message = (
@@ -101,16 +107,16 @@ def view_overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
         )
 
 
-def _written_views_that_meet(groups: Groups) -> Iterator[tuple[int, int]]:
-    requests = groups.requests
+def _written_views_that_meet(
+    groups: Groups, writes: Mapping[int, Steps]
+) -> Iterator[tuple[int, int]]:
     for members in groups.members.values():
-        views = (i for i in members if requests[i].view_of and requests[i].writes)
-        yield from spans_that_meet(groups, views)
+        yield from spans_that_meet(groups, filter(writes.get, members))
 
 
 def _overlap_in_part(groups: Groups, a: int, b: int) -> bool:
     one, other = groups.links[a], groups.links[b]
-    if groups.requests[a].writes == groups.requests[b].writes or one.value != other.value:
+    if one.value != other.value:
         return False
     if (one.delta, one.span, one.strides) == (other.delta, other.span, other.strides):
         return False
@@ -121,23 +127,21 @@ def _overlap_in_part(groups: Groups, a: int, b: int) -> bool:
 
 
 def unused(analysis: Analysis) -> Iterator[Diagnostic]:
-    layout = analysis.layout
-    wanted_until = {
-        root: max(map(_wanted_until, layout.members(root))) for root in layout.groups.members
-    }
+    schedule = analysis.schedule
+    groups, orders = schedule.groups, schedule.orders
+    never_used = np.flatnonzero((orders.lengths == 0) & ~orders.omitted & (schedule.lifespans > 0))
+    wanted_until: dict[int, int] = {}  # by root
     cases = []
-    for i, request in enumerate(layout.requests):
+    for i in sorted([*never_used.tolist(), *unread(schedule)]):
+        request, root = schedule.requests[i], groups.root_of(i)
         if request.name in analysis.spec.unread_by_design:
             continue
-        if request.orders != () and (request.reads or not request.writes):
-            continue
-        until = wanted_until.get(layout.groups.root_of(i), _wanted_until(request))
         if request.writes:
-            if until <= request.writes[0]:
+            if root not in wanted_until:
+                wanted_until[root] = max(map(_wanted_until, schedule.members(root)))
+            if wanted_until[root] <= request.writes[0]:
                 cases.append(request)
-        elif request.lifespan and not (
-            i in wanted_until and analysis.tensors[i].offset is not None
-        ):
+        elif i not in groups.members or analysis.table[i].offset is None:
             cases.append(request)
 
     def describe(request: TensorRequest) -> Diagnostic:

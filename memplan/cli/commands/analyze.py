@@ -1,28 +1,30 @@
 """memplan analyze"""
 
+from dataclasses import replace
+
 import click
 
 from memplan.analysis.neighbours import explain_step, explain_tensor, find_step
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
-from memplan.cli.options import arena_options
 from memplan.cli.progress import Progress
+from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.analysis.report import FORMATS, render_analysis
 from memplan.reports.analysis.selection import SORT_KEYS, Selection
 from memplan.spec.model import ReadOptions
-from memplan.workflows.arena import ArenaOptions, analyze_arena
-from memplan.workflows.inputs import open_spec
-from memplan.workflows.pipeline import Budget, with_budget
+from memplan.workflows.advice import run_with_advice
+from memplan.workflows.job import Budget, Job
 
 
 @click.command("analyze", short_help="How much memory, where each tensor is, and why.")
 @click.argument("file", type=options.FILE)
 @options.planner_option
 @options.read_options
+@options.pass_options
 @options.budget_option
-@arena_options
+@options.arena_options
 @options.search_options
 @click.option("--tensor", metavar="NAME", help="Explain one tensor.")
 @click.option("--step", metavar="N", help="Explain one step, given by number or name.")
@@ -36,6 +38,7 @@ def command(
     file: str,
     planner: str,
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
     arena: ArenaOptions,
     search: SearchOptions,
@@ -61,9 +64,11 @@ def command(
     destination.protect(file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
-        spec = with_budget(open_spec(file, reading), budget)
+        job = Job.open(file, reading, passes=passes, planner=chosen, budget=budget, arena=arena)
         progress.show("Planning")
-        analysis = analyze_arena(spec, chosen, progress.watching(search), arena, advise=True)
+        analysis = run_with_advice(
+            replace(job, search=progress.watching(search), keep_interrupted=True)
+        )
         selection = Selection(
             sort,
             top,

@@ -10,22 +10,21 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, check_writable, destination_options, write_reports
-from memplan.cli.options import arena_options
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import counted, quoted
+from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.check.formats import FORMATS, render_check
 from memplan.reports.check.report import DEFAULT_ROWS, Style
 from memplan.spec.model import ReadOptions
-from memplan.workflows.arena import ArenaOptions
 from memplan.workflows.check.config import CONFIG_NAMES, find_config, open_config
 from memplan.workflows.check.outcome import Rules
-from memplan.workflows.check.run import run_gate
+from memplan.workflows.check.run import run_check
 from memplan.workflows.check.targets import Choices, Target, Tolerance, file_targets
 from memplan.workflows.check.workers import usable_cores
-from memplan.workflows.pipeline import Budget
+from memplan.workflows.job import Budget
 
 _ARGUMENTS = "memplan.check.arguments"
 _OUTPUT_OPTIONS = ("--report", "--format", "--output", "-o", "--jobs", "-j")
@@ -62,8 +61,9 @@ def _report(text: str) -> Destination:
 @click.option("--warn-only", is_flag=True, help="Report findings, but exit with 0.")
 @options.runtime_planner_option
 @options.read_options
+@options.pass_options
 @options.search_options
-@arena_options
+@options.arena_options
 @click.option("-j", "--jobs", type=options.COUNT, help="Targets at once (default: one per core).")
 @click.option("--all", "show_all", is_flag=True, help="Show every tensor that changed.")
 @destination_options(FORMATS)
@@ -85,6 +85,7 @@ def command(
     warn_only: bool,
     planner: str | None,
     reading: ReadOptions,
+    passes: frozenset[str],
     search: SearchOptions,
     arena: ArenaOptions,
     jobs: int | None,
@@ -106,6 +107,7 @@ def command(
     context = click.get_current_context()
     given = {
         **asdict(reading),
+        **dict.fromkeys(passes, True),
         **arena._asdict(),
         "planner": None if planner is None else get_planner(planner).name,
         "effort": context.params["effort"],
@@ -127,7 +129,7 @@ def command(
     update_command = _update_command(context.meta[_ARGUMENTS])
     rules = Rules(update, strict, search.time_limit, picked, update_command)
     with Progress(checking := f"Checking {counted(len(targets), 'target')}") as progress:
-        result = run_gate(
+        result = run_check(
             targets,
             baseline,
             rules,

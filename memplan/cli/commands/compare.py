@@ -10,11 +10,12 @@ from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
+from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.reports.compare.report import FORMATS, render_comparison
 from memplan.spec.model import ReadOptions
-from memplan.workflows.compare import choose_planners, compare_specs, open_sweep
-from memplan.workflows.pipeline import Budget, with_budget
+from memplan.workflows.compare import choose_planners, compare_jobs, open_sweep
+from memplan.workflows.job import Budget
 
 Sweep = tuple[str, list[int]]
 
@@ -62,7 +63,9 @@ def _swept(sweeps: Sequence[Sweep], reading: ReadOptions) -> dict[str, list[int]
     help="Compare at each of a symbol's values.",
 )
 @options.read_options
+@options.pass_options
 @options.budget_option
+@options.arena_options
 @options.search_options
 @destination_options(FORMATS)
 def command(
@@ -71,7 +74,9 @@ def command(
     against: str | None,
     sweeps: Sequence[Sweep],
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
+    arena: ArenaOptions,
     search: SearchOptions,
     destination: Destination,
 ) -> None:
@@ -89,10 +94,12 @@ def command(
     destination.protect(*files)
     sweep, lineup = _swept(sweeps, reading), choose_planners(planners, against)
     with Progress() as progress:
-        specs = []
+        jobs, search = [], progress.watching(search)
         for file in dict.fromkeys(files):
             progress.show(f"Reading {file}")
-            specs += [with_budget(spec, budget) for spec in open_sweep(file, reading, sweep)]
-        comparison = compare_specs(specs, lineup, progress.watching(search), progress.show)
+            jobs += open_sweep(
+                file, reading, sweep, passes=passes, budget=budget, arena=arena, search=search
+            )
+        comparison = compare_jobs(jobs, lineup, progress.show)
     destination.write(render_comparison(comparison, destination.format, destination.terminal))
     raise SystemExit(0 if comparison.passed else 1)

@@ -1,23 +1,17 @@
 """memplan diff"""
 
-from collections.abc import Mapping, Sequence
-
 import click
 
-from memplan.analysis.result import Analysis
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
-from memplan.core.files import Source
-from memplan.planning.planner import Planner, SearchOptions
+from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.diff import DEFAULT_ROWS, FORMATS, render_diff
-from memplan.spec.model import ReadOptions, Spec
-from memplan.workflows.diff.changes import diff_snapshots
-from memplan.workflows.diff.snapshot import Snapshot, saved_analysis
-from memplan.workflows.inputs import prepare
-from memplan.workflows.pipeline import Budget, analyze_spec, with_budget
+from memplan.spec.model import ReadOptions
+from memplan.workflows.diff.run import diff_sides, open_sides
+from memplan.workflows.job import Budget, Job
 
 
 @click.command("diff", short_help="What changed, and which tensors did it.")
@@ -25,6 +19,7 @@ from memplan.workflows.pipeline import Budget, analyze_spec, with_budget
 @click.argument("new", type=options.FILE)
 @options.runtime_planner_option
 @options.read_options
+@options.pass_options
 @options.budget_option
 @options.search_options
 @click.option("--top", type=options.COUNT, default=DEFAULT_ROWS, help="Show this many tensors.")
@@ -35,6 +30,7 @@ def command(
     new: str,
     planner: str | None,
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
     search: SearchOptions,
     top: int,
@@ -56,57 +52,22 @@ def command(
     destination.protect(old, new)
     named = None if planner is None else get_planner(planner)
     with Progress(f"Reading {old} and {new}") as progress:
-        sources = Source.open(old), Source.open(new)
-        sides = [saved_analysis(source) or prepare(source, reading) for source in sources]
-        chosen = named or get_planner(_default_planner(sides))
-        planning = (chosen.name, reading, search) != ("best", ReadOptions(), SearchOptions())
-        if planning and all(isinstance(side, Snapshot) for side in sides):
+        sides = open_sides(old, new, reading)
+        planning = (named and named.name != "best") or passes or search != SearchOptions()
+        if (planning or reading != ReadOptions()) and not any(isinstance(s, Job) for s in sides):
             raise InputError(
                 "both files are saved reports, so the options for planning have no effect",
                 "Drop them, or name the inputs themselves.",
             )
-        planned = [
-            _plan(side, chosen, limit, search, progress)
-            for side, limit in zip(sides, (_old_budget(budget, sides[0]), budget), strict=True)
-        ]
-        diff = diff_snapshots(*(snapshot for snapshot, _ in planned))
+        progress.show("Planning")
+        diff, analyses = diff_sides(
+            sides, named, budget, passes=passes, search=progress.watching(search)
+        )
     limit = None if show_all else top
     if destination.format == "html":
         from memplan.reports.page.pages import diff_page
 
-        destination.write(diff_page(diff, limit, [analysis for _, analysis in planned]))
+        destination.write(diff_page(diff, limit, analyses))
     else:
         destination.write(render_diff(diff, destination.format, limit, destination.terminal))
     raise SystemExit(0 if diff.new.valid and not diff.new.excess_bytes else 1)
-
-
-def _default_planner(sides: Sequence[Snapshot | Spec]) -> str:
-    """The runtime's, as in 'check', if it suits both sides. They never get two planners."""
-    runtimes = {side.runtime for side in sides if isinstance(side, Spec)}
-    saved = {side.planner for side in sides if isinstance(side, Snapshot)}
-    return (len(runtimes) == 1 and saved <= runtimes and runtimes.pop()) or "best"
-
-
-def _old_budget(budget: Budget | None, old: Snapshot | Spec) -> Budget | None:
-    """A budget is written for NEW's pools. OLD takes as much of it as fits its own."""
-    names = [pool.name for pool in old.pools]
-    if isinstance(budget, Mapping):
-        return {name: size for name, size in budget.items() if name in names} or None
-    return None if names[1:] else budget
-
-
-def _plan(
-    side: Snapshot | Spec,
-    planner: Planner,
-    budget: Budget | None,
-    search: SearchOptions,
-    progress: Progress,
-) -> tuple[Snapshot, Analysis | None]:
-    """A saved report is taken as it is, and has no analysis."""
-    if isinstance(side, Snapshot):
-        return side.with_budget(budget), None
-    progress.show(f"Planning {side.name}")
-    analysis = analyze_spec(with_budget(side, budget), planner, progress.watching(search))
-    if analysis.stop == "interrupted":  # half a search would pass for a change
-        raise KeyboardInterrupt
-    return Snapshot.of(analysis), analysis

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NoReturn
 
@@ -11,32 +13,23 @@ import click
 from memplan.analysis.result import Analysis
 from memplan.cli import options
 from memplan.cli.destination import Destination
-from memplan.cli.options import arena_options
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.core.files import atomic_write
+from memplan.core.text import listed
+from memplan.devices.runtime import ArenaOptions
+from memplan.formats.registry import FORMATS, WRITTEN, format_for_output, write
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.blocks import Block
 from memplan.reports.render import diagnostic_blocks
 from memplan.reports.text import Terminal, render_text
 from memplan.spec.model import ReadOptions
-from memplan.workflows.arena import ArenaOptions, check_arena_options, with_arena
-from memplan.workflows.inputs import open_spec
-from memplan.workflows.pipeline import Budget, analyze_spec, with_budget
+from memplan.workflows.job import Budget, Job
+from memplan.workflows.pipeline import Pipeline, run
 
 if TYPE_CHECKING:
     from memplan.workflows.offline_plan import ModelExport
-
-_KINDS = {
-    ".yaml": "yaml",
-    ".yml": "yaml",
-    ".csv": "csv",
-    ".h": "c-header",
-    ".hpp": "c-header",
-    ".tflite": "tflite",
-    ".onnx": "onnx",
-}
 
 
 @click.command("export", short_help="Write the plan in a form that a build can use.")
@@ -44,7 +37,7 @@ _KINDS = {
 @click.option(
     "--to",
     "kind",
-    type=click.Choice(list(dict.fromkeys(_KINDS.values())), case_sensitive=False),
+    type=click.Choice(WRITTEN, case_sensitive=False),
     help="Default: by the suffix of -o.",
 )
 @click.option("-o", "--output", type=options.FILE, metavar="FILE", help="Write to this file.")
@@ -52,8 +45,9 @@ _KINDS = {
 @click.option("--prefix", metavar="NAME", help="For c-header: how every macro begins.")
 @options.planner_option
 @options.read_options
+@options.pass_options
 @options.budget_option
-@arena_options
+@options.arena_options
 @options.search_options
 def command(
     file: str,
@@ -63,6 +57,7 @@ def command(
     prefix: str | None,
     planner: str,
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
     arena: ArenaOptions,
     search: SearchOptions,
@@ -80,36 +75,35 @@ def command(
     destination.protect("/dev/stdin" if file == "-" else file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
-        spec = with_budget(open_spec(file, reading), budget)
-        check_arena_options(spec, arena)
+        job = Job.open(file, reading, passes=passes, planner=chosen, budget=budget, arena=arena)
+        job = replace(job, search=progress.watching(search))
         progress.show("Planning")
-        if destination.format == "tflite":
+        if FORMATS[destination.format].runtime:
             from memplan.workflows.offline_plan import export_model
 
-            result: Analysis | ModelExport = export_model(
-                spec, chosen, progress.watching(search), arena, progress.show
-            )
+            result: Analysis | ModelExport = export_model(job, progress.show)
         else:
-            result = with_arena(analyze_spec(spec, chosen, progress.watching(search)), arena)
+            result = run(job)
     if isinstance(result, Analysis):
         _deliver(result, destination, offsets, prefix)
     else:
-        _deliver_model(result, destination, spec.pools[0].capacity)
+        _deliver_model(result, destination, Pipeline(job).limits[0].capacity)
 
 
 def _destination(
     kind: str | None, output: str | None, offsets: bool, prefix: str | None
 ) -> Destination:
     path = None if output == "-" else output
-    kind = kind or _KINDS.get(Path(path or "").suffix.lower())
-    if kind is None:
-        kinds = ", ".join(dict.fromkeys(_KINDS.values()))
+    format = FORMATS[kind] if kind else format_for_output(path or "")
+    if format is None:
+        kinds = ", ".join(WRITTEN)
         raise InputError("export needs to know what to write", f"Give --to with one of: {kinds}.")
-    if offsets and kind not in ("yaml", "csv"):
-        raise InputError(f"--offsets is for yaml and csv, not {kind}", "Drop it.")
-    if prefix is not None and kind != "c-header":
-        raise InputError(f"--prefix is for c-header, not {kind}", "Drop it.")
-    if kind in ("tflite", "onnx") and path is None and sys.stdout.isatty():
+    kind = format.name
+    for option in compress(("offsets", "prefix"), (offsets, prefix is not None)):
+        if option not in format.options:
+            takers = listed([name for name in WRITTEN if option in FORMATS[name].options])
+            raise InputError(f"--{option} is for {takers}, not {kind}", "Drop it.")
+    if format.is_model and path is None and sys.stdout.isatty():
         raise InputError("a model cannot be shown in a terminal", f"Add -o planned.{kind}.")
     return Destination(kind, path)
 
@@ -120,30 +114,17 @@ def _deliver(
     kind = destination.format
     shown = [d for d in analysis.diagnostics if d.severity == "error" or d.code == "window-cut"]
     _tell(diagnostic_blocks(shown))
-    if not analysis.valid or (analysis.over_budget and (offsets or kind == "c-header")):
+    if not analysis.valid or (analysis.over_budget and (offsets or FORMATS[kind].holds_offsets)):
         _withhold()
-    if kind == "onnx":
-        from memplan.formats.onnx.writer import order_blocks, reordered_model
+    export = analysis.for_export()._replace(offsets=offsets, prefix=prefix, path=destination.path)
+    written = write(FORMATS[kind], analysis.spec, export)
+    if isinstance(written, bytes):
+        from memplan.reports.export import order_blocks
 
-        model = reordered_model(analysis.spec, destination.path)
-        _write_model(destination, model, order_blocks(analysis))
+        _write_model(destination, written, order_blocks(analysis))
     else:
-        destination.write(_render(analysis, kind, offsets, prefix))
+        destination.write(written)
     raise SystemExit(0 if analysis.passed else 1)
-
-
-def _render(analysis: Analysis, kind: str, offsets: bool, prefix: str | None) -> Iterator[str]:
-    if kind == "yaml":
-        from memplan.formats.yaml.writer import render_yaml
-
-        return render_yaml(analysis, offsets)
-    if kind == "csv":
-        from memplan.formats.csv.writer import render_csv_trace
-
-        return render_csv_trace(analysis, offsets)
-    from memplan.formats.c.header import render_c_header
-
-    return render_c_header(analysis, prefix)
 
 
 def _deliver_model(export: "ModelExport", destination: Destination, budget: int | None) -> None:

@@ -1,17 +1,20 @@
 """memplan fit"""
 
+from dataclasses import replace
+
 import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
-from memplan.core.files import Source
+from memplan.devices.runtime import ArenaOptions
+from memplan.formats.registry import open_input
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.fit import FORMATS, render_fit
 from memplan.spec.model import ReadOptions
 from memplan.workflows.fit import FitSearch, smallest_input
-from memplan.workflows.pipeline import Budget
+from memplan.workflows.job import Budget
 
 
 @click.command("fit", short_help="The largest batch, or other symbol, that fits.")
@@ -19,7 +22,9 @@ from memplan.workflows.pipeline import Budget
 @click.option("--symbol", default="batch", metavar="NAME", help="What to vary (default: batch).")
 @options.planner_option
 @options.read_options
+@options.pass_options
 @options.budget_option
+@options.arena_options
 @options.search_options
 @destination_options(FORMATS)
 def command(
@@ -27,7 +32,9 @@ def command(
     symbol: str,
     planner: str,
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
+    arena: ArenaOptions,
     search: SearchOptions,
     destination: Destination,
 ) -> None:
@@ -41,8 +48,10 @@ def command(
     destination.protect(file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
-        spec = smallest_input(Source.open(file), reading, symbol, budget)
-        fitting = FitSearch(spec, symbol, chosen, progress.watching(search))
+        job = smallest_input(open_input(file), reading, symbol)
+        search = progress.watching(search)
+        job = replace(job, passes=passes, planner=chosen, search=search, budget=budget, arena=arena)
+        fitting = FitSearch(job, symbol)
         fitting.on_value = lambda value: progress.show(f"Trying {symbol}={value}")
         fit = fitting.largest()
     destination.write(render_fit(fit, destination.format, destination.terminal))

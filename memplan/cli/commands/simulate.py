@@ -1,28 +1,29 @@
 """memplan simulate"""
 
+from dataclasses import replace
+
 import click
 from click.core import ParameterSource
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
-from memplan.cli.options import arena_options, given_layout, layout_option
+from memplan.cli.options import given_layout
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
+from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.simulation import FORMATS, render_simulation
 from memplan.runtime.arena import BACKENDS
 from memplan.spec.model import ReadOptions
-from memplan.workflows.arena import ArenaOptions, analyze_arena, with_arena
-from memplan.workflows.inputs import open_spec
-from memplan.workflows.pipeline import Budget, with_budget
+from memplan.workflows.job import Budget, Job
+from memplan.workflows.pipeline import run
 from memplan.workflows.simulate.run import simulate
-from memplan.workflows.verify import verify_spec
 
 
 @click.command("simulate", short_help="Whether the plan holds on real memory.")
 @click.argument("file", type=options.FILE)
-@layout_option
+@options.layout_option
 @click.option(
     "--backend",
     type=click.Choice(BACKENDS, case_sensitive=False),
@@ -31,8 +32,9 @@ from memplan.workflows.verify import verify_spec
 )
 @options.planner_option
 @options.read_options
+@options.pass_options
 @options.budget_option
-@arena_options
+@options.arena_options
 @options.search_options
 @click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
 @destination_options(FORMATS)
@@ -42,6 +44,7 @@ def command(
     backend: str,
     planner: str,
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
     arena: ArenaOptions,
     search: SearchOptions,
@@ -64,12 +67,9 @@ def command(
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
         given = given_layout(layout, file)
-        spec = with_budget(open_spec(file, reading), budget)
+        job = Job.open(file, reading, passes=passes, planner=chosen, budget=budget, arena=arena)
         progress.show("Planning")
-        if given is None:
-            analysis = analyze_arena(spec, chosen, progress.watching(search), arena)
-        else:
-            analysis = with_arena(verify_spec(spec, given), arena)
+        analysis = run(replace(job, search=progress.watching(search), layout=given))
         progress.show("Simulating")
         simulation = simulate(analysis, backend)
     destination.write(

@@ -1,32 +1,35 @@
 """memplan verify"""
 
+from dataclasses import replace
+
 import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
-from memplan.cli.options import arena_options, given_layout, layout_option
+from memplan.cli.options import given_layout
 from memplan.cli.progress import Progress
+from memplan.devices.runtime import ArenaOptions
 from memplan.reports.analysis.report import FORMATS
 from memplan.reports.verify import render_verification
 from memplan.spec.model import ReadOptions
-from memplan.workflows.arena import ArenaOptions, with_arena
-from memplan.workflows.inputs import open_spec
-from memplan.workflows.pipeline import Budget, with_budget
-from memplan.workflows.verify import verify_spec
+from memplan.workflows.job import Budget, Job
+from memplan.workflows.pipeline import run
 
 
 @click.command("verify", short_help="Whether a layout made elsewhere is safe.")
 @click.argument("file", type=options.FILE)
-@layout_option
+@options.layout_option
 @options.read_options
+@options.pass_options
 @options.budget_option
-@arena_options
+@options.arena_options
 @click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
 @destination_options(FORMATS)
 def command(
     file: str,
     layout: str | None,
     reading: ReadOptions,
+    passes: frozenset[str],
     budget: Budget | None,
     arena: ArenaOptions,
     show_all: bool,
@@ -45,11 +48,9 @@ def command(
     destination.protect(file, layout or file)
     with Progress(f"Reading {file}") as progress:
         given = given_layout(layout, file)
-        spec = with_budget(open_spec(file, reading), budget)
+        job = Job.open(file, reading, passes=passes, budget=budget, arena=arena)
         progress.show("Verifying")
-        analysis = verify_spec(spec, given)
-        if arena.given:
-            analysis = with_arena(analysis, arena)
+        analysis = run(replace(job, layout=given or "stored", tensors_alone=True))
     destination.write(
         render_verification(analysis, destination.format, show_all, destination.terminal)
     )

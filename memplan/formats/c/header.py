@@ -5,46 +5,49 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from math import lcm
 
-from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.core.text import printable, quoted, step_range
+from memplan.formats.base import Export
 from memplan.pool.layout import PlacedTensor
-from memplan.pool.schedule import number_steps
+from memplan.spec.model import Spec
 
 _PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*_?")
 
 
-def render_c_header(analysis: Analysis, prefix: str | None) -> Iterator[str]:
-    """Every macro starts with `prefix` and an underscore; by default, with the input's name."""
-    if prefix is None:
-        prefix = _words(analysis.name)
+def write(spec: Spec, export: Export) -> Iterator[str]:
+    """Every macro starts with the prefix and an underscore; by default, with the input's name."""
+    if (prefix := export.prefix) is None:
+        prefix = _words(spec.name)
         prefix = prefix if prefix[:1].isalpha() else f"PLAN_{prefix}"
     elif not _PREFIX.fullmatch(prefix):
         raise InputError(
             f"the prefix {quoted(prefix)} cannot start a C identifier",
             "Start with a letter, and use letters, digits and single underscores, as in KWS_V2.",
         )
-    return _header(analysis, prefix.removesuffix("_"))
+    return _header(spec, export, prefix.removesuffix("_"))
 
 
-def _header(analysis: Analysis, prefix: str) -> Iterator[str]:
-    pools, placed = analysis.layout.pools, [row for row in analysis.tensors if row.pool is not None]
+def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
+    pools, placed = (
+        export.layout.pools,
+        [row for row in export.layout.table if row.pool is not None],
+    )
     several = len(pools) > 1
-    arenas = [f"{pool.spec.name}_arena" if several else "arena" for pool in pools]
+    arenas = [f"{pool.name}_arena" if several else "arena" for pool in pools]
     stems = [f"{prefix}_{stem}" for stem in _unique([*arenas, *(row.name for row in placed)])]
-    indices = {pool.spec.name: f"{stems[i]}_INDEX" for i, pool in enumerate(pools)}
+    indices = {pool.name: f"{stems[i]}_INDEX" for i, pool in enumerate(pools)}
 
-    yield from _preamble(analysis)
+    yield from _preamble(spec, export)
     yield f"#ifndef {prefix}_MEMPLAN_H\n#define {prefix}_MEMPLAN_H\n"
-    if not analysis.valid:
+    if not export.layout.valid:
         yield '\n#error "This layout is unsafe. Run memplan analyze to see why."\n'
     for i, pool in enumerate(pools):
         yield "\n"
         if several:
-            yield f"/* Pool {_comment(pool.spec.name)} */\n#define {stems[i]}_INDEX {i}\n"
-        caution = " /* tensors only: see the warning above */" if analysis.spec.runtime else ""
-        alignment = lcm(*set(pool.layout.problem.alignment.tolist()))
-        yield f"#define {stems[i]}_SIZE {pool.layout.peak_bytes}u{caution}\n"
+            yield f"/* Pool {_comment(pool.name)} */\n#define {stems[i]}_INDEX {i}\n"
+        caution = " /* tensors only: see the warning above */" if export.is_part_of_arena else ""
+        alignment = lcm(*set(pool.problem.alignment.tolist()))
+        yield f"#define {stems[i]}_SIZE {pool.peak_bytes}u{caution}\n"
         yield f"#define {stems[i]}_ALIGNMENT {alignment}u\n"
     for row, stem in zip(placed, stems[len(pools) :], strict=True):
         yield from _tensor(row, stem)
@@ -53,23 +56,22 @@ def _header(analysis: Analysis, prefix: str) -> Iterator[str]:
     yield f"\n#endif /* {prefix}_MEMPLAN_H */\n"
 
 
-def _preamble(analysis: Analysis) -> Iterator[str]:
+def _preamble(spec: Spec, export: Export) -> Iterator[str]:
     yield "/*\n"
-    for i, paragraph in enumerate(_remarks(analysis)):
+    for i, paragraph in enumerate(_remarks(spec, export)):
         yield " *\n" if i else ""
         for line in textwrap.wrap(_comment(paragraph), 76, break_on_hyphens=False):
             yield f" * {line}\n"  # even if a backslash joins two lines, a space parts them
     yield " */\n"
 
 
-def _remarks(analysis: Analysis) -> Iterator[str]:
-    spec = analysis.spec
+def _remarks(spec: Spec, export: Export) -> Iterator[str]:
     yield (
         f"The memory plan of {quoted(spec.name)}, made by memplan with planner "
-        f"{quoted(analysis.planner)}. Offsets, sizes and strides are in bytes. A tensor that "
+        f"{quoted(export.layout.planner)}. Offsets, sizes and strides are in bytes. A tensor that "
         "takes no arena memory, such as a constant, is not listed."
     )
-    if spec.runtime:
+    if export.is_part_of_arena:
         yield (
             "WARNING: the arena size below covers the tensors only. The runtime also keeps "
             "kernel scratch and its own records in its arena, so an arena of this size is TOO "
@@ -79,11 +81,7 @@ def _remarks(analysis: Analysis) -> Iterator[str]:
         yield f"It holds for {', '.join(f'{k} = {v}' for k, v in spec.symbols.items())}."
     if spec.window:
         yield f"It holds for {step_range(*spec.window)} only."
-    if spec.options.alias:
-        yield "It needs a runtime that lets tensors share bytes as noted below (--alias)."
-    if spec.options.reorder and spec.ops:
-        order = ", ".join(step.op.name for step in number_steps(spec.ops))
-        yield f"It holds only if the operators run in this order (--reorder): {order}."
+    yield from export.conditions
 
 
 def _tensor(row: PlacedTensor, stem: str) -> Iterator[str]:

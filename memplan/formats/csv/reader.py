@@ -1,10 +1,16 @@
 """Buffer traces in the CSV dialects of MiniMalloc and OmniMalloc."""
 
+import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import chain, compress, islice
+from typing import Any
 
-from memplan.core.errors import Fault, InputError, LimitError, Place, closest
+import numpy as np
+
+from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Ragged, Sparse, integers
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, Place, closest
 from memplan.core.files import Source
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import counted, listed, quoted
@@ -12,7 +18,7 @@ from memplan.core.units import parse_bytes, parse_integer
 from memplan.formats.base import Reading, too_many_tensors
 from memplan.formats.text.table import Table, cell_name
 from memplan.spec.model import Note, ReadOptions, Spec
-from memplan.spec.tensors import PoolSpec, TensorRequest
+from memplan.spec.tensors import PoolSpec, Requests, TensorRequest
 
 _OPTIONAL = ("alignment", "offset", "pool", "gaps")
 _COLUMNS = {
@@ -38,128 +44,140 @@ def is_trace(source: Source) -> bool:
 
 
 def read(source: Source, options: ReadOptions) -> Reading:
-    trace = _Trace(Table(source, _COLUMNS, _EXAMPLE))
+    table = Table(source, _COLUMNS, _EXAMPLE)
+    header = Place(source.name, table.header_line)
+    if "upper" in table.columns and "end" in table.columns:
+        raise InputError("the header has both 'upper' and 'end'", f"Keep one: {_ENDS}", header)
+    id_column = "name" if "name" in table.columns and "id" not in table.columns else "id"
+    stop_column = "end" if "end" in table.columns else "upper"
+    table.require(id_column, "lower", stop_column, "size")
     if max(source.data.count(b"\n"), source.data.count(b"\r")) > MAX_TENSORS:
         rows = Table(source, _COLUMNS, _EXAMPLE).rows()  # count first: refusing should be quick
         if next(islice(rows, MAX_TENSORS, None), None):
-            raise too_many_tensors(Place(source.name, trace.table.header_line))
-    for line, cells in trace.table.rows():
-        trace.add(line, cells)
-    trace.check_total()
-    tensors, faults = list(trace.tensors.values()), trace.table.faults
-    if not tensors and not faults:
-        place = Place(source.name, trace.table.header_line)
-        raise InputError("there are no rows below the header", "Add one row per buffer.", place)
-    names = dict.fromkeys(name for tensor in tensors for name in tensor.pools)
+            raise too_many_tensors(header)
+    trace = _Trace(table, id_column)
+    tensors = trace.tensors(stop_column)
+    if table.faults:
+        return Reading(Spec(source.stem, ()), table.faults, options.keep)
+    if not tensors:
+        raise InputError("there are no rows below the header", "Add one row per buffer.", header)
+    names = dict.fromkeys(chain.from_iterable(tensors.column("pools")))
     pools = [*map(PoolSpec, names)] or [PoolSpec()]
-    spec = Spec(source.stem, tensors, pools=pools, notes=list(trace.notes()))
-    return Reading(spec, faults, trace.faulty)
+    return Reading(Spec(source.stem, tensors, pools=pools, notes=list(trace.notes())))
 
 
 class _Trace:
-    def __init__(self, table: Table) -> None:
-        self.table, columns = table, table.columns
-        if "upper" in columns and "end" in columns:
-            place = Place(table.file, table.header_line)
-            raise InputError("the header has both 'upper' and 'end'", f"Keep one: {_ENDS}", place)
-        self._id = "name" if "name" in columns and "id" not in columns else "id"
-        self._stop = "end" if "end" in columns else "upper"
-        table.require(self._id, "lower", self._stop, "size")
-        self._optional = [column for column in _OPTIONAL if column in columns]
-        self.tensors: dict[str, TensorRequest] = {}
-        self.faulty: dict[str, Place] = {}
-        self._with_gaps: list[str] = []
+    """A trace's rows, read a column at a time. What is wrong goes to the table's faults."""
 
-    def add(self, line: int, cells: Sequence[str]) -> None:
-        faults, place = self.table.faults, Place(self.table.file, line)
-        name, before = cell_name(cells[self.table.columns[self._id]]), len(faults)
-        if not cells[self.table.columns["lower"]].strip() and name.lower() in _TOTALS:
-            faults.append(_total_row(place))
-            return
-        if not name:
-            faults.append(Fault("the buffer has no id", "Give each row an id of its own.", place))
-        elif name in self.tensors or name in self.faulty:
-            first_place = self.faulty.get(name) or self.tensors[name].place
-            cause = f"duplicate id {quoted(name)}, first used at {first_place}"
-            faults.append(Fault(cause, "Give each row an id of its own.", place))
-        first = self._number(line, cells, "lower", _parse_step)
-        stop = self._number(line, cells, self._stop, _parse_step)
-        size = self._number(line, cells, "size", parse_bytes)
-        last = stop - (self._stop == "upper")
-        if last < first and stop >= 0:
-            cause = f"{quoted(name)} is never live: it starts at {first}, with {self._stop} {stop}"
-            faults.append(Fault(cause, _ENDS, place))
-        orders = (first, last) if first < last else (first,)
-        request = TensorRequest(name, size=size, orders=orders, place=place, continuous=True)
-        if self._optional:
-            request = self._refined(request, line, cells)
-        if len(faults) == before:
-            self.tensors[name] = request
-        elif name not in self.tensors:
-            self.faulty.setdefault(name, place)
+    def __init__(self, table: Table, id_column: str) -> None:
+        self._table = table
+        self._lines, self._cells = table.by_column()
+        self._names = list(map(cell_name, self._cells[id_column]))
+        self._place = partial(Place, table.file)
+        self._totals: set[int] = set()
+        """The rows that sum the others up, of which nothing more is said."""
 
-    def _refined(self, request: TensorRequest, line: int, cells: Sequence[str]) -> TensorRequest:
-        given = {c: cell for c in self._optional if (cell := cells[self.table.columns[c]].strip())}
-        if "gaps" in given:
-            self._with_gaps.append(request.name)
-        return request._replace(
-            pools=(cell_name(given["pool"]),) if "pool" in given else (),
-            offset=self._number(line, cells, "offset", parse_bytes) if "offset" in given else None,
-            alignment=(
-                self._number(line, cells, "alignment", _parse_alignment)
-                if "alignment" in given
-                else None
-            ),
+    def tensors(self, stop_column: str) -> Requests:
+        names, cells, count = self._names, self._cells, len(self._names)
+        for row in compress(range(count), map(operator.not_, map(str.strip, cells["lower"]))):
+            if names[row].lower() in _TOTALS:
+                self._refuse_total(row)
+        self._check_names()
+        first, stop = (self._numbers(column, _parse_step) for column in ("lower", stop_column))
+        size, last = self._numbers("size", parse_bytes), stop - (stop_column == "upper")
+        for row in np.flatnonzero((last < first) & (stop >= 0))[:MAX_FAULTS].tolist():
+            ends = f"it starts at {first[row]}, with {stop_column} {stop[row]}"
+            self._fault(row, f"{quoted(names[row])} is never live: {ends}", _ENDS)
+        # A spreadsheet's last row may sum the columns, which would pass for one more buffer.
+        is_total = count > 2 and names[-1].lower() in _TOTALS
+        if is_total and all(sum(column[:-1].tolist()) == column[-1] for column in (size, first)):
+            self._refuse_total(count - 1)
+
+        optional: dict[str, Sequence[Any]] = {
+            column: Numbers(self._numbers(column, parse, may_be_empty=True))
+            for column, parse in (("offset", parse_bytes), ("alignment", _parse_alignment))
+            if column in cells
+        }
+        if "pool" in cells:
+            named = {
+                cell: (cell_name(cell),) if cell.strip() else () for cell in set(cells["pool"])
+            }
+            optional["pools"] = [named[cell] for cell in cells["pool"]]
+        is_step = np.column_stack([np.ones(count, dtype=bool), first < last])
+        return Columns(
+            TensorRequest,
+            name=names,
+            size=Numbers(size),
+            orders=Ragged(np.column_stack([first, last])[is_step], is_step.sum(axis=1)),
+            place=Numbers(self._lines, self._place),
+            continuous=Sparse(count, True, {}),
+            **optional,
         )
 
-    def _number(
-        self, line: int, cells: Sequence[str], column: str, parse: Callable[[str], int]
-    ) -> int:
-        """The cell's value; -1, and a fault, if it has none."""
-        text = cells[self.table.columns[column]]
-        if text.isdecimal() and len(text) < 19 and column != "alignment":
-            return int(text)
-        try:
-            if not text.strip():
-                raise InputError("the cell is empty", "Give a number, or remove the row.")
-            return parse(text)
-        except InputError as error:
-            cause, remedy, _ = error.faults[0]
-            fault = Fault(f"{column}: {cause}", remedy, self.table.place(line, cells, column))
-            if isinstance(error, LimitError):
-                raise LimitError(*fault) from error
-            self.table.faults.append(fault)
-            return -1
+    def _fault(self, row: int, cause: str, remedy: str) -> None:
+        if row not in self._totals:
+            self._table.faults.append(Fault(cause, remedy, self._place(self._lines.item(row))))
 
-    def check_total(self) -> None:
-        """A spreadsheet's last row may sum the columns, which would pass for one more buffer."""
-        if len(self.tensors) > 2 and next(reversed(self.tensors)).lower() in _TOTALS:
-            *rows, total = ((t.size, (t.orders or (0,))[0]) for t in self.tensors.values())
-            if total == tuple(map(sum, zip(*rows, strict=True))):
-                self.table.faults.append(_total_row(next(reversed(self.tensors.values())).place))
+    def _refuse_total(self, row: int) -> None:
+        self._fault(row, "this row holds totals", "Remove it; if it is a buffer, rename it.")
+        self._totals.add(row)
+
+    def _check_names(self) -> None:
+        if len(distinct := set(self._names)) == len(self._names) and "" not in distinct:
+            return
+        seen: dict[str, int] = {}
+        wrong = ((i, n) for i, n in enumerate(self._names) if not n or seen.setdefault(n, i) != i)
+        for row, name in islice(wrong, MAX_FAULTS):
+            cause = "the buffer has no id"
+            if name:
+                place = self._place(self._lines.item(seen[name]))
+                cause = f"duplicate id {quoted(name)}, first used at {place}"
+            self._fault(row, cause, "Give each row an id of its own.")
+
+    def _numbers(
+        self, column: str, parse: Callable[[str], int], may_be_empty: bool = False
+    ) -> Ints:
+        """The cells' values. A cell that has none gives `ABSENT`."""
+        cells, table = self._cells[column], self._table
+        if "".join(cells).isdecimal() and 0 < min(map(len, cells)) <= max(map(len, cells)) < 19:
+            values = integers(map(int, cells))
+            if values.min() > 0 or column != "alignment":
+                return values
+        values, most = np.full(len(cells), ABSENT), len(table.faults) + MAX_FAULTS
+        for row, cell in enumerate(cells):
+            try:
+                if cell.strip():
+                    values[row] = parse(cell)
+                elif not may_be_empty and row not in self._totals:
+                    raise InputError("the cell is empty", "Give a number, or remove the row.")
+            except InputError as error:
+                cause, remedy, _ = error.faults[0]
+                place = table.place(self._lines.item(row), table.cells(row), column)
+                if isinstance(error, LimitError):
+                    raise LimitError(f"{column}: {cause}", remedy, place) from error
+                table.faults.append(Fault(f"{column}: {cause}", remedy, place))
+                if len(table.faults) >= most:
+                    break
+        return values
 
     def notes(self) -> Iterator[Note]:
-        for name in self.table.unknown:
-            if meant := closest(name, sorted({"alignment", "offset"} - self.table.columns.keys())):
+        for name in self._table.unknown:
+            if meant := closest(name, sorted({"alignment", "offset"} - self._table.columns.keys())):
                 message = f"Column {quoted(name)} is ignored. Did you mean '{meant}'?"
                 yield Note("ignored-column", "warning", message)
-        if self._with_gaps:
+        if with_gaps := tuple(compress(self._names, map(str.strip, self._cells.get("gaps", ())))):
             message = (
-                f"Gaps in {counted(len(self._with_gaps), 'buffer')} are planned as occupied. "
+                f"Gaps in {counted(len(with_gaps), 'buffer')} are planned as occupied. "
                 "The layout is safe, but a smaller one may exist."
             )
-            yield Note("gaps", "warning", message, tuple(self._with_gaps))
-        if hashed := tuple(name for name in self.tensors if name.startswith("#")):
+            yield Note("gaps", "warning", message, with_gaps)
+        if hashed := tuple(name for name in self._names if name[0] == "#"):
             shown = listed([*map(quoted, hashed[:5])], total=len(hashed))
             message = f"'#' does not comment out a row, so the plan includes {shown}."
             yield Note("commented-row", "warning", message, hashed)
-        if any(line.startswith("# pool_offset=") for line in self.table.titles):
+        if any(line.startswith("# pool_offset=") for line in self._table.titles):
             message = "Offsets and the peak count from the pool's base, without its pool_offset."
             yield Note("pool-offset", "info", message)
-
-
-def _total_row(place: Place | None) -> Fault:
-    return Fault("this row holds totals", "Remove it; if it is a buffer, rename it.", place)
 
 
 def _parse_step(text: str) -> int:

@@ -13,8 +13,7 @@ from memplan.formats.onnx.sizes import Doubt, Sizes
 from memplan.formats.onnx.symbols import Symbols
 from memplan.formats.onnx.values import INT64, Kind
 from memplan.formats.onnx.walk import LONGEST_SHAPE, Walk
-from memplan.pool.schedule import number_steps
-from memplan.spec.model import Note, Operator, ReadOptions, Spec
+from memplan.spec.model import Note, Operator, ReadOptions, Spec, number_steps
 from memplan.spec.tensors import TensorRequest
 
 _ALIGNMENT = 16

@@ -4,26 +4,21 @@ import filecmp
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError, Place
 from memplan.core.files import refuse_overwriting
 from memplan.core.text import quoted
-from memplan.core.units import format_exact
+from memplan.formats.base import Export
 from memplan.formats.onnx.functions import inline
 from memplan.formats.onnx.graph import Node, in_running_order, model_in
 from memplan.formats.onnx.protos import Proto, all_nodes, parse, subgraphs, text
 from memplan.formats.onnx.tensors import EXTERNAL
 from memplan.formats.onnx.walk import MEASURING
-from memplan.formats.registry import format_of
-from memplan.reports.analysis.summary import rewrite_facts
-from memplan.reports.blocks import Block, Facts, Heading, Toned
 from memplan.spec.model import Spec
 
 
-def reordered_model(spec: Spec, output: str | None) -> bytes:
-    """`output` is the path that the bytes will be written to, if they go to a file."""
+def write(spec: Spec, export: Export) -> bytes:
     source = spec.source
-    if source is None or format_of(source) != "onnx":
+    if source is None or spec.format != "onnx":
         raise InputError(
             "--to onnx rewrites an ONNX model, and this input is not one",
             "Give a *.onnx file, or use --to yaml.",
@@ -31,21 +26,12 @@ def reordered_model(spec: Spec, output: str | None) -> bytes:
         )
     model, nodes = parse(source.data), model_in(source.data).graph.nodes
     inline(model)
-    _check_external_weights(model, source.name, output)
+    _check_external_weights(model, source.name, export.path)
     steps = {op.origin: step for step, op in enumerate(spec.ops)}
     order = in_running_order(nodes, _ranks(nodes, steps))
     del model.graph.node[:]
     model.graph.node.extend(node.proto for node in order)
     return bytes(model.SerializeToString(deterministic=True))
-
-
-def order_blocks(analysis: Analysis) -> Iterator[Block]:
-    """What the new order gains."""
-    yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
-    facts: list[tuple[str, str | Toned]] = list(rewrite_facts(analysis))
-    if not analysis.spec.options.reorder:
-        facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
-    yield Facts([*facts, ("Offsets", "none: an ONNX file has no place for them")])
 
 
 def _ranks(nodes: Sequence[Node], steps: dict[int, int]) -> list[float]:

@@ -7,44 +7,40 @@ scalar is found by parsing again, when a fault needs it.
 
 import json
 import re
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import yaml
 
-from memplan.core.errors import InputError, LimitError, Place
+from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.limits import MAX_NESTING, MAX_NODES
 from memplan.core.text import quoted
-from memplan.formats.text.syntax import QUOTE_BRACES, syntax_error, too_deep
+from memplan.formats.text.syntax import syntax_error, too_deep
+from memplan.formats.text.tree import (
+    NULLS,
+    Fields,
+    Items,
+    Node,
+    Verbatim,
+    build_tree,
+    children,
+    place_at,
+    position_of,
+    too_many_nodes,
+)
 
-Node: TypeAlias = "str | Items | Fields"
 Key = str | int | None
 """Within a container: a mapping's key, a list's index, or None for the container itself."""
 
-_COLUMN_BITS = 29
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "bool", "seq", "map", "python/tuple")}
-_NULLS = frozenset({"null", "Null", "NULL", "~"})
-_UNUSUAL = _NULLS | {""}
 _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.I)
 _COMMENT_OR_STRING = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
 _LONGEST_REJOINED = 1000
-
-
-class Verbatim(str):
-    """A scalar tagged `!!str`. As a name it keeps its outer spaces and its braces."""
-
-
-class Items(list[Node]):
-    __slots__ = ("at",)
-    at: int
-
-
-class Fields(dict[str, Node]):
-    __slots__ = ("at",)
-    at: int
+_CHUNK = 1 << 16
 
 
 class _Anchor(NamedTuple):
@@ -53,27 +49,20 @@ class _Anchor(NamedTuple):
     height: int
 
 
-def children(node: Items | Fields) -> Iterable[Node]:
-    return node.values() if isinstance(node, Fields) else node
-
-
 def scalar_weight(scalar: str) -> int:
     """What each copy counts towards the limit on nodes. A long text may hold a whole list."""
     return 1 if len(scalar) <= 256 else len(scalar) // 4
 
 
-def too_many_nodes(place: Place) -> LimitError:
-    return LimitError(
-        f"the file expands to more than {MAX_NODES:,} values",
-        "Check its aliases and repeat counts.",
-        place,
-    )
-
-
 class Document:
-    """A parsed file. A key whose value is null counts as absent in JSON, or if it is `nullable`."""
+    """A parsed file. A key whose value is null counts as absent in JSON, or if it is `nullable`.
 
-    def __init__(self, source: Source, nullable: Container[str] = ()) -> None:
+    Under the top-level keys `long_lists`, an entry may be a `Batch`.
+    """
+
+    def __init__(
+        self, source: Source, nullable: Container[str] = (), long_lists: Container[str] = ()
+    ) -> None:
         self.file, self.text = source.name, source.text()
         self.start = Place(source.name, 1)
         self._nullable = nullable
@@ -91,7 +80,7 @@ class Document:
         self._heights: dict[int, int] = {}
         self._refuse_oversize()
         try:
-            self.root = self._only(self._build())
+            self.root = self._only(build_tree(self._events(), self, long_lists))
         except (yaml.YAMLError, UnicodeError) as error:
             language = "JSON" if self._is_json else "YAML"
             raise syntax_error(error, self.file, self.text, language) from error
@@ -127,10 +116,10 @@ class Document:
                     open_containers[-1][2] += 1
                     key = getattr(event, "value", 0) if is_mapping else child
                     if (parent, key) in found and not (is_mapping and child % 2):
-                        found[parent, key] = self._place(_position(event))
+                        found[parent, key] = self._place(position_of(event))
                 if isinstance(event, yaml.CollectionStartEvent):
                     is_mapping = isinstance(event, yaml.MappingStartEvent)
-                    open_containers.append([_position(event), is_mapping, 0])
+                    open_containers.append([position_of(event), is_mapping, 0])
         return found
 
     @cached_property
@@ -148,80 +137,25 @@ class Document:
             raise too_many_nodes(self.start)
 
     def _events(self) -> Iterator[Any]:
-        loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(self.text)
+        chunks = (self.text[at : at + _CHUNK] for at in range(0, len(self.text), _CHUNK))
+        stream = SimpleNamespace(read=lambda size: next(chunks, ""))  # the parser copies a string
+        loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(stream)
         return iter(loader.get_event, None)
 
-    def _build(self) -> Items:
-        """The file's documents. This loop is most of the time that reading takes."""
-        scalar, alias = yaml.ScalarEvent, yaml.AliasEvent
-        mapping_start, mapping_end = yaml.MappingStartEvent, yaml.MappingEndEvent
-        list_start, list_end = yaml.SequenceStartEvent, yaml.SequenceEndEvent
-        shared_key, shared_value = self.keys.setdefault, dict[str, str]().setdefault
-        documents = Items()
-        parent: Any = documents
-        key: Any = None  # in a mapping, the key that awaits its value
-        in_mapping, nodes = False, 0
-        outer: list[tuple[Any, Any, bool, str | None, int]] = []
-        for event in self._events():
-            kind = type(event)
-            if kind is scalar:
-                nodes += 1
-                node = event.value
-                if event.anchor or event.tag:
-                    node = self._marked_scalar(event)
-                elif key is not None or not in_mapping:
-                    node = shared_value(node, node)
-            elif kind is mapping_start or kind is list_start:
-                if len(outer) == MAX_NESTING or event.tag:
-                    self._check(event, len(outer) + 1)
-                outer.append((parent, key, in_mapping, event.anchor, nodes))
-                in_mapping, key, mark = kind is mapping_start, None, event.start_mark
-                parent = Fields() if in_mapping else Items()
-                parent.at = mark.line << _COLUMN_BITS | mark.column
-                nodes += 1
-                continue
-            elif kind is mapping_end or kind is list_end:
-                if nodes > MAX_NODES:
-                    raise too_many_nodes(self.place(parent))
-                node = self._merged(parent) if in_mapping and "<<" in parent else parent
-                parent, key, in_mapping, anchor, before = outer.pop()
-                if anchor:
-                    self._heights[node.at] = height = self._height(node)
-                    self._anchors[anchor] = _Anchor(node, nodes - before, height)
-            elif kind is alias:
-                node, weight, _ = self._alias(event, len(outer) - (key == "<<"))
-                nodes += weight
-            else:
-                continue
-            if not in_mapping:
-                parent.append(node)
-            elif key is None:
-                if not isinstance(node, str):
-                    raise InputError("a key must be text", QUOTE_BRACES, self.place(node))
-                key = shared_key(node, node)
-            else:
-                if key in parent or (kind is scalar and node in _UNUSUAL):
-                    self._set_unusual(parent, key, node, event)
-                else:
-                    parent[key] = node
-                key = None
-        self.nodes = nodes
-        return documents
-
-    def _marked_scalar(self, event: Any) -> str:
-        self._check(event, 0)
+    def marked_scalar(self, event: Any) -> str:
+        self.check_event(event, 0)
         node: str = Verbatim(event.value) if event.tag == f"{_TAG}str" else event.value
         if event.anchor:
             self._anchors[event.anchor] = _Anchor(node, scalar_weight(node), 0)
         return node
 
-    def _set_unusual(self, fields: Fields, key: str, node: Node, event: Any) -> None:
+    def set_unusual(self, fields: Fields, key: str, node: Node, event: Any) -> None:
         plain = isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
         if plain and node == "" and fields and self._rejoined(fields, key):
             return
         if key in fields:
             self.repeated_keys.append((fields, key))
-        elif not (plain and node in _NULLS and (self._is_json or key in self._nullable)):
+        elif not (plain and node in NULLS and (self._is_json or key in self._nullable)):
             fields[key] = node
 
     def _rejoined(self, fields: Fields, piece: str) -> bool:
@@ -236,7 +170,7 @@ class Document:
         fields[key] = f"{value},{'' if tight else ' '}{piece}"
         return True
 
-    def _merged(self, fields: Fields) -> Fields:
+    def merged(self, fields: Fields) -> Fields:
         bases = fields.pop("<<")
         for base in bases if isinstance(bases, Items) else [bases]:
             if not isinstance(base, Fields):
@@ -249,24 +183,28 @@ class Document:
                 fields.setdefault(key, value)
         return fields
 
+    def add_anchor(self, name: str, node: Items | Fields, weight: int) -> None:
+        self._heights[node.at] = height = self._height(node)
+        self._anchors[name] = _Anchor(node, weight, height)
+
     def _height(self, node: Node) -> int:
         if isinstance(node, str):
             return 0
         return self._heights.get(node.at) or 1 + max(map(self._height, children(node)), default=0)
 
-    def _alias(self, event: Any, depth: int) -> _Anchor:
+    def follow_alias(self, event: Any, depth: int) -> _Anchor:
         if event.anchor not in self._anchors:
             raise InputError(
                 f"alias {quoted('*' + event.anchor)} has no finished anchor before it",
                 "Put '&name' on an earlier value, or quote text that starts with '*'.",
-                self._place(_position(event)),
+                self._place(position_of(event)),
             )
         anchor = self._anchors[event.anchor]
-        self._check(event, depth + anchor.height)
+        self.check_event(event, depth + anchor.height)
         return anchor
 
-    def _check(self, event: Any, depth: int) -> None:
-        place, tag = self._place(_position(event)), getattr(event, "tag", None)
+    def check_event(self, event: Any, depth: int) -> None:
+        place, tag = self._place(position_of(event)), getattr(event, "tag", None)
         if depth > MAX_NESTING:
             raise too_deep(place)
         if tag and tag not in _PLAIN_TAGS:
@@ -292,12 +230,8 @@ class Document:
         return filled[0]
 
     def _place(self, at: int) -> Place:
-        return Place(self.file, (at >> _COLUMN_BITS) + 1, (at & (1 << _COLUMN_BITS) - 1) + 1)
+        return place_at(self.file, at)
 
 
 def _join_surrogates(match: re.Match[str]) -> str:
     return match[0] if len(match[0]) == 2 else str(json.loads(f'"{match[0]}"'))
-
-
-def _position(event: Any) -> int:
-    return int(event.start_mark.line << _COLUMN_BITS | event.start_mark.column)

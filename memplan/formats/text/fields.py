@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, closest, suggest
 from memplan.core.text import quoted
-from memplan.formats.text.document import Document, Fields, Items, Key, Node
+from memplan.formats.text.document import Document, Key
+from memplan.formats.text.tree import Fields, Items, Node
 
 T = TypeVar("T")
 Parsers = Mapping[str, Callable[[Node], Any]]

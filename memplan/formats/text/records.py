@@ -15,8 +15,9 @@ from memplan.core.files import Source
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes, parse_integer
-from memplan.formats.text.document import Document, Fields, Items, Key
+from memplan.formats.text.document import Document, Key
 from memplan.formats.text.fields import boolean, plain_key
+from memplan.formats.text.tree import Fields, Items
 
 T = TypeVar("T")
 Route = tuple[str | int, ...]

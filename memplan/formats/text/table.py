@@ -1,14 +1,19 @@
-"""CSV tables as spreadsheets and people save them: any separator, titles, blank rows."""
+"""CSV tables as people save them: any separator, titles, blank rows; and as we write them."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from operator import itemgetter
+from typing import Any
 
+import numpy as np
+
+from memplan.core.columns import Ints, integers
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, closest
 from memplan.core.files import Source
-from memplan.core.text import counted, listed, quoted
+from memplan.core.text import counted, listed, printable, quoted
 
 _SEPARATORS = ",;\t| "
 _TITLE_LINES = 100
@@ -51,7 +56,7 @@ class Table:
         self.header_line, self._separator = self._find_header(top)
         self.titles = top[: self.header_line - 1]
         """The lines above the header."""
-        self._lines = chain(top[self.header_line :], lines)
+        self._lines = lines
         header = _cells(top[self.header_line - 1], self._separator)
         self._width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
         self.columns: dict[str, int] = {}
@@ -107,9 +112,33 @@ class Table:
             cause = f"the header lacks {listed([*map(quoted, missing)])}"
             raise InputError(cause, remedy, Place(self.file, self.header_line))
 
+    def by_column(self) -> tuple[Ints, dict[str, Sequence[str]]]:
+        """The line of each of `rows`, and the cells of each known column."""
+        reader = self._reader()
+        try:
+            rows: Sequence[Sequence[str]] = list(reader)
+        except csv.Error:
+            rows = ()  # `rows` says where
+        lines = np.arange(len(rows)) + self.header_line + 1
+        are_usual = reader.line_num == len(rows) and set(map(len, rows)) == {self._width}
+        if not are_usual or not "".join([cells[0][:1] or "?" for cells in rows]).isalnum():
+            numbered = list(self.rows())
+            lines, rows = integers(line for line, _ in numbered), [cells for _, cells in numbered]
+        self._rows = rows
+        return lines, {name: [*map(itemgetter(at), rows)] for name, at in self.columns.items()}
+
+    def cells(self, row: int) -> Sequence[str]:
+        """One whole row of those that `by_column` gave."""
+        return self._rows[row]
+
+    def _reader(self) -> Any:
+        self._lines.seek(0)
+        below = islice(self._lines, self.header_line, None)
+        return csv.reader(below, delimiter=self._separator, skipinitialspace=True)
+
     def rows(self) -> Iterator[tuple[int, Sequence[str]]]:
         """Each row's line and cells. A row that does not fit the header goes to `faults`."""
-        reader = csv.reader(self._lines, delimiter=self._separator, skipinitialspace=True)
+        reader = self._reader()
         width, end = self._width, self.header_line
         lengths, padded = set[int](), []
         try:
@@ -184,3 +213,21 @@ def _numbers_in(cells: Sequence[str]) -> int:
 def _is_remark(cells: Sequence[str]) -> bool:
     """A comment, or a Markdown code fence. `#3,0,1,64` is a row: an id may start with `#`."""
     return cells[0].startswith(("#", "```")) and not _numbers_in(cells[1:])
+
+
+def render_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """None is an empty cell. Text that could be a formula gets a leading apostrophe."""
+    chunk = io.StringIO()
+    writer = csv.writer(chunk, lineterminator="\n")
+    for row in chain([header], rows):
+        writer.writerow([_guarded(cell) if isinstance(cell, str) else cell for cell in row])
+        if chunk.tell() > 1 << 16:
+            yield chunk.getvalue()
+            chunk.seek(0)
+            chunk.truncate()
+    yield chunk.getvalue()
+
+
+def _guarded(text: str) -> str:
+    text = printable(text)
+    return "'" + text if text.lstrip("' ").startswith(("=", "+", "-", "@")) else text

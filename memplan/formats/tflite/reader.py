@@ -13,8 +13,7 @@ from memplan.formats.tflite.opcodes import ACCELERATORS
 from memplan.formats.tflite.operators import Operators
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.tensors import ALIGNMENT, Tensors
-from memplan.pool.schedule import number_steps
-from memplan.spec.model import Note, Operator, ReadOptions, Spec
+from memplan.spec.model import Note, Operator, ReadOptions, Spec, number_steps
 from memplan.spec.tensors import TensorRequest
 
 

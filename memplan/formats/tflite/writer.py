@@ -13,7 +13,7 @@ from typing import Any
 from memplan.core.errors import InputError, require
 from memplan.core.files import Source
 from memplan.core.text import quoted
-from memplan.formats.registry import format_of
+from memplan.formats.base import Export
 from memplan.formats.tflite.schema import (
     IDENTIFIER,
     OFFLINE_PLAN,
@@ -33,9 +33,13 @@ Offsets = dict[str, int]
 _OFFSET_LIMIT = 2**31
 
 
+def write(spec: Spec, export: Export) -> bytes:
+    return embed(Model(model_source(spec, "--to tflite")), spec, offsets_of(export.layout))
+
+
 def model_source(spec: Spec, option: str) -> Source:
     """The model file that the spec was read from, which `option` cannot do without."""
-    if spec.source is None or format_of(spec.source) != "tflite":
+    if spec.source is None or spec.format != "tflite":
         raise InputError(
             f"{option} needs a TFLite model, and {quoted(spec.name)} is not one",
             "Give the .tflite file.",
@@ -47,7 +51,7 @@ def model_source(spec: Spec, option: str) -> Source:
 def offsets_of(layout: TensorLayout) -> Offsets:
     """Variables are left out: in a plan, the runtime frees one after its last reader."""
     offsets = {}
-    for row, request in zip(layout.tensors, layout.requests, strict=True):
+    for row, request in zip(layout.tensors, layout.schedule.requests, strict=True):
         if row.offset is None or request.lifespan.is_long:
             continue
         if row.offset + row.extent >= _OFFSET_LIMIT:

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from memplan.core.errors import InputError, LimitError
 from memplan.core.limits import MAX_NESTING
@@ -72,8 +73,11 @@ def names_in(program: Program) -> list[str]:
     return [item for item in program if isinstance(item, str) and item not in _RANK]
 
 
-def evaluate(program: Program, value_of: Callable[[str], int]) -> int:
-    stack: list[int] = []
+def evaluate(
+    program: Program, value_of: Callable[[str], Any], magnitude: Callable[[Any], int] = abs
+) -> Any:
+    """The values may be arrays of Python integers, given a `magnitude` that suits them."""
+    stack: list[Any] = []
     for item in program:
         if isinstance(item, int):
             stack.append(item)
@@ -81,10 +85,12 @@ def evaluate(program: Program, value_of: Callable[[str], int]) -> int:
             stack[-1] = -stack[-1]
         elif item in _OPERATORS:
             right = stack.pop()
-            if item == "//" and right == 0:
-                raise InputError("the expression divides by zero", "Check its symbols' values.")
-            stack[-1] = _OPERATORS[item](stack[-1], right)
-            if abs(stack[-1]) > _LARGEST:
+            try:
+                stack[-1] = _OPERATORS[item](stack[-1], right)
+            except ZeroDivisionError:
+                cause = "the expression divides by zero"
+                raise InputError(cause, "Check its symbols' values.") from None
+            if magnitude(stack[-1]) > _LARGEST:
                 raise LimitError("the expression's value is too large", "Keep it below 2^62.")
         else:
             stack.append(value_of(item))

@@ -1,12 +1,16 @@
 """The `ops` of a spec, and its `layers`: the steps of a training iteration."""
 
+from array import array
 from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
 
+from memplan.core.columns import Columns, ColumnsBuilder, Numbers, integers
 from memplan.core.errors import InputError
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
-from memplan.formats.text.document import Fields, Node
 from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
+from memplan.formats.text.tree import Batch, Fields, Node, place_at
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.values import Values
 from memplan.spec.model import Operator
@@ -29,19 +33,42 @@ class OperatorReader:
             "after": entries.names,
             "effects": boolean,
             "aliasing": choice("reshape", "elementwise"),
-            "body": self.read,
+            "body": self._body,
         }
 
-    def read(self, node: Node) -> tuple[Operator, ...]:
-        entries = self._entries.mappings(node, OPERATOR_KEYS, _EXAMPLE)
-        return tuple([self._operator(fields) for fields, _ in entries])
+    def read(self, node: Node) -> Columns[Operator]:
+        rows, positions = ColumnsBuilder(Operator), array("q")
 
-    def _operator(self, fields: Fields) -> Operator:
+        def take(batch: Batch) -> bool:
+            columns = None if "body" in batch.keys else self._entries.columns(batch, self._parsers)
+            if columns is not None:
+                count, first = len(batch.positions), self._steps + 1
+                names = enumerate(columns.get("name", [None] * count), first)
+                rows.extend(
+                    {**columns, "name": [name or f"op{step}" for step, name in names]}, count
+                )
+                positions.extend(batch.positions)
+                self._steps += count
+            return columns is not None
+
+        for fields, _ in self._entries.mappings(node, OPERATOR_KEYS, _EXAMPLE, take):
+            rows.append(self._operator(fields))
+            positions.append(fields.at)
+        places = partial(place_at, self._reader.document.file)
+        return rows.build(place=Numbers(integers(positions), places))
+
+    def _body(self, node: Node) -> tuple[Operator, ...]:
+        entries, place = (
+            self._entries.mappings(node, OPERATOR_KEYS, _EXAMPLE),
+            self._reader.document.place,
+        )
+        return tuple(
+            [Operator(place=place(fields), **self._operator(fields)) for fields, _ in entries]
+        )
+
+    def _operator(self, fields: Fields) -> dict[str, Any]:
         self._steps += 1
-        step, found = self._steps, self._reader.get_all(fields, self._parsers)
-        if "name" not in found:
-            found["name"] = f"op{step}"
-        return Operator(place=self._reader.document.place(fields), **found)
+        return {"name": f"op{self._steps}", **self._reader.get_all(fields, self._parsers)}
 
 
 LAYER_KEYS = frozenset({"name", "trainable", "when"})

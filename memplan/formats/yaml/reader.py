@@ -1,20 +1,20 @@
 """Specs in YAML or JSON."""
 
-import re
 from collections.abc import Container, Iterator
 from contextlib import closing
 from typing import Any
 
-from memplan.core.errors import InputError, Place
+from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.lifespans import parse_lifespan
-from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import quoted
-from memplan.formats.base import Reading, too_many_tensors
-from memplan.formats.text.document import Document, Fields, Items, Node
+from memplan.formats.base import Reading
+from memplan.formats.text.document import Document
 from memplan.formats.text.fields import FieldReader, Parsers, choice, mapping, require_version, text
+from memplan.formats.text.tree import Fields, Items, Node
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.graph import OPERATOR_KEYS, OperatorReader, layer_steps, read_layers
+from memplan.formats.yaml.oversize import refuse_too_many_tensors
 from memplan.formats.yaml.scope import Scope
 from memplan.formats.yaml.tensors import TENSOR_KEYS, TensorReader
 from memplan.formats.yaml.values import Values
@@ -40,8 +40,8 @@ _NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - 
 
 
 def read(source: Source, options: ReadOptions) -> Reading:
-    _refuse_oversize(source)
-    with closing(Document(source, _NULLABLE)) as document:
+    refuse_too_many_tensors(source, options.symbols)
+    with closing(Document(source, _NULLABLE, ("tensors", "ops"))) as document:
         return _SpecReader(document, options).read(source.stem)
 
 
@@ -71,7 +71,7 @@ class _SpecReader:
 
         entries.losses = 0
         reader.get(top, "tensors", self._tensors.read)
-        if not self._tensors.tensors and not reader.failures:
+        if not self._tensors.index and not reader.failures:
             reader.fault(top, "tensors", "the spec has no tensors", "List them under 'tensors'.")
         tensors_lost = entries.losses or "tensors" not in top
         entries.losses = int(tensors_lost)
@@ -84,6 +84,7 @@ class _SpecReader:
             self._scope.mention(self._scope.overrides_in(reader.document.text))
         self._excused.update(self._tensors.faulty)
         excused: Container[str] = _Everything() if tensors_lost else self._excused
+        self._tensors.index.clear()  # the reader's cycles would keep it alive
         return Reading(Spec(symbols=self._scope.used(), **found), reader.faults(), excused)
 
     def _layers(self, top: Fields) -> dict[str, Any]:
@@ -103,7 +104,7 @@ class _SpecReader:
         found |= reader.get_all(top, {"ops": OperatorReader(*self._tools).read})
         maybe_misspelt = "ops" not in top and len(top) < len(reader.document.root)
         if reader.failures > failures or maybe_misspelt:
-            self._excused.update(self._tensors.tensors)  # what should give them orders is faulty
+            self._excused.update(self._tensors.index)  # what should give them orders is faulty
         return found
 
     def _settings(self) -> Parsers:
@@ -122,9 +123,9 @@ class _SpecReader:
     def _pools_and_tensors(self, top: Fields) -> dict[str, Any]:
         self._entries.losses = 0
         pools = self._reader.get(top, "pools", self._pools) or [PoolSpec()]
-        tensors = list(self._tensors.tensors.values())
+        tensors = self._tensors.tensors()
         if self._entries.losses:  # a pool that a tensor names may be among those lost
-            tensors = [tensor._replace(pools=()) for tensor in tensors]
+            tensors = tensors.without("pools")
         return {"pools": pools, "tensors": tensors}
 
     def _tensor_names(self, node: Node) -> tuple[str, ...]:
@@ -196,18 +197,3 @@ class _SpecReader:
             else:
                 pools[found["name"]] = PoolSpec(**found)
         return list(pools.values())
-
-
-_SIZE_KEY = re.compile(rb"""#.*|\b(dims|size)["']? *:(?!\s*(?:\{|["']?[a-z_]+["']?:))""")
-
-
-def _refuse_oversize(source: Source) -> None:
-    """Each tensor has `dims` or `size`, and counting those is far quicker than parsing."""
-    data = source.data
-    if data.count(b"dims") + data.count(b"size") <= MAX_TENSORS:
-        return
-    if re.search(rb"(?i)when|repeat", data):
-        return  # some may be dropped
-    namesakes = 2 if re.search(rb"(?i)symbols", data) else 0
-    if sum(1 for match in _SIZE_KEY.finditer(data) if match[1]) - namesakes > MAX_TENSORS:
-        raise too_many_tensors(Place(source.name, 1))

@@ -1,18 +1,25 @@
 """The names that an expression may use: symbols, `repeat` variables and layers' steps."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
+import numpy as np
+
+from memplan.core.columns import Ints
 from memplan.core.errors import InputError, LimitError, closest
 from memplan.core.limits import INT_LIMIT, MAX_NESTING, MAX_RANK
 from memplan.core.text import listed, quoted
 from memplan.core.units import within_limit
-from memplan.formats.text.document import Fields, Node
 from memplan.formats.text.fields import AlreadyReportedError, FieldReader, as_boolean, mapping, text
+from memplan.formats.text.tree import Fields, Node
 from memplan.formats.yaml.expressions import NAME, compile_expression, evaluate, names_in
 from memplan.spec.tensors import END
 
 _BRACES = re.compile(r"\{([^{}]*)\}")
+_FAR = 1 << 100
+"""The value of `end` in an expression, which no arithmetic on plain numbers can be taken for."""
 _NOT_NUMBERS = frozenset({"nan", "inf", "infinity", "none", "null", "true", "false"})
 
 
@@ -71,6 +78,38 @@ class Scope:
         except KeyError:
             raise self._unset(self._unknown_in(items, units)) from None
 
+    def integers_in_turns(self, words: str, variables: Mapping[str, Any]) -> Ints | None:
+        """An expression's value for many values of the variables; None if one has no value."""
+
+        def magnitude(values: Any) -> int:
+            return abs(values) if isinstance(values, int) else int(np.abs(values).max())
+
+        def value_of(name: str) -> Any:
+            return variables[name] if name in variables else self._value(name)
+
+        with suppress(InputError, KeyError):
+            values = evaluate(compile_expression(words, False), value_of, magnitude)
+            if magnitude(values) < INT_LIMIT:
+                return np.array(values, dtype=np.int64)
+        return None
+
+    @contextmanager
+    def at_turn(self, variables: dict[str, int]) -> Iterator[None]:
+        outer, self.variables = self.variables, variables
+        try:
+            yield
+        finally:
+            self.variables = outer
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """An error in here is dropped, so the symbols that it lacks are yet to be reported."""
+        failed = set(self._failed)
+        try:
+            yield
+        finally:
+            self._failed = failed
+
     def step_numbers(self, items: Sequence[str]) -> list[int]:
         """Like `integers`, where `end` and the steps of layers have values too."""
         try:
@@ -83,8 +122,10 @@ class Scope:
         if "." in words and (step := self._named_step(words)) is not None:
             return step  # a layer's name may hold any character
         value = self._evaluate(words, False, self._step_value)
-        if abs(value) < INT_LIMIT or 0 <= END - value < INT_LIMIT:
+        if abs(value) < INT_LIMIT:
             return value
+        if 0 <= _FAR - value < INT_LIMIT:
+            return max(END - (_FAR - value), INT_LIMIT)
         if "end" in NAME.findall(words.lower()):
             raise InputError(f"{quoted(words)} is no step of the window", "Use 'end' or 'end - N'.")
         return within_limit(value, words)
@@ -117,7 +158,7 @@ class Scope:
             return self.variables[words]
         if words in self._symbols:
             return self._symbols[words]
-        return evaluate(compile_expression(words, units), value_of)
+        return int(evaluate(compile_expression(words, units), value_of))
 
     def _unknown_in(self, items: Sequence[str], units: bool) -> list[str]:
         names = (name for words in items for name in names_in(compile_expression(words, units)))
@@ -154,7 +195,7 @@ class Scope:
 
     def _named_step(self, name: str) -> int | None:
         if name.lower() == "end":
-            return END
+            return _FAR
         return self.steps.get(name[:-1] + name[-1:].upper())
 
     def _step_value(self, name: str) -> int:

@@ -1,15 +1,21 @@
 """The `tensors` of a spec."""
 
+import sys
+from array import array
 from collections import defaultdict
+from collections.abc import Container
+from functools import partial
+from itertools import compress, repeat
 from typing import Any
 
+from memplan.core.columns import ColumnsBuilder, Numbers, integers
 from memplan.core.errors import InputError, Place, suggest
 from memplan.core.text import quoted
-from memplan.formats.text.document import Fields, Node
 from memplan.formats.text.fields import FieldReader, Parsers, boolean
+from memplan.formats.text.tree import Batch, Fields, Node, place_at
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.values import Values
-from memplan.spec.tensors import TensorRequest
+from memplan.spec.tensors import Requests, TensorRequest
 
 TENSOR_KEYS = frozenset(
     {"name", "dims", "size", "dtype", "exec_order", "continuous", "lifespan", "when", "extend"}
@@ -18,16 +24,21 @@ TENSOR_KEYS = frozenset(
 )
 EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
 VIEW_KEYS = frozenset({"of", "start"})
+_FIELDS = {"exec_order": "orders", "pool": "pools"}
+"""The keys whose field of `TensorRequest` has another name."""
 _EXAMPLE = "{name: x, dims: [1, 8], exec_order: [0, 1]}"
 
 
 class TensorReader:
     def __init__(self, reader: FieldReader, values: Values, entries: Entries) -> None:
         self._reader, self._values, self._entries = reader, values, entries
-        self.tensors: dict[str, TensorRequest] = {}
+        self._rows = ColumnsBuilder(TensorRequest)
+        self._positions = array("q")
+        self.index: dict[str, int] = {}
+        """The row of each tensor that was declared without a fault."""
         self.faulty: dict[str, Place] = {}
         """Tensors that were declared or extended, but with a fault."""
-        self._more_orders: defaultdict[str, list[int]] = defaultdict(list)
+        self._more_orders: defaultdict[int, list[int]] = defaultdict(list)
         self._parsers: Parsers = {
             "name": values.name,
             "extend": values.name,
@@ -48,44 +59,83 @@ class TensorReader:
         }
 
     def read(self, node: Node) -> None:
-        for fields, sound_keys in self._entries.mappings(node, TENSOR_KEYS, _EXAMPLE):
+        for fields, sound_keys in self._entries.mappings(
+            node, TENSOR_KEYS, _EXAMPLE, self._declare_all
+        ):
             if "extend" in fields:
                 self._extend(fields, sound_keys)
             else:
                 self._declare(fields, sound_keys)
-        for name, orders in self._more_orders.items():
-            self.tensors[name] = self.tensors[name].extended(orders)
+        for row, more in self._more_orders.items():
+            orders = self._rows.column("orders")
+            orders[row] = TensorRequest("", orders=orders[row]).extended(more).orders
 
-    def find(self, name: str, which: str = "no tensor") -> TensorRequest | None:
-        """The tensor of that name; None if faults already speak of it, or may have lost it."""
-        if name in self.tensors or name in self.faulty or self._entries.losses:
-            return self.tensors.get(name)
-        remedy = suggest(name, [*self.faulty, *self.tensors], "Declare it under 'tensors' first.")
+    def tensors(self) -> Requests:
+        places = partial(place_at, self._reader.document.file)
+        return self._rows.build(place=Numbers(integers(self._positions), places))
+
+    def _place(self, name: str) -> Place:
+        return place_at(self._reader.document.file, self._positions[self.index[name]])
+
+    def find(self, name: str, which: str = "no tensor") -> int | None:
+        """The tensor's row; None if faults already speak of it, or may have lost it."""
+        if name in self.index or name in self.faulty or self._entries.losses:
+            return self.index.get(name)
+        remedy = suggest(name, [*self.faulty, *self.index], "Declare it under 'tensors' first.")
         raise InputError(f"{which} is named {quoted(name)}", remedy)
 
     def _declare(self, fields: Fields, sound_keys: bool) -> None:
         reader = self._reader
-        failures, place = reader.failures, reader.document.place(fields)
+        failures = reader.failures
         found = reader.get_all(fields, self._parsers)
         if sound_keys and (conflict := _conflict(fields, found)):
             reader.fault(fields, None, *conflict)
         name = found.get("name")
         if name is None:
             self._entries.losses += 1
-        elif name in self.tensors or name in self.faulty:
-            first = self.faulty.get(name) or self.tensors[name].place
+        elif name in self.index or name in self.faulty:
+            first = self.faulty.get(name) or self._place(name)
             cause = f"duplicate tensor {quoted(name)}, first declared at {first}"
             remedy = "Rename one, or use 'extend' to add orders to the first."
-            if first == place:
+            if first == reader.document.place(fields):
                 remedy = "Put the variable of its 'repeat' in the name, as in \"h{i}\"."
             reader.fault(fields, "name", cause, remedy)
         elif reader.failures > failures or not sound_keys:
-            self.faulty[name] = place
+            self.faulty[name] = reader.document.place(fields)
         else:
-            found["orders"], found["pools"] = found.pop("exec_order", None), found.pop("pool", ())
             if "view" in found:
                 found["view_of"], found["start"] = found.pop("view")
-            self.tensors[name] = TensorRequest(place=place, **found)
+            self.index[name] = self._rows.count
+            self._positions.append(fields.at)
+            self._rows.append({_FIELDS.get(key, key): value for key, value in found.items()})
+
+    def _declare_all(self, batch: Batch) -> bool:
+        """Declare a batch of tensors by column, unless one of them needs a closer look."""
+        if "extend" in batch.keys or "view" in batch.keys:
+            return False
+        if (columns := self._entries.columns(batch, self._parsers)) is None:
+            return False
+        count, first = len(batch.positions), self._rows.count
+        # A conflict depends on which keys an entry has, and on whether 'continuous' has steps.
+        shapes = zip(
+            *([value is not None for value in own] for own in columns.values()), strict=True
+        )
+        if any(_conflict(set(compress(columns, shape)), {}) for shape in set(shapes)):
+            return False
+        if not all(
+            compress(columns.get("exec_order", repeat(None)), columns.get("continuous", ()))
+        ):
+            return False
+        names = columns["name"] = list(map(sys.intern, columns["name"]))
+        rows = dict(zip(names, range(first, first + count), strict=True))
+        if len(rows) < count or any(
+            not rows.keys().isdisjoint(old.keys()) for old in (self.index, self.faulty)
+        ):
+            return False
+        self.index |= rows
+        self._positions += batch.positions
+        self._rows.extend({_FIELDS.get(key, key): own for key, own in columns.items()}, count)
+        return True
 
     def _extend(self, fields: Fields, sound_keys: bool) -> None:
         reader, failures = self._reader, self._reader.failures
@@ -97,12 +147,14 @@ class TensorReader:
             self._entries.losses += 1
             return
         try:
-            if tensor := self.find(found["extend"], "no earlier tensor"):
+            if (row := self.find(name := found["extend"], "no earlier tensor")) is not None:
                 if "lifespan" in found:
-                    self.tensors[tensor.name] = tensor.extended((), found["lifespan"])
-                self._more_orders[tensor.name] += found.get("exec_order", ())
+                    lifespans = self._rows.column("lifespan")
+                    tensor = TensorRequest(name, lifespan=lifespans[row])
+                    lifespans[row] = tensor.extended((), found["lifespan"]).lifespan
+                self._more_orders[row] += found.get("exec_order", ())
                 if reader.failures > failures or not sound_keys:
-                    self.faulty[tensor.name] = tensor.place or reader.document.start
+                    self.faulty[name] = self._place(name)
         except InputError as error:
             reader.report(fields, "extend", error)
 
@@ -121,7 +173,7 @@ class TensorReader:
         return self._reader.get(fields, "of", self._values.name), 0 if start is None else start
 
 
-def _conflict(fields: Fields, found: dict[str, Any]) -> tuple[str, str] | None:
+def _conflict(fields: Container[str], found: dict[str, Any]) -> tuple[str, str] | None:
     """The cause and remedy, if a tensor lacks a key or has two that exclude each other."""
     if "name" not in fields:
         return "a tensor has no 'name'", f"Write {_EXAMPLE}."

@@ -1,9 +1,10 @@
 """How each type of field is read, in all the ways people write it."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from memplan.core.dtypes import DType, parse_dtype
@@ -12,8 +13,9 @@ from memplan.core.lifespans import Lifespan, parse_lifespan
 from memplan.core.limits import INT_LIMIT, MAX_RANK
 from memplan.core.text import quoted
 from memplan.core.units import number_error
-from memplan.formats.text.document import Document, Items, Node, Verbatim
+from memplan.formats.text.document import Document
 from memplan.formats.text.fields import text
+from memplan.formats.text.tree import Items, Node, Verbatim
 from memplan.formats.yaml.scope import Scope
 from memplan.pool import arguments
 from memplan.spec.tensors import Steps, Window, as_steps
@@ -59,6 +61,34 @@ class Values:
         """One copy of each, to save memory."""
         self._long_orders: dict[int | None, Steps] = {}
         """By position, since an alias or a `repeat` may come back to a list many times."""
+
+    def plain_column(
+        self, cells: Sequence[Any], parse: object, are_names: bool
+    ) -> list[Any] | None:
+        """What `parse` gives for each cell, all at once, if they are written plainly."""
+        kinds = set(map(type, cells))
+        if kinds == {str} and parse == self.name:
+            return list(cells) if _are_plain_names(cells) else None
+        if kinds != {tuple}:
+            return None
+        items = list(chain.from_iterable(cells))
+        if are_names:
+            return (
+                [tuple(map(sys.intern, cell)) for cell in cells]
+                if _are_plain_names(items)
+                else None
+            )
+        if (
+            parse not in (self.dims, self.orders)
+            or (numbers := _plain_numbers(Items(items))) is None
+        ):
+            return None
+        lists = [numbers[a:b] for a, b in pairwise(accumulate(map(len, cells), initial=0))]
+        if parse == self.dims:
+            return list(map(self._shapes.setdefault, lists, lists))
+        return [
+            steps if len(steps) == 2 and steps[0] < steps[1] else as_steps(steps) for steps in lists
+        ]
 
     def name(self, node: Node) -> str:
         if type(node) is Verbatim and node:
@@ -156,6 +186,10 @@ class Values:
             if b[0] == "0" != a[0] and len(b) == 3 and f"{a},{b}" in self._document.grouped_digits:
                 raise number_error(f"{a},{b}", "a number", "")
         return items
+
+
+def _are_plain_names(names: Sequence[str]) -> bool:
+    return all(names) and "{" not in "".join(names) and [*map(str.strip, names)] == names
 
 
 def _plain_numbers(node: Any) -> tuple[int, ...] | None:

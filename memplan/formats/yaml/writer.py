@@ -1,13 +1,14 @@
-"""An analysis as an editable spec that reads back to the same analysis."""
+"""A plan as an editable spec that reads back to the same analysis."""
 
 import glob
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 
-from memplan.analysis.result import Analysis
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import printable
+from memplan.formats.base import Export
 from memplan.formats.yaml.reader import SPEC_VERSION
 from memplan.pool.layout import PlacedTensor
 from memplan.spec.model import Note, Operator, Spec
@@ -16,17 +17,15 @@ from memplan.spec.tensors import END, PoolSpec, TensorRequest
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_./-]*")
 
 
-def render_yaml(analysis: Analysis, offsets: bool) -> Iterator[str]:
-    """With `offsets`, every buffer is pinned to its place in the plan."""
-    spec = analysis.spec
-    yield from _preamble(analysis, offsets)
+def write(spec: Spec, export: Export) -> Iterator[str]:
+    """With `export.offsets`, every buffer is pinned to its place in the plan."""
+    yield from _preamble(spec, export)
     for key, value in _settings(spec).items():
         if value is not None:
             yield f"{key}: {value}\n"
     requests: Iterable[TensorRequest] = spec.tensors
-    if offsets:
-        rows = dict(zip(analysis.layout.index, analysis.tensors, strict=True))
-        requests = (_pinned(request, rows[request.name], spec) for request in requests)
+    if export.offsets:
+        requests = map(_pinned, requests, export.layout.table, repeat(spec))
     if list(spec.pools) != [PoolSpec()]:
         yield from _block("pools", map(_pool, spec.pools))
     yield from _block("tensors", map(_tensor, requests))
@@ -40,14 +39,10 @@ def render_yaml(analysis: Analysis, offsets: bool) -> Iterator[str]:
         yield from (f"  {step}: {_text(name)}\n" for step, name in spec.step_names.items())
 
 
-def _preamble(analysis: Analysis, offsets: bool) -> Iterator[str]:
-    spec = analysis.spec
-    if offsets:
-        yield f"# The offsets are those of planner {printable(analysis.planner)}.\n"
-    rewritten = spec
-    while rewritten.original is not None:
-        yield f"# {rewritten.rewritten_by[0]} has been applied.\n"
-        rewritten = rewritten.original
+def _preamble(spec: Spec, export: Export) -> Iterator[str]:
+    if export.offsets:
+        yield f"# The offsets are those of planner {printable(export.layout.planner)}.\n"
+    yield from (f"# {flag} has been applied.\n" for flag in reversed(export.applied))
     if spec.symbols:  # not under `symbols`, where --set would seem to work and change nothing
         values = ", ".join(f"{name} = {value}" for name, value in spec.symbols.items())
         yield f"# Sizes and steps hold for {printable(values)}.\n"

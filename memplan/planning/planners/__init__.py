@@ -64,3 +64,7 @@ def _users_planner(planner: object) -> Planner:
     known = [*(planner.name for planner in built_in_planners()), *points]
     remedy = suggest(name, known, f"Use one of: {', '.join(known)}; or your own, as module:name.")
     raise InputError(f"unknown planner {quoted(name)}", remedy)
+
+
+def is_built_in(name: str) -> bool:
+    return bool(_named(name, _OWN) or _named(name, built_in_planners()))

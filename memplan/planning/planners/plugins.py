@@ -16,7 +16,7 @@ from operator import attrgetter
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -162,7 +162,8 @@ def _flush_stdout() -> None:
 def _reported(what: str, remedy: str) -> Iterator[None]:
     """Turn whatever users' code raises into an error that names its last line."""
     try:
-        yield
+        with _exit_as_error():
+            yield
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -175,3 +176,20 @@ def _reported(what: str, remedy: str) -> Iterator[None]:
         message = str(error).strip().partition("\n")[0][:200]
         cause = f"{what} raised {type(error).__name__}{at}{': ' * bool(message)}{message}"
         raise PlannerError(cause, remedy) from error
+
+
+@contextmanager
+def _exit_as_error() -> Iterator[None]:
+    """`os._exit(0)` would end the command as a success. A process that the code forks may exit."""
+    real, process = os._exit, os.getpid()
+
+    def guarded(status: int) -> NoReturn:
+        if os.getpid() != process:
+            real(status)
+        raise SystemExit(f"it called os._exit({status})")
+
+    os._exit = guarded  # type: ignore[assignment, unused-ignore]
+    try:
+        yield
+    finally:
+        os._exit = real

@@ -9,8 +9,7 @@ import numpy as np
 from memplan.planning.layout import Layout, run_planner
 from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.sections import Ints, covering_sum, find_sections
-from memplan.pool.buffers import Buffer
-from memplan.pool.layout import fill_pool
+from memplan.pool.buffers import Buffers
 from memplan.spec.tensors import PoolSpec
 
 _TRIAL_EFFORT = 0.01
@@ -35,20 +34,18 @@ class Trial(NamedTuple):
 class Choices:
     def __init__(
         self,
-        buffers: Sequence[Buffer],
-        touches: Sequence[int],
+        buffers: Buffers,
+        touches: Ints,
         pools: Sequence[PoolSpec],
         planner: Planner,
         options: SearchOptions,
     ) -> None:
         self.buffers, self.pools, self._planner = buffers, pools, planner
         self._trial_options = SearchOptions(min(options.effort, 1) * _TRIAL_EFFORT)
-        number = {pool.name: i for i, pool in enumerate(pools)}
-        self.allowed = [tuple(number[name] for name in b.pools) or (0,) for b in buffers]
-        self.preferred = np.array([allowed[0] for allowed in self.allowed], dtype=np.int64)
-        self.touches = np.array(touches, dtype=np.int64)
+        self.allowed: list[tuple[int, ...]] = buffers.allowed.tolist()
+        self.preferred, self.touches = buffers.preferred, touches
         self.capacity = [_NO_LIMIT if pool.capacity is None else pool.capacity for pool in pools]
-        problems = [fill_pool(pool, buffers).problem() for pool in pools]
+        problems = [buffers.problem_in(pool) for pool in pools]
         self.extent = [problem.size for problem in problems]
         """Per pool, each buffer's bytes there."""
         self.size = np.minimum.reduce(self.extent)

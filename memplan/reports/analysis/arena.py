@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
 from memplan.core.units import format_bytes, format_exact
-from memplan.devices.runtime import Arena, Footprint, Measurement
+from memplan.devices.runtime import Arena, ArenaSize, Measurement
 from memplan.reports.blocks import Toned
 
 _UNTOLD = ("kernel scratch", "the persistent tail", "shapes that kernels rewrite")
@@ -12,9 +12,8 @@ _UNTOLD = ("kernel scratch", "the persistent tail", "shapes that kernels rewrite
 Fact = tuple[str, str | Toned]
 
 
-def arena_facts(analysis: Analysis) -> Iterator[Fact]:
-    arena = analysis.arena
-    if arena and arena.planned.needed_bytes is not None:
+def arena_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
+    if arena.planned.needed_bytes is not None:
         yield "Arena", Toned(_whole(arena, arena.planned), "strong")
     else:
         words = (
@@ -22,18 +21,17 @@ def arena_facts(analysis: Analysis) -> Iterator[Fact]:
             "(--measure finds them)"
         )
         yield "Arena", Toned(words, "warning")
-    if arena:
-        yield from _measurements(arena)
-        yield "TFLite Micro", _beside(analysis, arena)
+    yield from _measurements(arena)
+    yield arena.runtime.title, _beside(analysis, arena)
     if residents := analysis.spec.residents:
         state = f"{format_exact(residents.state_bytes)} of variables, in the tail"
         yield "State", state if residents.state_bytes else "no variables in the tail"
         yield "Constants", f"{format_exact(residents.constant_bytes)}, read from the model file"
 
 
-def _whole(arena: Arena, footprint: Footprint) -> str:
-    total, reserve = format_exact(footprint.needed_bytes or 0), arena.reserve_bytes
-    if not footprint.measured:
+def _whole(arena: Arena, size: ArenaSize) -> str:
+    total, reserve = format_exact(size.needed_bytes or 0), arena.reserve_bytes
+    if not size.measured:
         return (
             f"{total}, if {format_bytes(reserve or 0)} covers kernel scratch and the persistent "
             "tail, which the file does not tell"
@@ -62,7 +60,9 @@ def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
         return Toned("the file's offline plan is UNSAFE; see 'memplan verify'", "bad")
     own, best = arena.as_is.peak_bytes, arena.best_peak_bytes
     who = "the file's offline plan" if arena.has_stored_plan else "its own planner"
-    other, peak = ("this plan", analysis.peak_bytes) if best is None else ("the best plan", best)
+    other, peak = (
+        ("this plan", arena.planned.peak_bytes) if best is None else ("the best plan", best)
+    )
     words = f"{who} takes {format_exact(own)} for the tensors"
     if peak == own:
         return f"{words}, as does {other}"
@@ -85,32 +85,28 @@ def arena_room(arena: Arena) -> str:
 
 def arena_document(analysis: Analysis) -> dict[str, object]:
     """The key `arena`, for a model whose runtime keeps more than the tensors there."""
-    spec, arena = analysis.spec, analysis.arena
-    if not spec.runtime:
+    if (arena := analysis.arena) is None:
         return {}
-    entry: dict[str, object] = {
-        "runtime": spec.runtime,
+    entry = {
+        "runtime": arena.runtime.name,
         "not_in_peak": _UNTOLD,
-        "needed_bytes": arena and arena.planned.needed_bytes,
-        "state_bytes": spec.residents and spec.residents.state_bytes,
-        "constant_bytes": spec.residents and spec.residents.constant_bytes,
+        "needed_bytes": arena.planned.needed_bytes,
+        "state_bytes": arena.runtime.state_bytes,
+        "constant_bytes": arena.runtime.constant_bytes,
+        "budget_bytes": arena.budget_bytes,
+        "reserve_bytes": arena.reserve_bytes,
+        "measured": _measured(arena.planned),
+        "best_peak_bytes": arena.best_peak_bytes,
+        "as_is": {
+            "peak_bytes": arena.as_is.peak_bytes,
+            "needed_bytes": arena.as_is.needed_bytes,
+            "measured": _measured(arena.as_is),
+            "offline_plan": arena.has_stored_plan,
+            "valid": arena.as_is_valid,
+        },
     }
-    if arena:
-        entry |= {
-            "budget_bytes": arena.budget_bytes,
-            "reserve_bytes": arena.reserve_bytes,
-            "measured": _measured(arena.planned),
-            "best_peak_bytes": arena.best_peak_bytes,
-            "as_is": {
-                "peak_bytes": arena.as_is.peak_bytes,
-                "needed_bytes": arena.as_is.needed_bytes,
-                "measured": _measured(arena.as_is),
-                "offline_plan": arena.has_stored_plan,
-                "valid": arena.as_is_valid,
-            },
-        }
     return {"arena": entry}
 
 
-def _measured(footprint: Footprint) -> dict[str, int] | None:
-    return footprint.measured._asdict() if footprint.measured else None
+def _measured(size: ArenaSize) -> dict[str, int] | None:
+    return size.measured._asdict() if size.measured else None

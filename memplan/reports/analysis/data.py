@@ -1,14 +1,20 @@
 """An analysis for programs: the JSON document and the CSV rows."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
+from json.encoder import encode_basestring_ascii
 
 from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
-from memplan.analysis.result import Analysis, Diagnostic, PoolSummary
-from memplan.pool.layout import PlacedTensor
+from memplan.analysis.result import Analysis, Diagnostic
+from memplan.core.columns import Columns
+from memplan.formats.plans import moves_text
+from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.reports.analysis.arena import arena_document
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvements_document
+from memplan.reports.render import Encoded
 
 _TENSOR_COLUMNS = ("name", "pool", "offset", "size", "extent", "first", "last", "shares")
 
@@ -33,7 +39,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         "lifespans": (
             {**share._asdict(), "lifespan": share.lifespan.label} for share in analysis.by_lifespan
         ),
-        "tensors": map(_tensor, analysis.tensors),
+        "tensors": Encoded(_tensor_entries(analysis.table)),
         "diagnostics": map(diagnostic_document, analysis.diagnostics),
         **improvements_document(analysis),
     }
@@ -54,7 +60,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
     return document
 
 
-def _pool(pool: PoolSummary) -> dict[str, object]:
+def _pool(pool: PoolLayout) -> dict[str, object]:
     return {
         "name": pool.name,
         "peak_bytes": pool.peak_bytes,
@@ -65,12 +71,21 @@ def _pool(pool: PoolSummary) -> dict[str, object]:
     }
 
 
-def _tensor(row: PlacedTensor) -> dict[str, object]:
-    entry: dict[str, object] = dict(zip(_TENSOR_COLUMNS, row, strict=False))
-    entry["lifespan"] = row.lifespan.label
-    if row.strides:
-        entry["strides"] = row.strides
-    return entry
+def _tensor_entries(table: Columns[PlacedTensor]) -> Iterator[str]:
+    """Each row as a JSON object. A template is several times quicker than a dict for each."""
+    keys = (*_TENSOR_COLUMNS, "lifespan")
+    template = "{" + ", ".join(f'"{key}": %s' for key in keys) + "%s}"
+
+    def encoded(key: str) -> Iterable[object]:
+        column = table.column(key)
+        if key == "lifespan":
+            return map(cache(lambda lifespan: json.dumps(lifespan.label)), column)
+        if key in ("name", "pool", "shares"):
+            return ("null" if text is None else encode_basestring_ascii(text) for text in column)
+        return ("null" if number is None else number for number in column)
+
+    strides = (f', "strides": {list(own)}' if own else "" for own in table.column("strides"))
+    return map(template.__mod__, zip(*map(encoded, keys), strides, strict=True))
 
 
 def diagnostic_document(diagnostic: Diagnostic) -> dict[str, object]:
@@ -108,8 +123,13 @@ def analysis_rows(
         )
     if selection.step:
         return (*header, "why"), ((*_row(row), why) for row, why in selection.step.live[:limit])
-    return header, (
-        _row(analysis.tensors[i]) for i in selection.tensor_order(analysis.tensors, None)
+    rows = [_row(analysis.tensors[i]) for i in selection.tensor_order(analysis.table, None)]
+    if not analysis.is_reordered or not rows:
+        return header, rows
+    # The plan holds only in its order. The moves are dealt out, so that no cell is too long.
+    moves = analysis.moves
+    return (*header, "moves"), (
+        (*row, moves_text(moves[i :: len(rows)])) for i, row in enumerate(rows)
     )
 
 

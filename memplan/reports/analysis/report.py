@@ -49,12 +49,12 @@ def render_analysis(
 ) -> Iterator[str]:
     if format == "json":
         from memplan.reports.analysis.data import analysis_document
-        from memplan.reports.data import render_json
+        from memplan.reports.render import render_json
 
         return render_json(analysis_document(analysis, selection))
     if format == "csv":
+        from memplan.formats.text.table import render_csv
         from memplan.reports.analysis.data import analysis_rows
-        from memplan.reports.data import render_csv
 
         return render_csv(*analysis_rows(analysis, selection))
     if format == "svg":

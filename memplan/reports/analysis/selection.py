@@ -1,19 +1,15 @@
 """Which parts of an analysis to show."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from memplan.analysis.neighbours import StepStory, TensorStory
+from memplan.core.columns import Columns, Ints, Mask, integers
 from memplan.pool.layout import PlacedTensor
 
-SORT_KEYS: dict[str, Callable[[PlacedTensor], Any]] = {
-    "input": lambda row: 0,
-    "offset": lambda row: (row.offset is None, row.pool, row.offset, row.first),
-    "size": lambda row: (row.offset is None, -max(row.size, row.extent)),
-    "first": lambda row: (row.first is None, row.first, row.last),
-    "lifetime": lambda row: (row.first is None, (row.first or 0) - (row.last or 0)),
-    "name": lambda row: row.name,
-}
+SORT_KEYS = ("input", "offset", "size", "first", "lifetime", "name")
 
 
 class Selection(NamedTuple):
@@ -31,12 +27,34 @@ class Selection(NamedTuple):
         """How many rows to show of a list whose usual cut is `default`; None for all."""
         return None if self.all else default if self.top is None else self.top
 
-    def tensor_order(self, tensors: Sequence[PlacedTensor], default: int | None) -> list[int]:
+    def tensor_order(self, tensors: Columns[PlacedTensor], default: int | None) -> list[int]:
         """The rows of the offset table. Unless told how to sort, a cut table keeps the largest."""
         limit = self.limit(default)
         is_cut = limit is not None and limit < len(tensors)
-        key = SORT_KEYS[self.sort or ("size" if is_cut else "input")]
-        return sorted(range(len(tensors)), key=lambda i: key(tensors[i]))[:limit]
+        keys = _sort_keys(tensors, self.sort or ("size" if is_cut else "input"))
+        return list(np.lexsort(keys[::-1])[:limit].tolist())
+
+
+def _sort_keys(table: Columns[PlacedTensor], sort: str) -> list[Ints | Mask]:
+    """The most important first. Tensors with no memory go last."""
+    offset, first, last = map(table.numbers, ("offset", "first", "last"))
+    match sort:
+        case "offset":
+            return [offset < 0, _alphabetical(table.column("pool")), offset, first]
+        case "size":
+            return [offset < 0, -np.maximum(table.numbers("size"), table.numbers("extent"))]
+        case "first":
+            return [first < 0, first, last]
+        case "lifetime":
+            return [first < 0, first - last]
+        case "name":
+            return [_alphabetical(table.column("name"))]
+    return [np.arange(len(table))]
+
+
+def _alphabetical(names: Sequence[str | None]) -> Ints:
+    ranks = {name: i for i, name in enumerate(sorted(set(names), key=str))}
+    return integers(ranks[name] for name in names)
 
 
 def cut_note(shown: int, total: int, what: str) -> str:

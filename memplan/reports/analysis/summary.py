@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from memplan.analysis.result import Advice, Analysis, PoolSummary, Rewrite
+from memplan.analysis.result import Advice, Analysis, Rewrite
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.formats.plans import moves_text
+from memplan.pool.layout import PoolLayout
 from memplan.reports.analysis.arena import arena_facts, arena_room
 from memplan.reports.analysis.selection import cut_note
 from memplan.reports.blocks import Bar, Block, Bullets, Cell, Column, Facts, Heading, Table, Toned
@@ -26,7 +28,7 @@ _VERDICTS = {
 def answer(analysis: Analysis) -> Iterator[Block]:
     standing, tone = _standing(analysis)
     peak = f"peak {format_exact(analysis.peak_bytes)}"
-    scope = " for tensors alone" if analysis.spec.runtime else ""
+    scope = " for tensors alone" if analysis.arena else ""
     yield Heading(f"{analysis.name}: {peak}{scope}, {standing}", tone, 1)
     yield Facts(list(_facts(analysis)))
 
@@ -54,8 +56,8 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
         yield "Unsafe", Toned(analysis.layout.first_hazard(), "bad")
     if analysis.verdict:
         yield "Budget", _verdict(analysis)
-    if analysis.spec.runtime:
-        yield from arena_facts(analysis)
+    if analysis.arena:
+        yield from arena_facts(analysis, analysis.arena)
     yield "Lower bound", format_exact(bound) + _beside_bound(analysis)
     if analysis.live_bytes != bound:
         yield "Live bytes", f"{format_exact(analysis.live_bytes)} at the tightest step"
@@ -67,13 +69,13 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
     if analysis.unmanaged_bytes and not analysis.spec.residents:
         yield "Unmanaged", f"{format_bytes(analysis.unmanaged_bytes)} more, outside the peak"
     symbols = "".join(f", {name}={value}" for name, value in analysis.spec.symbols.items())
-    tensors = counted(len(analysis.layout.requests), "tensor")
+    tensors = counted(len(analysis.schedule.requests), "tensor")
     yield "Input", f"{tensors}, {step_range(*analysis.window)}{symbols}"
     yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
 
 
 def _beside_bound(analysis: Analysis) -> str:
-    if any(len(b.pools) > 1 for pool in analysis.layout.pools for b in pool.buffers):
+    if analysis.layout.has_choice:
         return ", for the tensors tied to one pool"
     gap = analysis.peak_bytes - analysis.lower_bound_bytes
     has_gap = gap > 0 and analysis.valid and not analysis.optimal
@@ -84,7 +86,7 @@ def _verdict(analysis: Analysis) -> Toned:
     words, tone = _VERDICTS[analysis.verdict or "fits"]
     if not analysis.over_budget and not analysis.valid:
         words, tone = "within it, but unsafe", "bad"
-    if arena := analysis.arena:
+    if (arena := analysis.arena) and arena.budget_bytes is not None:
         if not analysis.over_budget and analysis.valid:
             words += " on this host" if arena.planned.measured else ", if the reserve is enough"
         return Toned(f"{words}: {arena_room(arena)}", tone)
@@ -96,7 +98,7 @@ def _verdict(analysis: Analysis) -> Toned:
     )
 
 
-def _room(pool: PoolSummary) -> Toned:
+def _room(pool: PoolLayout) -> Toned:
     if pool.capacity_bytes is None:
         return Toned("", "plain")
     if pool.excess_bytes:
@@ -128,7 +130,7 @@ def splits(analysis: Analysis) -> Iterator[Block]:
         )
 
 
-def _pool_row(pool: PoolSummary) -> list[Cell]:
+def _pool_row(pool: PoolLayout) -> list[Cell]:
     capacity = pool.capacity_bytes
     return [
         pool.name,
@@ -145,8 +147,10 @@ _MOVED_ROWS = 40
 
 def rewrite_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     for rewrite in analysis.rewrites:
-        before, saving = rewrite.before_bytes, rewrite.before_bytes - rewrite.after_bytes
-        if saving > 0:
+        if (before := rewrite.before_bytes) is None:
+            yield rewrite.flag, rewrite.method
+            continue
+        if (saving := before - rewrite.after_bytes) > 0:
             share = format_percent(saving, before)
             words = f"saves {format_bytes(saving)} ({share}) of {format_bytes(before)}"
         elif saving < 0:
@@ -161,7 +165,7 @@ def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
         yield from _new_order(rewrite, show_all)
     if analysis.advice:
         yield Heading("What would help")
-        fits = "tensors fit" if analysis.spec.runtime else "fits"  # kernel scratch may differ
+        fits = "tensors fit" if analysis.arena else "fits"  # kernel scratch may differ
         yield Bullets([(_outcome(advice, fits), advice.change) for advice in analysis.advice])
 
 
@@ -189,12 +193,14 @@ def _new_order(rewrite: Rewrite, show_all: bool) -> Iterator[Block]:
 def improvements_document(analysis: Analysis) -> dict[str, object]:
     document: dict[str, object] = {}
     for rewrite in analysis.rewrites:
+        before = rewrite.before_bytes
         entry: dict[str, object] = {
-            "before_bytes": rewrite.before_bytes,
-            "saving_bytes": rewrite.before_bytes - rewrite.after_bytes,
+            "before_bytes": before,
+            "saving_bytes": None if before is None else before - rewrite.after_bytes,
             "method": rewrite.method,
         }
         if rewrite.order:
             entry["order"] = [move.name for move in rewrite.order]
+            entry["moves"] = moves_text(analysis.moves)
         document[rewrite.flag.lstrip("-")] = entry
     return {**document, "advice": (advice._asdict() for advice in analysis.advice)}

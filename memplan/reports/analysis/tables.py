@@ -68,10 +68,10 @@ def peak_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
         shown = pool.at_peak[: None if selection.all else _PEAK_ROWS]
         rows = [
             [
-                analysis.tensors[root].name,
+                analysis.table[root].name,
                 format_bytes(size),
                 format_percent(size, pool.live_bytes),
-                *lifetime_cells(analysis, analysis.tensors[root]),
+                *lifetime_cells(analysis, analysis.table[root]),
             ]
             for root, size in shown
         ]
@@ -87,7 +87,7 @@ def peak_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
 
 
 def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
-    tensors = analysis.tensors
+    tensors = analysis.table
     order = selection.tensor_order(tensors, DEFAULT_ROWS)
     holders = previous_holders(analysis, set(order)) if analysis.valid else {}
     rows = [[*_placed_cells(analysis, tensors[i]), _origin(analysis, i, holders)] for i in order]
@@ -101,13 +101,13 @@ def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
 
 def _origin(analysis: Analysis, tensor: int, holders: dict[int, int]) -> Cell:
     """Whose bytes the tensor has, or why it has none."""
-    row, request = analysis.tensors[tensor], analysis.layout.requests[tensor]
+    row, request = analysis.table[tensor], analysis.schedule.requests[tensor]
     if row.offset is None:
         unused = "(outside window)" if request.orders else "(unused)"
         return Toned(unused if row.lifespan else "(unmanaged)", "quiet")
     if row.shares is not None:
         return f"{'in' if request.view_of else 'over'} {row.shares}"
-    return analysis.tensors[holders[tensor]].name if tensor in holders else ""
+    return analysis.table[holders[tensor]].name if tensor in holders else ""
 
 
 _RELATED_ROWS = 12
@@ -115,7 +115,7 @@ _RELATED_ROWS = 12
 
 def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -> Iterator[Block]:
     row = story.tensor
-    request = analysis.layout.requests[analysis.layout.index[row.name]]
+    request = analysis.schedule.requests[analysis.schedule.index[row.name]]
     shape = "" if request.dims is None else f", {request.element} {list(request.dims)}"
     facts = [("Size", format_exact(row.size) + shape), ("Lifespan", row.lifespan.label)]
     if row.offset is not None and row.first is not None and row.last is not None:

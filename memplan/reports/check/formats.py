@@ -7,18 +7,17 @@ from memplan.core.text import printable
 from memplan.reports.analysis.data import diagnostic_document
 from memplan.reports.check.github import render_annotations
 from memplan.reports.check.report import Style, check_blocks, target_blocks
-from memplan.reports.data import render_json
 from memplan.reports.diff import change_document, figures_document
-from memplan.reports.render import render_blocks
+from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal, render_text
 from memplan.workflows.check.outcome import Outcome
-from memplan.workflows.check.run import GateResult
+from memplan.workflows.check.run import CheckResult
 
 FORMATS = ("text", "json", "markdown", "github", "junit")
 
 
 def render_check(
-    result: GateResult, format: str, style: Style, terminal: Terminal
+    result: CheckResult, format: str, style: Style, terminal: Terminal
 ) -> Iterator[str]:
     if format == "json":
         return render_json(check_document(result))
@@ -29,7 +28,7 @@ def render_check(
     return render_blocks(check_blocks(result, style), format, terminal)
 
 
-def check_document(result: GateResult) -> dict[str, object]:
+def check_document(result: CheckResult) -> dict[str, object]:
     return {
         "passed": result.passed,
         "updated": [outcome.target.name for outcome in result.recorded],
@@ -61,7 +60,7 @@ def _target(outcome: Outcome) -> dict[str, object]:
 _FIGURES = ("peak_bytes", "baseline_bytes", "budget_bytes", "headroom_bytes")
 
 
-def render_junit(result: GateResult, style: Style) -> Iterator[str]:
+def render_junit(result: CheckResult, style: Style) -> Iterator[str]:
     counts = {
         "name": "memplan",
         "tests": str(len(result.outcomes)),

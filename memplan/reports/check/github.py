@@ -9,13 +9,13 @@ from memplan.core.files import STDIN
 from memplan.core.text import printable, quoted
 from memplan.reports.check.report import Style, update_advice, update_notes, verdict
 from memplan.workflows.check.outcome import Outcome, responsible
-from memplan.workflows.check.run import GateResult
+from memplan.workflows.check.run import CheckResult
 from memplan.workflows.diff.wording import describe, signed
 
 _MARKED_TENSORS = 5
 
 
-def render_annotations(result: GateResult, style: Style) -> Iterator[str]:
+def render_annotations(result: CheckResult, style: Style) -> Iterator[str]:
     yield verdict(result, style).text + "\n"
     error = "warning" if style.warn_only else "error"
     levels = {"error": error, "warning": error if result.rules.strict else "warning"}

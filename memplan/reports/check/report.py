@@ -20,7 +20,7 @@ from memplan.reports.blocks import (
 from memplan.reports.diff import changes_table
 from memplan.reports.render import diagnostic_blocks
 from memplan.workflows.check.outcome import Outcome
-from memplan.workflows.check.run import GateResult
+from memplan.workflows.check.run import CheckResult
 from memplan.workflows.diff.wording import PART_OF_ARENA, signed
 
 DEFAULT_ROWS = 10
@@ -32,7 +32,7 @@ class Style(NamedTuple):
     warn_only: bool = False
 
 
-def verdict(result: GateResult, style: Style) -> Toned:
+def verdict(result: CheckResult, style: Style) -> Toned:
     targets = counted(len(result.outcomes), "target")
     if result.passed:
         if any(_rests_on_reserve(outcome) for outcome in result.outcomes):
@@ -48,7 +48,7 @@ def _rests_on_reserve(outcome: Outcome) -> bool:
     return outcome.passed and arena.given and not arena.measure and outcome.budget_bytes is not None
 
 
-def check_blocks(result: GateResult, style: Style) -> Iterator[Block]:
+def check_blocks(result: CheckResult, style: Style) -> Iterator[Block]:
     yield Heading(*verdict(result, style), 1)
     yield _figures(result)
     if any(o.entry.snapshot.has_arena and o.entry.arena_bytes is None for o in result.outcomes):
@@ -76,7 +76,7 @@ def target_blocks(outcome: Outcome, style: Style) -> Iterator[Block]:
         yield changes_table(diff, style.limit)
 
 
-def update_notes(result: GateResult) -> Iterator[str]:
+def update_notes(result: CheckResult) -> Iterator[str]:
     """What `--update` did."""
     if result.baseline and result.rules.update:
         yield f"Recorded {counted(len(result.recorded), 'target')} in {result.baseline.file}."
@@ -86,7 +86,7 @@ def update_notes(result: GateResult) -> Iterator[str]:
             yield f"Dropped, being gone from disk: {listed(dropped, len(dropped))}."
 
 
-def update_advice(result: GateResult) -> str:
+def update_advice(result: CheckResult) -> str:
     """Why to run the update command, which follows these words; empty if there is no reason."""
     codes = {diagnostic.code for o in result.outcomes for diagnostic in o.diagnostics}
     if "regression" in codes:
@@ -96,7 +96,7 @@ def update_advice(result: GateResult) -> str:
     return ""
 
 
-def _figures(result: GateResult) -> Table:
+def _figures(result: CheckResult) -> Table:
     outcomes = result.outcomes
     titles = ["Old", "New", "Change"] if result.baseline else ["Peak"]
     if any(outcome.entry.arena_bytes is not None for outcome in outcomes):

@@ -115,7 +115,7 @@ def _by_pool(compared: InputComparison) -> Table:
     for result in compared.results:
         if result.layout:
             peaks = (
-                Toned(f"{pool.layout.peak_bytes:,}", "bad" if pool.excess_bytes else "plain")
+                Toned(f"{pool.peak_bytes:,}", "bad" if pool.excess_bytes else "plain")
                 for pool in result.layout.pools
             )
             rows.append([result.planner, *peaks])

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from memplan.core.text import listed, quoted
+from memplan.formats.text.table import render_csv
 from memplan.reports.blocks import Block, Bullets, Toned
 from memplan.reports.compare.matrix import matrix
 from memplan.reports.compare.ranking import ranking, status_cell
-from memplan.reports.data import render_csv, render_json
-from memplan.reports.render import render_blocks
+from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal
 from memplan.workflows.comparison import Comparison, InputComparison, PlannerResult
 
@@ -98,7 +98,7 @@ def _input(compared: InputComparison) -> dict[str, object]:
             {
                 **_figures(result),
                 "pools": [
-                    {"name": pool.spec.name, "peak_bytes": pool.layout.peak_bytes}
+                    {"name": pool.name, "peak_bytes": pool.peak_bytes}
                     for pool in (result.layout.pools if result.layout else ())
                 ],
             }

@@ -106,7 +106,7 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
         "lifespan": (lifespans[row.lifespan] for row in rows),
         "kind": (kinds.get(kind, 0) for kind in coloured),
         "change": (printable(mark.words) for mark in shown.marks),
-        "shape": map(_shape, layout.requests),
+        "shape": map(_shape, layout.schedule.requests),
         "why": (printable(why_live(analysis, i)) for i in explained),
         "stepNames": ((str(step), printable(name)) for step, name in analysis.step_names.items()),
     }
@@ -118,9 +118,9 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
         "lifespans": [] if replayed else [lifespan.label for lifespan in lifespans],
         "columns": {key: _store(values, columns) for key, values in tensors.items()},
         "links": [
-            (i, layout.groups.root_of(i), layout.index[row.shares], request.view_of is not None)
-            for i, (row, request) in enumerate(zip(rows, layout.requests, strict=True))
-            if row.shares is not None
+            (i, link.root, link.parent, link.value != i)
+            for i, link in sorted(layout.schedule.groups.links.items())
+            if link.depth
         ],
         "diagnostics": [_diagnostic(analysis, found, pools) for found in analysis.diagnostics],
     }
@@ -131,7 +131,7 @@ def _shape(request: TensorRequest) -> str:
 
 
 def _diagnostic(analysis: Analysis, found: Diagnostic, pools: Mapping[str, int]) -> object:
-    index = analysis.layout.index
+    index = analysis.schedule.index
     return {
         "code": found.code,
         "severity": found.severity,
@@ -166,8 +166,8 @@ def _panel(layout: int, scene: Scene, columns: dict[str, int]) -> object:
         "budget": exact(pool.capacity_bytes),
         "troubled": bool(scene.hazards or pool.excess_bytes),
         "peakStep": exact(pool.peak_step),
-        "curveSteps": _store(map(exact, pool.curve.steps.tolist()), columns),
-        "curveLive": _store(map(exact, pool.curve.live.tolist()), columns),
+        "curveSteps": _store(map(exact, pool.live.steps.tolist()), columns),
+        "curveLive": _store(map(exact, pool.live.totals.tolist()), columns),
         "titles": [(root, own) for root in scene.roots if len(own := scene.titles(root)) > 1],
         "hazards": [(hazard.code, *map(exact, hazard[1:])) for hazard in scene.hazards],
     }

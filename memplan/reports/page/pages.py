@@ -24,7 +24,7 @@ from memplan.workflows.pipeline import explain
 def analysis_page(analysis: Analysis, selection: Selection) -> Iterator[str]:
     """The page opens on the selection's tensor, step and order."""
     opening = {
-        "tensor": selection.tensor and analysis.layout.index[selection.tensor.tensor.name],
+        "tensor": selection.tensor and analysis.schedule.index[selection.tensor.tensor.name],
         "step": selection.step and exact(selection.step.step),
         "sort": selection.sort,
     }
@@ -55,10 +55,7 @@ def _distinct_layouts(compared: InputComparison) -> list[Shown]:
         if result.layout is not None:
             _, planners = makers.setdefault(tuple(result.layout.tensors), (result.layout, []))
             planners.append(result.planner)
-    return [
-        Shown(explain(compared.spec, layout), ", ".join(planners))
-        for layout, planners in makers.values()
-    ]
+    return [Shown(explain(layout), ", ".join(planners)) for layout, planners in makers.values()]
 
 
 _LEGEND = {

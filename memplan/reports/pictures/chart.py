@@ -8,7 +8,7 @@ import numpy as np
 
 from memplan.analysis.result import Analysis
 from memplan.core.units import format_bytes
-from memplan.pool.live import LiveCurve
+from memplan.pool.live import LiveBytes
 from memplan.reports.blocks import Block, Drawing, Heading, Ink
 from memplan.reports.pictures.axes import Axis, time_axis
 from memplan.spec.tensors import Window
@@ -25,10 +25,10 @@ def chart_blocks(analysis: Analysis) -> Iterator[Block]:
         if pool.live_bytes and start < end:
             where = f" in {pool.name}" if len(analysis.pools) > 1 else ""
             yield Heading(f"Live bytes over time{where}")
-            yield Drawing(partial(_draw, pool.curve, analysis.window))
+            yield Drawing(partial(_draw, pool.live, analysis.window))
 
 
-def _draw(curve: LiveCurve, window: Window, width: int, unicode: bool) -> Iterator[list[Ink]]:
+def _draw(curve: LiveBytes, window: Window, width: int, unicode: bool) -> Iterator[list[Ink]]:
     frame = Frame(time_axis(window, curve.steps), width, unicode)
     highest = [_highest(curve, *frame.steps(column)) for column in range(frame.columns)]
     glyphs = _EIGHTHS if unicode else _ASCII
@@ -46,10 +46,10 @@ def _draw(curve: LiveCurve, window: Window, width: int, unicode: bool) -> Iterat
     yield from frame.foot(curve.peak_step or 0)
 
 
-def _highest(curve: LiveCurve, first: int, last: int) -> int:
+def _highest(curve: LiveBytes, first: int, last: int) -> int:
     """A column shows the most of its steps, so that no spike is lost."""
     start, stop = np.searchsorted(curve.steps, [first, last], side="right").tolist()
-    return int(curve.live[max(start - 1, 0) : stop].max(initial=0))
+    return int(curve.totals[max(start - 1, 0) : stop].max(initial=0))
 
 
 _LABEL_WIDTH = len("1023.9 KiB")

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.analysis.result import Analysis, PoolSummary
+from memplan.analysis.result import Analysis
 from memplan.core.text import printable
+from memplan.pool.layout import PoolLayout
 from memplan.reports.pictures.axes import Axis, address_axis, time_axis
 
 _SHORT_NAME = 24
@@ -31,25 +32,24 @@ class Hazard(NamedTuple):
 class Scene:
     """Buffer i is `analysis.tensors[roots[i]]`, at steps [left, right) and bytes [bottom, top)."""
 
-    def __init__(self, analysis: Analysis, pool: PoolSummary) -> None:
+    def __init__(self, analysis: Analysis, pool: PoolLayout) -> None:
         self.analysis, self.pool = analysis, pool
-        layout = pool.plan.layout
-        solid = np.flatnonzero(layout.problem.size)
-        self.roots = [pool.plan.buffers[i].root for i in solid.tolist()]
-        self.left, self.right = layout.problem.first[solid], layout.problem.last[solid] + 1
-        self.bottom = layout.offsets[solid]
-        self.top = self.bottom + layout.problem.size[solid]
+        solid = np.flatnonzero(pool.problem.size)
+        self.roots = pool.roots[solid].tolist()
+        self.left, self.right = pool.problem.first[solid], pool.problem.last[solid] + 1
+        self.bottom = pool.offsets[solid]
+        self.top = self.bottom + pool.problem.size[solid]
         self.hazards = list(_hazards(analysis, pool))
 
     def members(self, root: int) -> list[int]:
         """The views and in-place tensors that have bytes in a root's buffer."""
-        group = self.analysis.layout.groups.members.get(root, ())
+        group = self.analysis.schedule.groups.members.get(root, ())
         return [i for i in group if i != root and self.analysis.tensors[i].extent]
 
     def titles(self, root: int) -> list[str]:
         """What to write on a buffer, the fullest wording first."""
-        requests, members = self.analysis.layout.requests, self.members(root)
-        name = requests[root].name
+        requests, members = self.analysis.schedule.groups.requests, self.members(root)
+        name = self.analysis.schedule.names[root]
         titles = [name]
         if members:
             later = [requests[i].name for i in members if requests[i].in_place]
@@ -82,9 +82,9 @@ def shared_axes(scenes: Sequence[Scene]) -> tuple[Axis, Axis]:
     return time_axis((min(starts), max(ends)), events), address_axis(top, bottoms, tops)
 
 
-def _hazards(analysis: Analysis, pool: PoolSummary) -> Iterator[Hazard]:
+def _hazards(analysis: Analysis, pool: PoolLayout) -> Iterator[Hazard]:
     for found in analysis.diagnostics:
         if found.severity == "error" and found.pool == pool.name and found.bytes and found.tensors:
-            row = analysis.tensors[analysis.layout.index[found.tensors[0]]]
+            row = analysis.tensors[analysis.schedule.index[found.tensors[0]]]
             first, last = found.steps or (row.first or 0, row.last or 0)
             yield Hazard(found.code, first, last, *found.bytes)

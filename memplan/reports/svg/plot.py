@@ -142,7 +142,7 @@ class Plot:
             offset, first, last = row.offset or 0, row.first or 0, row.last or 0
             box = self._box(first, last + 1, offset, offset + row.extent)
             yield rect(box, **MEMBER)
-            if analysis.layout.requests[member].view_of is not None:
+            if analysis.schedule.requests[member].view_of is not None:
                 labels.append(label([printable(row.name)], box, taken))
                 views.append(box)
         titles = self.scene.titles(root)

@@ -165,7 +165,7 @@ def _fields(entry: Entry) -> dict[str, object]:
     snapshot = entry.snapshot
     fields: dict[str, object] = {
         "path": entry.path,
-        "settings": entry.settings._asdict(),
+        "settings": entry.settings.as_choices(),
         "symbols": dict(snapshot.symbols),
         "window": snapshot.window,
         "peak_bytes": snapshot.peak_bytes,

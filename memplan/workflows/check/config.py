@@ -8,9 +8,10 @@ from typing import NamedTuple
 from memplan.core.errors import InputError, suggest
 from memplan.core.files import Source
 from memplan.core.text import quoted
-from memplan.formats.text.document import Document, Fields, Items, Node
+from memplan.formats.text.document import Document
 from memplan.formats.text.fields import FieldReader, mapping, require_version, text
 from memplan.formats.text.records import named, refuse_conflicts, whole
+from memplan.formats.text.tree import Fields, Items, Node
 from memplan.planning.planners import get_planner
 from memplan.workflows.check.targets import (
     SETTING_PARSERS,
@@ -19,9 +20,9 @@ from memplan.workflows.check.targets import (
     Tolerance,
     expand,
     is_pattern,
-    shared_with,
+    may_hold_models,
 )
-from memplan.workflows.pipeline import Budget
+from memplan.workflows.job import Budget
 
 CONFIG_VERSION = 1
 CONFIG_NAMES = ("memplan.yaml", "memplan.yml")
@@ -64,15 +65,9 @@ class Config(NamedTuple):
 
     def targets(self, overrides: Choices, wanted: Sequence[str] = ()) -> list[Target]:
         """All the targets, or those whose name or file is `wanted`."""
-        files = [entry.file for entry in self.entries]
+        models = may_hold_models([entry.file for entry in self.entries])
         targets = [
-            Target.of(
-                file,
-                label,
-                shared_with(file, self.defaults, files),
-                choices,
-                shared_with(file, overrides, files),
-            )
+            Target.of(file, label, self.defaults, choices, overrides, models)
             for file, label, choices in self.entries
         ]
         chosen: set[int] = set()

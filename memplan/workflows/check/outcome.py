@@ -1,23 +1,26 @@
 """Checking one target. This may run in another process, so plain data goes in and comes out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from memplan.analysis.diagnostics import SEVERITIES
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.errors import InputError, Place
+from memplan.core.files import Source
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_exact
+from memplan.devices.runtime import default_planner
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.spec.model import Spec
-from memplan.workflows.arena import analyze_arena, check_arena_options
+from memplan.spec.tensors import PoolSpec
 from memplan.workflows.check.baseline import Entry
 from memplan.workflows.check.targets import Settings, Target, Tolerance
 from memplan.workflows.diff.changes import Change, Diff, diff_snapshots
 from memplan.workflows.diff.snapshot import Snapshot
 from memplan.workflows.diff.wording import cause, change_text, other_symbols, signed
-from memplan.workflows.inputs import open_spec
-from memplan.workflows.pipeline import with_budget
+from memplan.workflows.job import Job
+from memplan.workflows.pipeline import Pipeline, run
 
 _PLACED_CHANGES = 100
 
@@ -34,12 +37,14 @@ class Rules(NamedTuple):
     """What a user types to accept this run's figures."""
 
 
-class Job(NamedTuple):
+class Task(NamedTuple):
     target: Target
     rules: Rules
     path: str | None
     """The target's path as the baseline has it; None if there is no baseline."""
     recorded: Entry | None
+    piped: Source | None = None
+    """Standard input, if that is the target: another process could not read it."""
 
 
 class PoolOutcome(NamedTuple):
@@ -83,14 +88,21 @@ class Outcome(NamedTuple):
         return min((room for room in rooms if room is not None), default=None)
 
 
-def check_target(job: Job) -> Outcome:
-    target, rules, path, recorded = job
-    spec = open_spec(target.file, target.settings.reading)
-    limited = with_budget(spec, target.budget)
-    planner = get_planner(target.settings.planner or spec.runtime or "best")
-    settings = target.settings._replace(planner=planner.name)
-    _refuse_empty_check(job, limited, settings)
-    analysis, budgeted = _plan(job, spec, limited, settings)
+def check_target(task: Task) -> Outcome:
+    target, rules, path, recorded, piped = task
+    job = Job.open(piped or target.file, target.settings.reading)
+    settings = target.settings_for(job.spec)
+    search = SearchOptions(settings.effort, rules.time_limit)
+    job = replace(
+        job, passes=settings.passes, search=search, arena=settings.arena, budget=target.budget
+    )
+    pipeline = Pipeline(job)
+    planner = get_planner(settings.planner or default_planner(pipeline.runtime))
+    settings = settings._replace(planner=planner.name)
+    _refuse_empty_check(task, pipeline, settings)
+
+    limited = pipeline.limits
+    analysis, budgeted = _plan(task, replace(job, planner=planner), limited)
 
     arena_bytes = analysis.needed_bytes if settings.arena.given else None
     entry = Entry(path or target.file, settings, Snapshot.of(analysis), arena_bytes)
@@ -105,35 +117,34 @@ def check_target(job: Job) -> Outcome:
     failing = ("error", "warning") if rules.strict else ("error",)
     passed = all(diagnostic.severity not in failing for diagnostic in found)
 
-    layout, file = analysis.layout, Place(spec.source.name if spec.source else target.file)
+    schedule, file = analysis.schedule, job.spec.place or Place(target.file)
 
     def place_of(name: str | None) -> Place:
-        return (name in layout.index and layout.requests[layout.index[name]].place) or file
+        return (name in schedule.index and schedule.requests[schedule.index[name]].place) or file
 
     found = [d._replace(place=d.place or place_of(next(iter(d.tensors), None))) for d in found]
-    found.sort(key=lambda diagnostic: ("error", "warning", "info").index(diagnostic.severity))
+    found.sort(key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))
     places = {c.name: place_of(c.name) for c in (diff.changes[:_PLACED_CHANGES] if diff else ())}
     return Outcome(target, passed, entry, diff, pools, found, places)
 
 
-def _refuse_empty_check(job: Job, limited: Spec, settings: Settings) -> None:
+def _refuse_empty_check(task: Task, pipeline: Pipeline, settings: Settings) -> None:
     """Nothing passes for want of a limit, or against figures that were made another way."""
-    check_arena_options(limited, settings.arena)
-    if job.path is None and all(pool.capacity is None for pool in limited.pools):
+    if task.path is None and not pipeline.has_limit:
         raise InputError(
-            f"there is nothing to check {quoted(job.target.name)} against",
+            f"there is nothing to check {quoted(task.target.name)} against",
             "Give --budget SIZE, --baseline FILE, or a --config that has either.",
         )
-    differences = settings.differences(job.recorded.settings) if job.recorded else []
-    if differences and not job.rules.update:
+    differences = settings.differences(task.recorded.settings) if task.recorded else []
+    if differences and not task.rules.update:
         raise InputError(
-            f"the settings of {quoted(job.target.name)} differ from its baseline's: "
+            f"the settings of {quoted(task.target.name)} differ from its baseline's: "
             + "; ".join(differences),
-            f"Use the recorded settings, or accept these with: {job.rules.update_command}",
+            f"Use the recorded settings, or accept these with: {task.rules.update_command}",
         )
 
 
-def _plan(job: Job, spec: Spec, limited: Spec, settings: Settings) -> tuple[Analysis, Analysis]:
+def _plan(task: Task, job: Job, limited: Sequence[PoolSpec]) -> tuple[Analysis, Analysis]:
     """The plan to hold against the baseline, and the one to hold against the budget.
 
     A budget steers the search, and changing it must not pass for growth. So the baseline's plan
@@ -141,38 +152,27 @@ def _plan(job: Job, spec: Spec, limited: Spec, settings: Settings) -> tuple[Anal
     a choice of pools, the budget is part of the problem, and there is one plan.
     """
 
-    def plan(spec: Spec) -> Analysis:
-        search = SearchOptions(settings.effort, job.rules.time_limit)
-        analysis = analyze_arena(spec, settings.planner or "best", search, settings.arena)
-        if analysis.stop == "interrupted":
-            raise KeyboardInterrupt
-        return analysis
-
-    if job.path is None or job.target.budget is None or any(t.pools[1:] for t in spec.tensors):
-        return (analysis := plan(limited)), analysis
-    analysis = plan(spec)
+    has_choice = any(pools[1:] for pools in job.spec.tensor_columns.column("pools"))
+    if task.path is None or job.budget is None or has_choice:
+        return (analysis := run(job)), analysis
+    analysis = run(replace(job, budget=None))
     fits = all(room is None or room >= 0 for room in _headroom(analysis, limited))
-    return analysis, analysis if fits else plan(limited)
+    return analysis, analysis if fits else run(job)
 
 
-def _headroom(analysis: Analysis, limited: Spec) -> list[int | None]:
-    needs = [pool.peak_bytes for pool in analysis.pools]
-    return [
-        None if pool.capacity is None else pool.capacity - need
-        for pool, need in zip(
-            limited.pools, needs if needs[1:] else [analysis.needed_bytes], strict=True
-        )
-    ]
+def _headroom(analysis: Analysis, limited: Sequence[PoolSpec]) -> list[int | None]:
+    pairs = zip(limited, analysis.needs, strict=True)
+    return [None if pool.capacity is None else pool.capacity - need for pool, need in pairs]
 
 
 def _pools(
-    analysis: Analysis, budgeted: Analysis, limited: Spec, recorded: Entry | None
+    analysis: Analysis, budgeted: Analysis, limited: Sequence[PoolSpec], recorded: Entry | None
 ) -> list[PoolOutcome]:
     before = dict(recorded.snapshot.pools) if recorded else {}
     return [
         PoolOutcome(pool.name, pool.peak_bytes, before.get(pool.name), limit.capacity, room)
         for pool, limit, room in zip(
-            analysis.pools, limited.pools, _headroom(budgeted, limited), strict=True
+            analysis.pools, limited, _headroom(budgeted, limited), strict=True
         )
     ]
 

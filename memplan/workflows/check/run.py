@@ -9,12 +9,12 @@ from typing import NamedTuple
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.text import quoted
 from memplan.workflows.check.baseline import Baseline, open_baseline, updating
-from memplan.workflows.check.outcome import Job, Outcome, Rules
+from memplan.workflows.check.outcome import Outcome, Rules, Task
 from memplan.workflows.check.targets import Target
-from memplan.workflows.check.workers import run_jobs
+from memplan.workflows.check.workers import run_tasks
 
 
-class GateResult(NamedTuple):
+class CheckResult(NamedTuple):
     outcomes: Sequence[Outcome]
     rules: Rules
     baseline: Baseline | None
@@ -39,34 +39,34 @@ class GateResult(NamedTuple):
         return updating(self.baseline.file, entries, self.dropped, self.rules.update_command)
 
 
-def run_gate(
+def run_check(
     targets: Sequence[Target],
     baseline_file: str | None,
     rules: Rules,
     processes: int,
     progress: Callable[[int], None],
-) -> GateResult:
+) -> CheckResult:
     """Check every target; nothing is written. `progress` is told how many are done."""
     baseline = _baseline(baseline_file, rules)
-    jobs, gone = [Job(target, rules, None, None) for target in targets], []
+    tasks, gone = [Task(target, rules, None, None) for target in targets], []
     if baseline:
         keys = [baseline.key_of(target) for target in targets]
-        jobs = [
-            Job(target, rules, baseline.path_of(target), baseline.entries.get(key))
+        tasks = [
+            Task(target, rules, baseline.path_of(target), baseline.entries.get(key))
             for target, key in zip(targets, keys, strict=True)
         ]
         unrun = [] if rules.picked else sorted(baseline.entries.keys() - set(keys))
         gone = [key for key in unrun if not baseline.is_on_disk(baseline.entries[key])]
-        _refuse(list(_mismatches(baseline, jobs, keys, gone, rules)))
+        _refuse(list(_mismatches(baseline, tasks, keys, gone, rules)))
     outcomes, faults = [], []
-    for done, attempt in enumerate(run_jobs(jobs, processes), 1):
+    for done, attempt in enumerate(run_tasks(tasks, processes), 1):
         progress(done)
         if isinstance(attempt, Outcome):
             outcomes.append(attempt)
         else:
             faults += attempt
     _refuse(faults)
-    return GateResult(outcomes, rules, baseline, gone)
+    return CheckResult(outcomes, rules, baseline, gone)
 
 
 def _baseline(file: str | None, rules: Rules) -> Baseline | None:
@@ -91,7 +91,11 @@ def _baseline(file: str | None, rules: Rules) -> Baseline | None:
 
 
 def _mismatches(
-    baseline: Baseline, jobs: Sequence[Job], keys: Sequence[str], gone: Sequence[str], rules: Rules
+    baseline: Baseline,
+    tasks: Sequence[Task],
+    keys: Sequence[str],
+    gone: Sequence[str],
+    rules: Rules,
 ) -> Iterator[Fault]:
     """Targets and entries that cannot be paired."""
     place, command = Place(baseline.file), rules.update_command
@@ -99,17 +103,17 @@ def _mismatches(
         if count > 1:
             cause = f"{count} targets would share the baseline's entry {quoted(key)}"
             yield Fault(cause, "Give each a 'name' of its own in the config.")
-    for job in jobs:
-        if job.target.file == "-":
+    for task in tasks:
+        if task.target.file == "-":
             yield Fault("standard input has no path for a baseline to record", "Name the file.")
-        elif not os.access(job.target.file, os.F_OK):
-            if job.recorded:  # else reading it says what is wrong
+        elif not os.access(task.target.file, os.F_OK):
+            if task.recorded:  # else reading it says what is wrong
                 yield Fault(
-                    f"{quoted(job.target.file)} is gone from disk",
+                    f"{quoted(task.target.file)} is gone from disk",
                     f"Restore or build it; or take it off the targets, and run: {command}",
                 )
-        elif not job.recorded and not rules.update:
-            cause = f"the baseline has no entry for {quoted(job.target.name)}"
+        elif not task.recorded and not rules.update:
+            cause = f"the baseline has no entry for {quoted(task.target.name)}"
             yield Fault(cause, f"Add it with: {command}", place)
     for key in () if rules.update else gone:
         cause = (

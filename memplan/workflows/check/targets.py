@@ -11,21 +11,25 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from memplan.core.errors import InputError, Place
+from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.core.units import as_bytes, format_bytes, number_error
+from memplan.devices.runtime import ArenaOptions
+from memplan.formats.registry import FORMATS, recognise
 from memplan.formats.text.records import flag, integer, named, whole, words
+from memplan.passes.base import PASSES
 from memplan.planning.planner import SearchOptions
 from memplan.pool import arguments
-from memplan.spec.model import ReadOptions
+from memplan.spec.model import ReadOptions, Spec
 from memplan.spec.tensors import Window
-from memplan.workflows.arena import ArenaOptions
 from memplan.workflows.diff.snapshot import read_window
-from memplan.workflows.pipeline import Budget
+from memplan.workflows.job import Budget
 
 Choices = Mapping[str, Any]
 """Values for some fields of `Settings`, and for `budget` and `tolerance`."""
 
-_ARENA_KEYS = ("measure", "reserve")
+_ARENA_KEYS = ArenaOptions._fields
+_SIGNATURE_BYTES = 1 << 16
 
 
 class Settings(NamedTuple):
@@ -39,8 +43,8 @@ class Settings(NamedTuple):
     alignment: int | None = None
     keep: tuple[str, ...] = ()
     bounds: Mapping[str, int] = MappingProxyType({})
-    alias: bool = False
-    reorder: bool = False
+    passes: frozenset[str] = frozenset()
+    """A config and a baseline give each as a key of its own."""
     measure: bool = False
     reserve: int | None = None
 
@@ -52,7 +56,12 @@ class Settings(NamedTuple):
             symbols=dict(sorted(given.symbols.items())),
             keep=tuple(sorted(set(given.keep))),
             bounds=dict(sorted(given.bounds.items())),
+            passes=frozenset(filter(choices.get, PASSES)),
         )
+
+    def as_choices(self) -> dict[str, Any]:
+        choices = {**self._asdict(), **{name: name in self.passes for name in PASSES}}
+        return {key: choices[key] for key in SETTING_PARSERS}
 
     @property
     def reading(self) -> ReadOptions:
@@ -62,8 +71,6 @@ class Settings(NamedTuple):
             keep=self.keep,
             alignment=self.alignment,
             bounds=self.bounds,
-            alias=self.alias,
-            reorder=self.reorder,
         )
 
     @property
@@ -71,10 +78,11 @@ class Settings(NamedTuple):
         return ArenaOptions(self.measure, self.reserve)
 
     def differences(self, recorded: "Settings") -> list[str]:
+        before = recorded.as_choices()
         return [
             f"{key} is {_shown(now)}, and was {_shown(then)}"
-            for key, now, then in zip(self._fields, self, recorded, strict=True)
-            if now != then
+            for key, now in self.as_choices().items()
+            if now != (then := before[key])
         ]
 
 
@@ -111,8 +119,7 @@ SETTING_PARSERS: Mapping[str, Callable[[object], object]] = {
     "alignment": lambda value: arguments.whole("the alignment", whole(value), 1),
     "keep": _patterns,
     "bounds": named(whole),
-    "alias": flag,
-    "reorder": flag,
+    **dict.fromkeys(PASSES, flag),
     "measure": flag,
     "reserve": whole,
 }
@@ -150,32 +157,66 @@ class Target(NamedTuple):
     settings: Settings
     budget: Budget | None
     tolerance: Tolerance
+    model_settings: Settings
+    """The settings if it is a model: of those for all targets, some are for the models alone."""
 
     @property
     def name(self) -> str:
         return self.label or Path(self.file).as_posix()
 
     @classmethod
-    def of(cls, file: str, label: str | None, *layers: Choices) -> Self:
-        """Later layers of choices win; their symbols and bounds add to the earlier ones'."""
-        choices: dict[str, Any] = {}
-        for layer in layers:
-            for key, value in layer.items():
-                adds = isinstance(value, Mapping) and isinstance(choices.get(key), Mapping)
-                choices[key] = {**choices[key], **value} if adds else value
+    def of(
+        cls,
+        file: str,
+        label: str | None,
+        defaults: Choices,
+        own: Choices,
+        overrides: Choices,
+        is_beside_models: bool,
+    ) -> Self:
+        """`defaults` and `overrides` are for all targets, and `own` for this one."""
+        for_model = choices = _merged(defaults, own, overrides)
+        if is_beside_models:
+            choices = _merged(_without_arena(defaults), own, _without_arena(overrides))
         tolerance = choices.get("tolerance", Tolerance())
-        return cls(file, label, Settings.of(choices), choices.get("budget"), tolerance)
+        settings = Settings.of(choices)
+        return cls(file, label, settings, choices.get("budget"), tolerance, Settings.of(for_model))
+
+    def settings_for(self, spec: Spec) -> Settings:
+        """A spec that names a runtime takes the models' reserve too, if it has a limit."""
+        if FORMATS[spec.format].runtime:
+            return self.model_settings
+        has_limit = self.budget is not None or any(p.capacity is not None for p in spec.pools)
+        if spec.runtime and has_limit:
+            return self.settings._replace(reserve=self.model_settings.reserve)
+        return self.settings
 
 
-def shared_with(file: str, choices: Choices, files: Sequence[str]) -> Choices:
-    """Choices made for all `files`, as they apply to one: only models are measured or reserved."""
-    if choices.keys().isdisjoint(_ARENA_KEYS) or _is_model(file) or not any(map(_is_model, files)):
-        return choices
+def _merged(*layers: Choices) -> Choices:
+    """Later layers of choices win; their symbols and bounds add to the earlier ones'."""
+    choices: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            adds = isinstance(value, Mapping) and isinstance(choices.get(key), Mapping)
+            choices[key] = {**choices[key], **value} if adds else value
+    return choices
+
+
+def _without_arena(choices: Choices) -> Choices:
     return {key: value for key, value in choices.items() if key not in _ARENA_KEYS}
 
 
-def _is_model(file: str) -> bool:
-    return file.lower().endswith(".tflite")
+def may_hold_models(files: Sequence[str]) -> bool:
+    """Whether one of several files is a model for a runtime, or cannot be looked at beforehand."""
+
+    def may_be_model(file: str) -> bool:
+        if not Path(file).is_file() or not os.access(file, os.R_OK):
+            return True
+        with Path(file).open("rb") as stream:
+            found = recognise(Source(file, stream.read(_SIGNATURE_BYTES)))
+        return bool(found and found.runtime)
+
+    return len(files) > 1 and any(map(may_be_model, files))
 
 
 def is_pattern(path: str, folder: str) -> bool:
@@ -206,4 +247,5 @@ def file_targets(paths: Sequence[str], choices: Choices, others: Sequence[str]) 
     """Targets for the command line's files and patterns, each file once."""
     by_path = {os.path.normpath(file): file for path in paths for file in expand(path, "", others)}
     files = list(by_path.values())
-    return [Target.of(file, None, shared_with(file, choices, files)) for file in files]
+    models = may_hold_models(files)
+    return [Target.of(file, None, {}, {}, choices, models) for file in files]

@@ -10,7 +10,9 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 
 from memplan.core.errors import Fault, MemplanError, Place
-from memplan.workflows.check.outcome import Job, Outcome, check_target
+from memplan.formats.registry import open_input
+from memplan.planning.planners import is_built_in
+from memplan.workflows.check.outcome import Outcome, Task, check_target
 
 Attempt = Outcome | list[Fault]
 
@@ -20,33 +22,39 @@ def usable_cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
-def run_jobs(jobs: Sequence[Job], processes: int) -> Iterator[Attempt]:
-    """Each job's outcome, or what is wrong with its input, in the order given."""
-    processes = min(processes, len(jobs), 61)  # Windows waits on no more
-    if processes < 2 or any(job.target.file == "-" for job in jobs):
-        yield from map(_attempt, jobs)
+def run_tasks(tasks: Sequence[Task], processes: int) -> Iterator[Attempt]:
+    """Each task's outcome, or what is wrong with its input, in the order given."""
+    processes = min(processes, len(tasks), 61)  # Windows waits on no more
+    # A user's planner can end its process with any status, which must not pass for the check's.
+    if processes < 2 and all(is_built_in(task.target.settings.planner or "best") for task in tasks):
+        yield from map(_attempt, tasks)
         return
+    piped = open_input("-") if any(task.target.file == "-" for task in tasks) else None
+    tasks = [task._replace(piped=piped) if task.target.file == "-" else task for task in tasks]
     others = set(multiprocessing.active_children())
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(processes, context, _start, gc.get_threshold()) as executor:
         try:
             with _deaf_to_interrupts():
-                futures = [executor.submit(_attempt, job) for job in jobs]
+                futures = [executor.submit(_attempt, task) for task in tasks]
             yield from (future.result() for future in futures)
         except BaseException as error:
             for child in set(multiprocessing.active_children()) - others:
                 child.terminate()
             if isinstance(error, BrokenExecutor):
                 cause = "a process that was checking a target died, perhaps for want of memory"
-                raise MemplanError(cause, "Try again with --jobs 1.") from error
+                raise MemplanError(
+                    cause,
+                    "Try again with --jobs 1. A planner of your own must return, and not exit.",
+                ) from error
             raise
 
 
-def _attempt(job: Job) -> Attempt:
+def _attempt(task: Task) -> Attempt:
     try:
-        return check_target(job)
+        return check_target(task)
     except MemplanError as error:
-        return [f._replace(place=f.place or Place(job.target.file)) for f in error.faults]
+        return [f._replace(place=f.place or Place(task.target.file)) for f in error.faults]
 
 
 @contextmanager

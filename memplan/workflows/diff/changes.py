@@ -214,9 +214,6 @@ def _tightest(side: Snapshot, pool: str) -> tuple[int, int]:
     return most, when
 
 
-__all__ = ["Change", "Diff", "PoolChange", "Snapshot", "diff", "diff_snapshots"]
-
-
 def diff(old: Analysis, new: Analysis) -> Diff:
     """The tensors that differ between two analyses, ranked by their effect on the peak."""
     for side in (old, new):

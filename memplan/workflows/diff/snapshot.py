@@ -23,10 +23,12 @@ from memplan.formats.text.records import (
     words,
 )
 from memplan.pool.layout import PlacedTensor
-from memplan.pool.schedule import build_pool
+from memplan.pool.placement import adopt_layout
+from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.spec.tensors import PoolSpec, TensorRequest, Window, as_steps
-from memplan.workflows.pipeline import Budget, explain, with_budget
+from memplan.workflows.job import Budget, with_budget
+from memplan.workflows.pipeline import explain
 
 _REPORT_KEY = re.compile(r'"\s*(schema|peak[ _-]bytes)\s*"\s*:', re.I)
 _maybe_whole, _maybe_words = optional(whole), optional(words)
@@ -59,8 +61,7 @@ class Snapshot(NamedTuple):
 
     def with_budget(self, budget: Budget | None) -> Self:
         pools = [PoolSpec(name, self.capacities.get(name)) for name, _ in self.pools]
-        limited = with_budget(Spec(self.name, (), pools=pools), budget)
-        return self._replace(capacities=_capacities(limited.pools))
+        return self._replace(capacities=_capacities(with_budget(self.name, pools, budget)))
 
     @classmethod
     def of(cls, analysis: Analysis) -> Self:
@@ -75,7 +76,7 @@ class Snapshot(NamedTuple):
             analysis.tensors,
             analysis.spec.symbols,
             _capacities(analysis.spec.pools),
-            bool(analysis.spec.runtime),
+            analysis.arena is not None,
         )
 
 
@@ -199,8 +200,9 @@ def replay(saved: Snapshot) -> Analysis:
     pools = [PoolSpec(name, saved.capacities.get(name)) for name, _ in saved.pools]
     spec = Spec(saved.name, [_request(row) for row in rows], pools=pools)
     end = max([saved.window[1], *(row.last or 0 for row in rows)])
-    layout = build_pool(spec).adopt(offsets, saved.window[0], end, allow_unsafe=True)
-    analysis = explain(spec, layout)
+    analysis = explain(
+        adopt_layout(lower(spec).changed(window=(saved.window[0], end)), offsets, {})
+    )
     return replace(analysis, diagnostics=[d for d in analysis.diagnostics if d.code == "overlap"])
 
 

@@ -43,7 +43,7 @@ def simulate(analysis: Analysis, backend: str = "host") -> Simulation:
             f"{analysis!r} is not an Analysis", "Pass what memplan.analyze(spec) returns."
         )
     layout = analysis.layout
-    script = Script(layout.groups, layout.window)
+    script = Script(layout.schedule)
     walk = Walk(layout, script, allocate_arenas(layout, backend, script.piecemeal_bytes))
     walk.run()
     found = list(findings(analysis, walk))
@@ -63,7 +63,7 @@ def simulate(analysis: Analysis, backend: str = "host") -> Simulation:
 
 def findings(analysis: Analysis, walk: Walk) -> Iterator[Diagnostic]:
     def unplaced(use: tuple[int, int]) -> Diagnostic:
-        request, step = analysis.layout.requests[use[0]], use[1]
+        request, step = analysis.schedule.requests[use[0]], use[1]
         message = (
             f"{quoted(request.name)} is needed at {step_label(analysis, step)}, but the plan gives "
             "it no memory, or too little. This is a fault in memplan: please report it."
@@ -103,5 +103,5 @@ def _corruption(analysis: Analysis, found: Corruption) -> Diagnostic:
         ((found.written_step or 0) if same_round else analysis.window[0], found.step),
         (found.byte, found.last_byte + 1),
         found.pool,
-        place=analysis.layout.requests[analysis.layout.index[found.victim]].place,
+        place=analysis.schedule.requests[analysis.schedule.index[found.victim]].place,
     )

@@ -13,8 +13,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from memplan.core.limits import INT_LIMIT
-from memplan.pool.groups import Groups
-from memplan.spec.tensors import END, Steps, TensorRequest, Window, as_steps
+from memplan.pool.schedule import Schedule
+from memplan.spec.tensors import END, Steps, TensorRequest, as_steps
 
 WRITE, CHECK, FORGET = range(3)
 """After FORGET, no byte of the tensor's value counts as written."""
@@ -38,8 +38,9 @@ class _Value(NamedTuple):
 class Script:
     """`body` is one iteration; `opening` fills the long-lived tensors and `closing` checks them."""
 
-    def __init__(self, groups: Groups, window: Window) -> None:
-        self._groups, self._requests, (self._start, self._end) = groups, groups.requests, window
+    def __init__(self, schedule: Schedule) -> None:
+        self._groups = groups = schedule.groups
+        self._requests, (self._start, self._end) = list(schedule.requests), schedule.window
         self.opening: list[Action] = []
         self.body: list[Action] = []
         self.closing: list[Action] = []

@@ -43,14 +43,15 @@ class Walk:
 
     def __init__(self, layout: TensorLayout, script: Script, arenas: Mapping[str, Arena]) -> None:
         self._layout, self._script = layout, script
+        self._requests = list(layout.schedule.requests)
         self._pools = {arena: name for name, arena in arenas.items()}
         self._memories = {arena: arena.host.data for arena in arenas.values()}
         self._roots = {
-            buffer.root: (arenas[pool.spec.name], offset)
+            root: (arenas[pool.name], offset)
             for pool in layout.pools
-            for buffer, offset in zip(pool.buffers, pool.layout.offsets.tolist(), strict=True)
+            for root, offset in zip(pool.roots.tolist(), pool.offsets.tolist(), strict=True)
         }
-        self._patterns = Patterns(len(layout.requests))
+        self._patterns = Patterns(len(layout.schedule.requests))
         self._regions: dict[int, Region | None] = {}
         self._history: list[tuple[Region, int, int, int]] = []
         """Every write: its bytes, tensor, step and iteration."""
@@ -78,7 +79,11 @@ class Walk:
             self._perform(script.body + script.closing)
 
     def _perform(self, actions: Iterable[Action]) -> None:
-        regions, links, piecemeal = self._regions, self._layout.groups.links, self._script.piecemeal
+        regions, links, piecemeal = (
+            self._regions,
+            self._layout.schedule.groups.links,
+            self._script.piecemeal,
+        )
         just_written = None
         for step, _, tensor, kind in actions:
             if kind not in (WRITE, CHECK):
@@ -116,12 +121,12 @@ class Walk:
 
     def _mask(self, value: int) -> Array:
         if value not in self._masks:
-            self._masks[value] = np.zeros(self._layout.requests[value].nbytes, bool)
+            self._masks[value] = np.zeros(self._requests[value].nbytes, bool)
         return self._masks[value]
 
     def _place(self, tensor: int, step: int) -> Region | None:
         """The tensor's bytes, by its root's offset alone; None if it has none."""
-        request, link = self._layout.requests[tensor], self._layout.groups.links.get(tensor)
+        request, link = self._requests[tensor], self._layout.schedule.groups.links.get(tensor)
         root, value, delta, span = tensor, tensor, 0, request.nbytes
         if link:
             root, value, delta, span = link.root, link.value, link.delta, link.span
@@ -141,7 +146,7 @@ class Walk:
         return region
 
     def _blame(self, victim: Region, damage: Damage, tensor: int, step: int) -> Corruption:
-        requests, groups = self._layout.requests, self._layout.groups
+        requests, groups = self._requests, self._layout.schedule.groups
         writer: tuple[str | None, int | None, int | None] = None, None, None
         for region, other, when, iteration in reversed(self._history):
             if region.arena is victim.arena and region.covers(damage.first):

@@ -116,7 +116,7 @@ def facts(analysis):
         "residents": [analysis.spec.residents],
         "figures": (analysis.name, analysis.window, analysis.peak_bytes, analysis.spec.runtime),
         "pools": [pool.spec for pool in analysis.layout.pools],
-        "requests": [request._replace(place=None) for request in analysis.layout.requests],
+        "requests": [request._replace(place=None) for request in analysis.schedule.requests],
         "ops": unplaced(analysis.spec.ops),
         "tensors": analysis.tensors,
         "steps": analysis.step_names,
@@ -136,7 +136,7 @@ def buffers(analysis):
 def test_yaml_reads_back_to_the_same_analysis(analysis):
     text = "".join(render_yaml(analysis, offsets=False))
     assert facts(analyzed("b.yaml", text)) == facts(analysis)
-    assert [t["name"] for t in yaml.safe_load(text)["tensors"]] == list(analysis.layout.index)
+    assert [t["name"] for t in yaml.safe_load(text)["tensors"]] == list(analysis.schedule.index)
 
 
 def test_yaml_knows_every_field_of_a_spec():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import memplan
-from memplan.pool.schedule import number_steps
+from memplan.spec.model import number_steps
 from tests.spec.onnx.models import checked, is_exact, model_of, planned, sizes, spec_of
 
 

@@ -1,53 +1,50 @@
-"""From a spec and offsets made elsewhere to an `Analysis`."""
+"""Taking offsets that were made elsewhere: those of a saved plan, or those stored in the input."""
 
-import os
 from dataclasses import replace
 
-from memplan.analysis.result import Analysis
+import numpy as np
+
 from memplan.analysis.wording import names
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
 from memplan.core.text import counted, printable, quoted
-from memplan.formats.plans import GivenLayout, open_layout
+from memplan.devices.runtime import Runtime
+from memplan.formats.plans import GivenLayout
+from memplan.planning.problem import UNPINNED
 from memplan.pool.layout import TensorLayout
-from memplan.pool.schedule import build_pool
-from memplan.spec.model import Note, Spec, require_spec
-from memplan.workflows.pipeline import Budget, explain, plan_spec, with_budget
+from memplan.pool.placement import adopt_layout, plan_layout
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import Note, Spec, outermost_steps
 
 
-def verify(
-    spec: Spec, layout: str | os.PathLike[str] | None = None, *, budget: Budget | None = None
-) -> Analysis:
-    """Check the offsets in the file `layout`, or else the spec's own, and explain the result."""
-    require_spec(spec)
-    return verify_spec(with_budget(spec, budget), None if layout is None else open_layout(layout))
+def stored_offsets(schedule: Schedule) -> dict[str, int]:
+    """Each tensor's pin, or else its place in a model's offline plan."""
+    pins, stored = (schedule.requests.numbers(key) for key in ("offset", "stored_offset"))
+    offsets = np.where(pins >= 0, pins, stored).tolist()
+    return {name: at for name, at in zip(schedule.names, offsets, strict=True) if at >= 0}
 
 
-def verify_spec(spec: Spec, given: GivenLayout | None) -> Analysis:
-    """Sizes and lifetimes are the spec's. Without `given`, so are the offsets."""
-    if given is not None:
-        return _verify_given(spec, given)
-    offsets = {
-        tensor.name: offset
-        for tensor in spec.tensors
-        if (offset := tensor.stored_offset if tensor.offset is None else tensor.offset) is not None
-    }
-    if not offsets and spec.original:  # a stored plan is for the model before it was rewritten
-        return verify_spec(replace(spec.original, pools=spec.pools), None)
-    if not offsets and any(tensor.lifespan and tensor.nbytes for tensor in spec.tensors):
+def adopt_stored(schedule: Schedule, runtime: Runtime | None) -> TensorLayout:
+    offsets = stored_offsets(schedule)
+    if not offsets and schedule.sizes[schedule.lifespans > 0].any():
         raise InputError(
-            f"the {'model has no offline plan' if spec.runtime else 'file gives no offsets'}",
+            f"the {'model has no offline plan' if runtime else 'file gives no offsets'}",
             "Give a layout with --layout FILE. To plan one, use 'analyze'.",
-            spec.place,
+            schedule.spec.place,
         )
-    if spec.runtime:
-        layout = plan_spec(spec, spec.runtime)
+    if runtime:
+        layout = plan_layout(schedule, runtime.planner)
         if left := _left_to_runtime(layout):
-            return explain(_noted(spec, left), layout)
-    return explain(spec, _adopt(spec, offsets, {}))
+            return replace(layout, schedule=_noted(schedule, left))
+    return adopt_layout(schedule, offsets, {})
 
 
-def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
-    known = dict.fromkeys(tensor.name for tensor in spec.tensors)
+def _noted(schedule: Schedule, note: Note) -> Schedule:
+    return schedule.changed(notes=[*schedule.spec.notes, note])
+
+
+def adopt_given(schedule: Schedule, given: GivenLayout, follows_order: bool) -> TensorLayout:
+    """Sizes and lifetimes are the schedule's, whatever the plan's file says of them."""
+    spec, known = schedule.spec, schedule.index
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
     pools = _pools(given, spec)
     if strangers := [name for name in offsets if name not in known]:
@@ -58,32 +55,31 @@ def _verify_given(spec: Spec, given: GivenLayout) -> Analysis:
                 if saved in pools:
                     pools[name] = pools.pop(saved)
         _refuse_strangers(given, [name for name in strangers if name in offsets], spec)
-    pinned = (tensor for tensor in spec.tensors if tensor.offset is not None)
-    if moved := tuple(t.name for t in pinned if offsets.get(t.name, t.offset) != t.offset):
+    pins = zip(schedule.names, schedule.requests.column("offset"), strict=True)
+    if moved := tuple(
+        name for name, pin in pins if pin is not None and offsets.get(name, pin) != pin
+    ):
         message = (
             f"The layout moves {counted(len(moved), 'tensor')} from the offset that the input "
             f"gives: {names(moved)}. The layout's offsets are the ones checked."
         )
-        spec = _noted(spec, Note("pin-moved", "warning", message, moved))
-    return explain(spec, _adopt(spec, offsets, pools))
-
-
-def _adopt(spec: Spec, offsets: dict[str, int], pools: dict[str, str]) -> TensorLayout:
-    start, end = spec.window or (0, None)
-    return build_pool(spec).adopt(offsets, start, end, pools=pools, allow_unsafe=True)
-
-
-def _noted(spec: Spec, note: Note) -> Spec:
-    return replace(spec, notes=[*spec.notes, note])
+        schedule = _noted(schedule, Note("pin-moved", "warning", message, moved))
+    running = [step.op.name for step in outermost_steps(spec.ops)] if given.order.names else []
+    if not follows_order and (given.order.moves or running != list(given.order.names)):
+        message = (
+            "The layout was made for another order of the operators, and is checked in the "
+            "input's own. Add --reorder to check it in its order."
+        )
+        schedule = _noted(schedule, Note("other-order", "warning", message))
+    return adopt_layout(schedule, offsets, pools)
 
 
 def _left_to_runtime(layout: TensorLayout) -> Note | None:
     """An offline plan may lawfully leave tensors to the planner on the device."""
     left = tuple(
-        layout.requests[buffer.root].name
+        layout.schedule.names[root]
         for pool in layout.pools
-        for buffer in pool.buffers
-        if buffer.pin is None and buffer.size
+        for root in pool.roots[(pool.problem.pin == UNPINNED) & (pool.problem.size > 0)].tolist()
     )
     message = (
         f"The offline plan leaves {counted(len(left), 'tensor')} to be planned at run time: "

@@ -1,0 +1,18 @@
+"""TFLite Micro as a `Runtime`."""
+
+from memplan.devices.runtime import Measurement, Runtime
+from memplan.pool.layout import TensorLayout
+
+
+class TfliteMicro(Runtime):
+    title = "TFLite Micro"
+    planner = "tflm"
+
+    def measure(self, layout: TensorLayout | None) -> Measurement:
+        from memplan.devices.tflm.interpreter import try_model
+        from memplan.formats.tflite.schema import Model
+        from memplan.formats.tflite.writer import embed, model_source, offsets_of
+
+        source = model_source(self.spec, "--measure")
+        data = embed(Model(source), layout.spec, offsets_of(layout)) if layout else source.data
+        return try_model(data, self.spec).measurement

@@ -1,0 +1,64 @@
+"""The course of the search: first fit, then use the later pools least."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from memplan.planning.planner import SearchOptions
+from memplan.pool.spilling.choices import Choices, Trial
+from memplan.pool.spilling.exact import ExactSpiller
+from memplan.pool.spilling.greedy import greedy_homes
+
+_WORK = 2_000_000
+_SECONDS_PER_EFFORT = 3
+_PATIENCE = 4
+"""The sweeps get this many times their work while nothing fits."""
+
+
+class Spilling(NamedTuple):
+    trial: Trial
+    proved: bool
+    """Whether no assignment fits at a lower cost; or, if this one does not fit, at all."""
+
+
+def spill(choices: Choices, options: SearchOptions) -> Spilling:
+    limit = options.time_limit
+    work = int(_WORK * (options.effort if limit is None else limit / _SECONDS_PER_EFFORT))
+    best = choices.attempt(choices.preferred)
+    exact = None
+    try:
+        best = _polished(choices, best, options, only_if_close=True)
+        if best.fits and not any(best.cost[2:]):
+            return Spilling(_polished(choices, best, options), True)
+        sweeping = choices.work + max(work, _WORK)
+        for homes in greedy_homes(choices, sweeping) if not best.fits else ():
+            best = min(best, choices.attempt(homes), key=lambda trial: trial.cost)
+            if choices.work > sweeping * (1 if best.fits else _PATIENCE):
+                break
+        exact = ExactSpiller(choices, best)
+        proved = exact.run(work)
+        return Spilling(_polished(choices, exact.best, options), proved)
+    except KeyboardInterrupt:
+        best = exact.best if exact else best
+        layouts = [replace(layout, stop="interrupted") for layout in best.layouts]
+        return Spilling(best._replace(layouts=layouts), False)
+
+
+def _polished(
+    choices: Choices, trial: Trial, options: SearchOptions, only_if_close: bool = False
+) -> Trial:
+    """The trial with each pool planned in earnest.
+
+    With `only_if_close`, just the pools that overflow although their bound does not.
+    """
+    layouts = list(trial.layouts)
+    for pool, brief in enumerate(layouts):
+        close = brief.lower_bound_bytes <= choices.capacity[pool] < brief.peak_bytes
+        if brief.stop == "effort" and (close or not only_if_close):
+            earnest = choices.plan(pool, trial.homes, options)
+            better = earnest if earnest.peak_bytes <= brief.peak_bytes else brief
+            layouts[pool] = replace(better, stop=earnest.stop)
+            if earnest.stop == "interrupted":
+                if only_if_close:
+                    raise KeyboardInterrupt
+                break
+    return choices.judged(trial.homes, layouts)

@@ -1,0 +1,102 @@
+"""The commands as programs call them: checked keywords in place of a `Job`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+
+from memplan.analysis.result import Analysis
+from memplan.core.errors import InputError
+from memplan.core.units import parse_bytes
+from memplan.devices.runtime import ArenaOptions
+from memplan.formats.plans import open_layout
+from memplan.passes.base import get_passes
+from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import PlannerLike
+from memplan.pool import arguments
+from memplan.spec.model import ReadOptions, Spec
+from memplan.spec.tensors import Window
+from memplan.workflows.advice import run_with_advice
+from memplan.workflows.compare import choose_planners, compare_jobs
+from memplan.workflows.comparison import Comparison
+from memplan.workflows.job import Budget, Job, LoadedSpec
+from memplan.workflows.pipeline import run
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    symbols: Mapping[str, int] | None = None,
+    window: Window | None = None,
+    keep: str | Sequence[str] = (),
+    alignment: int | None = None,
+    bounds: Mapping[str, int | str] | None = None,
+    alias: bool = False,
+    reorder: bool = False,
+) -> Spec:
+    """Read a spec, a trace or a model. The keywords act as the command line's options do."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"the path is {path!r}", "Give a file's path, as text or a Path.")
+    ends = None if window is None else arguments.dimensions("window", window)
+    if ends is not None and len(ends) != 2:
+        raise InputError(f"the window is {window!r}", "Give (first, last); both are included.")
+    given = arguments.by_name("symbols", symbols)
+    options = ReadOptions(
+        symbols={name: arguments.whole(f"symbol {name!r}", n) for name, n in given.items()},
+        window=None if ends is None else arguments.window(*ends),
+        keep=arguments.names("keep", keep),
+        alignment=arguments.optional_whole("alignment", alignment, 1),
+        bounds={k: parse_bytes(size) for k, size in arguments.by_name("bounds", bounds).items()},
+    )
+    passes = frozenset(compress(("alias", "reorder"), (alias, reorder)))
+    job = Job.open(path, options, passes=passes)
+    for each in get_passes(passes):
+        each.require(job.spec)
+    return LoadedSpec.of(job)
+
+
+def analyze(
+    spec: Spec,
+    planner: PlannerLike = "best",
+    *,
+    budget: Budget | None = None,
+    effort: float = 1.0,
+    time_limit: float | None = None,
+    measure: bool = False,
+    reserve: int | str | None = None,
+) -> Analysis:
+    """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
+    search = SearchOptions(effort, time_limit)
+    arena = ArenaOptions(measure, None if reserve is None else parse_bytes(reserve))
+    job = Job.of(spec, planner=planner, search=search, budget=budget, arena=arena)
+    return run_with_advice(replace(job, keep_interrupted=True))
+
+
+def verify(
+    spec: Spec, layout: str | os.PathLike[str] | None = None, *, budget: Budget | None = None
+) -> Analysis:
+    """Check the offsets in the file `layout`, or else the spec's own, and explain the result."""
+    job = Job.of(spec, budget=budget, tensors_alone=True)
+    return run(replace(job, layout="stored" if layout is None else open_layout(layout)))
+
+
+def compare(
+    specs: Spec | Sequence[Spec],
+    planners: PlannerLike | Sequence[PlannerLike] = "all",
+    *,
+    against: PlannerLike | None = None,
+    effort: float = 1.0,
+    time_limit: float | None = None,
+) -> Comparison:
+    """Run planners on specs. `all` stands for every built-in and installed planner.
+
+    A planner that refuses, fails or overlaps tensors gets a result that says so.
+    """
+    given = list(specs) if isinstance(specs, Sequence) else [specs]
+    if not given or not all(isinstance(spec, Spec) for spec in given):
+        raise InputError("there is no Spec to compare", "Pass what memplan.load(path) returns.")
+    if isinstance(planners, str) or not isinstance(planners, Sequence):
+        planners = [planners]
+    lineup = choose_planners(planners, against)
+    search = SearchOptions(effort, time_limit)
+    return compare_jobs([Job.of(spec, search=search) for spec in given], lineup)

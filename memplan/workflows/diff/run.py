@@ -1,0 +1,63 @@
+"""The two sides of a diff: inputs, which are planned alike, or saved reports, taken as they are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from memplan.analysis.result import Analysis
+from memplan.devices.runtime import default_planner
+from memplan.formats.registry import open_input
+from memplan.planning.planners import PlannerLike
+from memplan.spec.model import ReadOptions
+from memplan.workflows.diff.changes import Diff, diff_snapshots
+from memplan.workflows.diff.snapshot import Snapshot, saved_analysis
+from memplan.workflows.job import Budget, Job
+from memplan.workflows.pipeline import Pipeline, run
+
+Side = Job | Snapshot
+
+
+def open_sides(old: str, new: str, reading: ReadOptions) -> list[Side]:
+    return [
+        saved_analysis(source) or Job.open(source, reading)
+        for source in map(open_input, (old, new))
+    ]
+
+
+def diff_sides(
+    sides: Sequence[Side], planner: PlannerLike | None, budget: Budget | None, **choices: Any
+) -> tuple[Diff, list[Analysis | None]]:
+    """The diff, and the analysis of each side that is an input. `choices` go to their jobs."""
+    planner = planner or _default_planner(sides)
+    snapshots, analyses = [], list[Analysis | None]()
+    for side, limit in zip(sides, (_old_budget(budget, sides[0]), budget), strict=True):
+        if isinstance(side, Snapshot):
+            analysis, snapshot = None, side.with_budget(limit)
+        else:
+            analysis = run(
+                replace(side, planner=planner, budget=limit, tensors_alone=True, **choices)
+            )
+            snapshot = Snapshot.of(analysis)
+        snapshots.append(snapshot)
+        analyses.append(analysis)
+    return diff_snapshots(*snapshots), analyses
+
+
+def _default_planner(sides: Sequence[Side]) -> str:
+    """The runtime's, as in 'check', if it suits both sides. They never get two planners."""
+    planners = {
+        side.planner
+        if isinstance(side, Snapshot)
+        else default_planner(Pipeline(replace(side, tensors_alone=True)).runtime)
+        for side in sides
+    }
+    has_input = any(isinstance(side, Job) for side in sides)
+    return planners.pop() if has_input and len(planners) == 1 else "best"
+
+
+def _old_budget(budget: Budget | None, old: Side) -> Budget | None:
+    """A budget is written for NEW's pools. OLD takes as much of it as fits its own."""
+    names = [pool.name for pool in (old.spec if isinstance(old, Job) else old).pools]
+    if isinstance(budget, Mapping):
+        return {name: size for name, size in budget.items() if name in names} or None
+    return None if names[1:] else budget
