@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from memplan.core.columns import Columns
@@ -104,6 +105,8 @@ class Spec:
     """The file that it was read from. A model's writer starts from those bytes."""
     format: str = ""
     """The name of that file's format."""
+    companions: tuple[Path, ...] = ()
+    """Other files that belong to the input, such as a model's external weights."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", Columns.of(TensorRequest, self.tensors))
