@@ -5,8 +5,8 @@ import pytest
 
 import memplan
 from memplan.core.files import Source
+from memplan.formats.registry import read
 from memplan.spec.model import ReadOptions
-from memplan.workflows.inputs import prepare
 from tests.tflite import models
 from tests.tflite.models import Graph, build
 
@@ -36,8 +36,6 @@ BROKEN = {
     "is read before": lambda: edited(lambda graph: graph.ops.reverse()),
     "intermediate": lambda: edited(lambda graph: graph.op("TANH", [0], [], intermediates=[2])),
     "2^62": lambda: edited(lambda graph: graph.input("huge", (2**31 - 1,) * 3)),
-    "not one for its 7 tensors": lambda: build(models.loose(), plan=[0, 0]),
-    "the offset -16": lambda: build(models.loose(), plan=[-16] * 7),
     "refers to byte": lambda: build(models.loose(), outside=(2**40, 8)),
 }
 
@@ -54,7 +52,7 @@ def test_every_truncation_is_refused():
     data = build(graph, plan=[0, -1, 16])
     for length in range(len(data) - 3):  # the last bytes are padding
         with pytest.raises(memplan.InputError):
-            prepare(Source("model.tflite", data[:length]), ReadOptions())
+            read(Source("model.tflite", data[:length]), ReadOptions())
 
 
 def mutated(data, rng):

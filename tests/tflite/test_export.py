@@ -85,7 +85,7 @@ def test_reorder_moves_the_operators(graphs, export, real, report):
 def test_cannot_fit_under_reorder_needs_a_proof_over_all_orders(report, monkeypatch):
     data, flags = build(models.branches()), ("--reorder", "--reserve", "64", "--budget", "80")
     assert report(data, *flags, exit_code=1)["verdict"] == "cannot fit"
-    monkeypatch.setattr("memplan.passes.reorder.no_order_fits", lambda spec: False)
+    monkeypatch.setattr("memplan.passes.reorder._exceeds", lambda graph, limit: False)
     assert report(data, *flags, exit_code=1)["verdict"] == "not found"
 
 

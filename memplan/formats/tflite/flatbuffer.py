@@ -71,10 +71,10 @@ class Table:
         offset = self._fields[slot] if slot < len(self._fields) else 0
         return offset and self.position + offset
 
-    def number(self, slot: int, form: str) -> int:
+    def number(self, slot: int, form: str, default: int = 0) -> int:
         """A scalar, where `form` is its letter in the `struct` module."""
         if not (position := self.field(slot)):
-            return 0
+            return default
         self._file.check(position, calcsize(form))
         return int(unpack_from(f"<{form}", self._file.data, position)[0])
 
@@ -108,3 +108,38 @@ class Table:
         self._file.check(span.stop, 1)  # its terminating zero
         self._file.spend(len(span))
         return self._file.data[span.start : span.stop].decode(errors="backslashreplace")
+
+
+_FLEX_INT, _FLEX_UINT, _FLEX_MAP, _FLEX_BOOL = 1, 2, 9, 26
+
+
+def flexbuffer_integers(data: bytes) -> dict[str, int]:
+    """The entries of a FlexBuffer map in their order, with 0 for any that is not an integer.
+
+    A custom operator's options may be any bytes at all. If they are no such map, it is empty.
+    """
+
+    def number(position: int, width: int, signed: bool = False) -> int:
+        if position < 0 or position + width > len(data):
+            raise ValueError
+        return int.from_bytes(data[position : position + width], "little", signed=signed)
+
+    def follow(position: int, width: int) -> int:
+        return position - number(position, width)
+
+    if len(data) < 3 or data[-2] >> 2 != _FLEX_MAP:
+        return {}
+    entries, width = {}, 1 << (data[-2] & 3)
+    try:
+        values = follow(len(data) - 2 - data[-1], data[-1])
+        keys, key_width = follow(values - 3 * width, width), number(values - 2 * width, width)
+        count = number(values - width, width)
+        for i in range(count):
+            key = follow(keys + i * key_width, key_width)
+            kind = number(values + count * width + i, 1) >> 2
+            value = number(values + i * width, width, signed=kind == _FLEX_INT)
+            name = data[key : data.index(0, key)].decode(errors="backslashreplace")
+            entries[name] = value if kind in (_FLEX_INT, _FLEX_UINT, _FLEX_BOOL) else 0
+    except ValueError:
+        return {}
+    return entries

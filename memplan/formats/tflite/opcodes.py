@@ -36,6 +36,26 @@ _BUILTINS = """
 CALLS = {"IF": ("then", "else"), "WHILE": ("cond", "body"), "CALL_ONCE": ("init",)}
 """The roles of the subgraphs that an operator runs, in the order of its options' fields."""
 
+_WINDOW = "padding:b stride_w stride_h"
+_DILATION = "activation:b dilation_w=1 dilation_h=1"
+OPTIONS = {
+    **dict.fromkeys(("ADD", "DIV", "FULLY_CONNECTED", "MUL", "SUB"), "activation:b"),
+    **dict.fromkeys(
+        ("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"),
+        f"{_WINDOW} filter_width filter_height activation:b",
+    ),
+    "BATCH_MATMUL": "adj_x:b adj_y:b",
+    "CONCATENATION": "axis activation:b",
+    "CONV_2D": f"{_WINDOW} {_DILATION}",
+    "DEPTHWISE_CONV_2D": f"{_WINDOW} depth_multiplier {_DILATION}",
+    "DEPTH_TO_SPACE": "block_size",
+    "GATHER": "axis batch_dims",
+    "SPACE_TO_DEPTH": "block_size",
+    "SVDF": "rank",
+    "TRANSPOSE_CONV": f"{_WINDOW} activation:b",
+}
+"""The first fields of an operator's options. `:b` marks one of a byte, and `=` gives a default."""
+
 RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
 
 ELEMENTWISE = frozenset(

@@ -12,7 +12,9 @@ from memplan.core.errors import InputError, LimitError
 from memplan.core.limits import MAX_NESTING, MAX_TENSORS
 from memplan.core.text import quoted
 from memplan.formats.tflite import opcodes
-from memplan.formats.tflite.schema import Model, Node
+from memplan.formats.tflite.graph import Node
+from memplan.formats.tflite.kernels import CUSTOM_KERNELS
+from memplan.formats.tflite.schema import Model
 from memplan.spec.model import Operator
 from memplan.spec.tensors import TensorRequest
 
@@ -33,7 +35,8 @@ class Operators:
         self._is_ordered = _depends_on_order(model)
         self.read: set[int] = set()
         self.written = set(main.inputs)
-        self.ops = list(self._operators(0, ""))
+        self._stopping: dict[int, bool] = {}
+        self.ops = list(self._fenced(self._operators(0, "")))
         self.read.update(main.outputs)
 
     def names(self, tensors: Sequence[int]) -> tuple[str, ...]:
@@ -65,7 +68,7 @@ class Operators:
     def _operators(self, index: int, prefix: str, depth: int = 0) -> Iterator[Operator]:
         self._check_depth(depth)
         for position, node in enumerate(self._model.graphs[index].nodes):
-            name = f"{prefix}{node.kind}_{position}"
+            name = prefix + node.name(position)
             self._record(name, node)
             body = [
                 op
@@ -84,6 +87,27 @@ class Operators:
                 origin=position,
                 aliasing=self._aliasing(node),
             )
+
+    def _fenced(self, ops: Iterator[Operator]) -> Iterator[Operator]:
+        """None may cross one that can end the invocation: it would run more or less often."""
+        fence: tuple[str, ...] = ()
+        since: list[str] = []
+        for op, node in zip(ops, self._model.graphs[0].nodes, strict=True):
+            if self._may_stop(node):
+                yield op._replace(after=(*fence, *since))
+                fence, since = (op.name,), []
+            else:
+                yield op._replace(after=fence) if fence else op
+                since.append(op.name)
+
+    def _may_stop(self, node: Node) -> bool:
+        """Of the runtime's own kernels only one does. Its caller's subgraph then ends too."""
+        if node.is_custom:
+            return node.kind == "CIRCULAR_BUFFER" or node.kind not in CUSTOM_KERNELS
+        for index in node.calls:
+            if index not in self._stopping:
+                self._stopping[index] = any(map(self._may_stop, self._model.graphs[index].nodes))
+        return any(self._stopping[index] for index in node.calls)
 
     def _call(self, index: int, prefix: str, depth: int) -> Iterator[Operator]:
         graph = self._model.graphs[index]

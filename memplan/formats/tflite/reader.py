@@ -1,6 +1,7 @@
 """TFLite models, read by TFLite Micro's rules for sizes and lifetimes."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from memplan.core.errors import MAX_FAULTS, InputError
@@ -12,9 +13,10 @@ from memplan.formats.base import Reading
 from memplan.formats.tflite.opcodes import ACCELERATORS
 from memplan.formats.tflite.operators import Operators
 from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.support import Refusal, refusals
 from memplan.formats.tflite.tensors import ALIGNMENT, Tensors
 from memplan.spec.model import Note, Operator, ReadOptions, Spec, number_steps
-from memplan.spec.tensors import TensorRequest
+from memplan.spec.tensors import PoolSpec, TensorRequest
 
 
 def read(source: Source, options: ReadOptions) -> Reading:
@@ -32,17 +34,39 @@ def read(source: Source, options: ReadOptions) -> Reading:
         graph.names(model.graphs[0].inputs),
         graph.names(model.graphs[0].outputs),
         alignment=ALIGNMENT,
-        notes=list(_shape_notes(tensors)),
+        notes=[
+            *_plan_notes(model),
+            *_support_notes(model, tensors.requests),
+            *_shape_notes(tensors),
+        ],
         unread_by_design=set(graph.names([i for i in handed if i not in graph.read])),
         runtime="tflm",
         residents=tensors.residents(),
     )
     spec = with_strays(spec, graph)
     if accelerator := accelerator_of(model):
-        spec = with_fixed_plan(spec, accelerator)
+        spec = with_fixed_plan(_with_fast_memory(spec, model), accelerator)
     else:
         spec = replace(spec, notes=[*spec.notes, *_sharing_notes(spec)])
     return Reading(spec, bounds_used=tensors.bounds_used)
+
+
+def _plan_notes(model: Model) -> Iterator[Note]:
+    if fault := model.plan_fault:
+        message = f"{fault[0].upper()}{fault[1:]}. The model is read as if it had no plan."
+        yield Note("damaged-plan", "error", message)
+
+
+def _support_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[Note]:
+    """One note for each reason, however many tensors or operators it holds for."""
+    by_reason: defaultdict[str, list[Refusal]] = defaultdict(list)
+    for refusal in refusals(model):
+        by_reason[refusal.why].append(refusal)
+    for why, alike in by_reason.items():
+        names = tuple(requests[r.tensor].name for r in alike if r.tensor is not None)
+        subject = f"The tensor {quoted(names[0])}" if names else f"The operator {alike[0].operator}"
+        others = f" The same holds for {len(alike) - 1:,} more." if len(alike) > 1 else ""
+        yield Note("unsupported", "warning", f"{subject} {why}.{others}", names)
 
 
 def _shape_notes(tensors: Tensors) -> Iterator[Note]:
@@ -99,7 +123,7 @@ def with_strays(spec: Spec, graph: Operators) -> Spec:
     if not matter:
         return replace(spec, tensors=requests)
     fill = Operator(_FILL, writes=tuple(spec.inputs))
-    ops = [fill, *(op._replace(after=(_FILL,)) for op in spec.ops)]
+    ops = [fill, *(op._replace(after=(_FILL, *op.after)) for op in spec.ops)]
     return replace(spec, tensors=requests, ops=ops, inputs=())
 
 
@@ -122,6 +146,45 @@ def accelerator_of(model: Model) -> str | None:
     return "ethos-u" if any(entry.name == _MARK for entry in model.metadata) else None
 
 
+FAST_POOL = "fast-scratch"
+_SCRATCH, _FAST_SCRATCH = 2, 3  # among the operands of Vela's operator
+
+
+def _with_fast_memory(spec: Spec, model: Model) -> Spec:
+    """Vela's fast scratch in a pool of its own, if it was compiled for a second memory.
+
+    With one memory, Vela lays both scratch tensors out together and gives them the same size. With
+    two, the driver points the NPU at its own SRAM. The runtime knows nothing of that and still
+    makes room for the tensor, so what of it lies beyond the other scratch stays in the arena too.
+    """
+    requests = list(spec.tensors)
+    pairs = {
+        node.operands[_FAST_SCRATCH]: node.operands[_SCRATCH]
+        for graph in model.graphs
+        for node in graph.nodes
+        if node.kind == "ethos-u" and len(node.inputs) == len(node.operands) > _FAST_SCRATCH
+    }
+    unused = {}
+    for number, other in pairs.items():
+        fast, scratch = spec.tensors[number], spec.tensors[other]
+        if fast.nbytes == scratch.nbytes or fast.stored_offset is None:
+            continue
+        requests[number] = fast._replace(pools=(FAST_POOL,))
+        start = (scratch.stored_offset or 0) + align_up(scratch.nbytes, ALIGNMENT)
+        if (excess := fast.stored_offset + fast.nbytes - start) > 0:
+            name = unused[fast.name] = f"{fast.name}/unused"
+            requests.append(
+                fast._replace(name=name, dims=(excess,), offset=start, stored_offset=None)
+            )
+    if requests == spec.tensors:
+        return spec
+    ops = [
+        op._replace(reads=(*op.reads, *(unused[name] for name in op.reads if name in unused)))
+        for op in spec.ops
+    ]
+    return replace(spec, tensors=requests, ops=ops, pools=(PoolSpec(), PoolSpec(FAST_POOL)))
+
+
 def with_fixed_plan(spec: Spec, accelerator: str) -> Spec:
     """Stored offsets become pins, and nothing may be moved or aliased.
 
@@ -129,7 +192,11 @@ def with_fixed_plan(spec: Spec, accelerator: str) -> Spec:
     other tensors inside that on purpose. They become its views.
     """
     scratch = max(
-        (r for r in spec.tensors if r.orders == (0,) and r.stored_offset is not None),
+        (
+            r
+            for r in spec.tensors
+            if r.orders == (0,) and r.stored_offset is not None and not r.pools
+        ),
         key=lambda request: request.nbytes,
         default=None,
     )
@@ -150,7 +217,12 @@ def with_fixed_plan(spec: Spec, accelerator: str) -> Spec:
 def _fixed(request: TensorRequest, scratch: TensorRequest | None) -> TensorRequest:
     if request.stored_offset is None:
         return request
-    if scratch is not None and request is not scratch and scratch.element.bits == 8:
+    if (
+        scratch is not None
+        and request.name != scratch.name
+        and not request.pools
+        and scratch.element.bits == 8
+    ):
         start = request.stored_offset - (scratch.stored_offset or 0)
         if 0 <= start <= scratch.nbytes - request.nbytes:
             return request._replace(view_of=scratch.name, start=start, stored_offset=None)

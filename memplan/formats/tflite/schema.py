@@ -8,15 +8,20 @@ from typing import NamedTuple
 from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.limits import MAX_RANK, MAX_TENSORS
+from memplan.core.text import counted, quoted
 from memplan.formats.base import too_many_tensors
-from memplan.formats.tflite.flatbuffer import DamageError, FlatBuffer, Table
-from memplan.formats.tflite.opcodes import CALLS, kind_of
+from memplan.formats.tflite.flatbuffer import DamageError, FlatBuffer, Table, flexbuffer_integers
+from memplan.formats.tflite.graph import ABSENT, Graph, Node, Tensor, type_name
+from memplan.formats.tflite.kernels import CUSTOM_KERNELS
+from memplan.formats.tflite.opcodes import CALLS, OPTIONS, kind_of
+from memplan.formats.tflite.shapes import rewrite_shapes
+from memplan.formats.tflite.variables import ONLINE as ONLINE
+from memplan.formats.tflite.variables import resource_variables, variable_tensors
 
 IDENTIFIER = b"TFL3"
 OFFLINE_PLAN = "OfflineMemoryAllocation"
-ONLINE = -1
-"""In an offline plan, the offset of a tensor that is left to the runtime's planner."""
 PLAN_HEADER_WORDS = 3
+_MOST_OPTION_BYTES = 4096  # of a custom operator that the runtime has; it needs a few hundred
 
 # Each table's fields in the schema's order, which gives their slots.
 ModelSlot = IntEnum(
@@ -43,41 +48,6 @@ _Quantization = IntEnum("_Quantization", "min max scale zero_point", start=0)
 _VarHandle = IntEnum("_VarHandle", "container shared_name", start=0)
 BufferSlot = IntEnum("BufferSlot", "data offset size", start=0)
 MetadataSlot = IntEnum("MetadataSlot", "name buffer", start=0)
-
-
-class Tensor(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    type: int
-    data: range
-    """Where its constant value lies in the file; empty if it has none there."""
-    is_constant: bool
-    is_variable: bool
-    is_dynamic: bool
-    """Whether its signature lets a dimension vary."""
-
-
-class Node(NamedTuple):
-    """An operator. Its tensors are numbered across all subgraphs, as in an offline plan."""
-
-    kind: str
-    is_custom: bool
-    inputs: tuple[int, ...]
-    """Without the optional ones that are left out."""
-    outputs: tuple[int, ...]
-    intermediates: tuple[int, ...]
-    calls: tuple[int, ...]
-    """The subgraphs that it runs."""
-    resource: str
-    """For VAR_HANDLE, the variable's name."""
-
-
-class Graph(NamedTuple):
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    nodes: Sequence[Node]
-    node_entries: range
-    """The positions of the offsets that list its operators."""
 
 
 class Metadata(NamedTuple):
@@ -124,6 +94,11 @@ class Model:
             or table.vector(BufferSlot.data)
             for table in self.buffer_tables
         ]
+        self._detached = [
+            table.field(BufferSlot.offset) in self.file_offsets
+            and not table.vector(BufferSlot.data)
+            for table in self.buffer_tables
+        ]
         self._codes = [_operator_code(table) for table in root.tables(ModelSlot.operator_codes)]
         graphs = root.tables(ModelSlot.subgraphs)
         if not graphs:
@@ -134,7 +109,29 @@ class Model:
             Metadata(t.text(MetadataSlot.name), t.number(MetadataSlot.buffer, "I"), t.position)
             for t in root.tables(ModelSlot.metadata)
         ]
-        self.plan = self._offline_plan()
+        nodes = (node for graph in self.graphs for node in graph.nodes)
+        self.unknown_shapes = rewrite_shapes(self.tensors, nodes)
+        """Tensors whose shape a kernel rewrites while loading, to one that is not known."""
+        self.variables = list(variable_tensors(self.tensors, self.graphs))
+        self.resources = resource_variables(self.tensors, self.graphs)
+        self.plan: tuple[int, ...] | None = None
+        """An offset per tensor."""
+        self.plan_fault = ""
+        """What is wrong with the file's offline plan. The model is then read as if it had none."""
+        try:
+            self.plan = self._offline_plan()
+        except DamageError as damage:
+            self.plan_fault = f"the offline plan {damage}"
+            self.metadata = [entry for entry in self.metadata if entry.name != OFFLINE_PLAN]
+
+    def entries_kept_online(self) -> set[int]:
+        """The entries that a new offline plan must leave `ONLINE`.
+
+        A variable in a plan is freed after its last reader, so each stays out. The runtime then
+        looks for that entry at the variable's index within its subgraph, which in any subgraph but
+        the first is another tensor's. If it finds an offset there, the variable gets no memory.
+        """
+        return {entry for variable in self.variables for entry in variable}
 
     def _outside(self, table: Table, offset_slot: int, size_slot: int) -> range:
         """Data that follows the flatbuffer. Offsets 0 and 1 mean that there is none."""
@@ -157,35 +154,52 @@ class Model:
             _numbered(table.integers(_Graph.outputs), own),
             [self._node(operator, own) for operator in table.tables(_Graph.operators)],
             table.vector(_Graph.operators, 4),
+            own,
         )
 
     def _tensor(self, table: Table) -> Tensor:
         shape = table.integers(_Tensor.shape)
         if len(shape) > MAX_RANK:
             raise DamageError(f"a tensor has {len(shape):,} dimensions")
-        if quantization := table.table(_Tensor.quantization):
-            for slot in _Quantization:
-                quantization.vector(slot, 8 if slot == _Quantization.zero_point else 4)
+        scales, zero_point = self._quantization(table.table(_Tensor.quantization))
         buffer = table.number(_Tensor.buffer, "I")
         data = self._buffer(buffer) if buffer or self.buffers else range(0)
+        is_external = bool(table.number(_Tensor.external_buffer, "I"))
         return Tensor(
             table.text(_Tensor.name),
             shape,
-            table.number(_Tensor.type, "b"),
+            shape,
+            type_name(table.number(_Tensor.type, "b")),
             data,
-            bool(data or table.number(_Tensor.external_buffer, "I")),
-            bool(table.number(_Tensor.is_variable, "B")),
-            min(shape + table.integers(_Tensor.shape_signature), default=0) < 0,
+            is_constant=bool(data) or is_external,
+            is_variable=bool(table.number(_Tensor.is_variable, "B")),
+            is_dynamic=min(shape + table.integers(_Tensor.shape_signature), default=0) < 0,
+            is_detached=self._detached[buffer] if data else is_external,
+            is_sparse=bool(table.field(_Tensor.sparsity)),
+            scales=scales,
+            zero_point=zero_point,
         )
+
+    def _quantization(self, table: Table | None) -> tuple[int, int]:
+        """How many scales there are, and the first zero point. The runtime needs both or none."""
+        if table is None:
+            return 0, 0
+        *_, scales, zero_points = (
+            table.vector(slot, 8 if slot == _Quantization.zero_point else 4)
+            for slot in _Quantization
+        )
+        if not scales or not zero_points:
+            return 0, 0
+        return len(scales), unpack_from("<q", self.data, zero_points.start)[0]
 
     def _buffer(self, index: int) -> range:
         return self.buffers[_within(index, len(self.buffers), "buffer")]
 
     def _node(self, table: Table, own: range) -> Node:
         code = _within(table.number(_Operator.opcode_index, "I"), len(self._codes), "operator code")
-        kind, is_custom = self._codes[code]
+        kind, is_custom, is_old_code = self._codes[code]
         options = table.table(_Operator.options)
-        table.vector(_Operator.custom_options)
+        custom = table.vector(_Operator.custom_options)
         self._outside(table, _Operator.large_options_offset, _Operator.large_options_size)
         calls: tuple[int, ...] = ()
         if kind in CALLS and not is_custom:
@@ -195,39 +209,90 @@ class Model:
                 _within(options.number(slot, "i"), self._graph_count, "subgraph")
                 for slot in range(len(CALLS[kind]))
             )
+        settings, flaw = {} if is_custom else _options(kind, options), ""
+        if is_custom and kind in CUSTOM_KERNELS and len(custom) <= _MOST_OPTION_BYTES:
+            self._file.spend(len(custom))
+            settings = flexbuffer_integers(self.data[custom.start : custom.stop])
+        if not is_custom and table.field(_Operator.custom_options):
+            flaw = "is a builtin with custom options, which TFLite Micro refuses"
+        elif calls and is_old_code:
+            flaw = "has only the old operator code, so TFLite Micro does not plan what it calls"
+        resource: tuple[str | None, str] = None, ""
+        if options and kind == "VAR_HANDLE":
+            container = options.text(_VarHandle.container)
+            has_container = options.field(_VarHandle.container)
+            resource = container if has_container else None, options.text(_VarHandle.shared_name)
+        operands = tuple(
+            i if i == ABSENT else own[_within(i, len(own), "tensor")]
+            for i in table.integers(_Operator.inputs)
+        )
         return Node(
             kind,
             is_custom,
-            _numbered([i for i in table.integers(_Operator.inputs) if i != -1], own),
+            tuple(i for i in operands if i != ABSENT),
+            operands,
             _numbered(table.integers(_Operator.outputs), own),
             _numbered(table.integers(_Operator.intermediates), own),
             calls,
-            options.text(_VarHandle.shared_name) if options and kind == "VAR_HANDLE" else "",
+            settings,
+            resource,
+            flaw,
         )
 
     def _offline_plan(self) -> tuple[int, ...] | None:
-        """An offset per tensor. Of several plans the runtime checks all and takes the last."""
-        offsets, count = None, len(self.tensors)
-        for entry in self.metadata:
-            if entry.name != OFFLINE_PLAN:
-                continue
-            span = self._buffer(entry.buffer)
-            self._file.spend(len(span))
-            words = unpack_from(f"<{len(span) // 4}i", self.data, span.start)
-            offsets = words[PLAN_HEADER_WORDS:][:count]
-            if len(words) < PLAN_HEADER_WORDS + count or words[PLAN_HEADER_WORDS - 1] != count:
-                raise DamageError(f"its offline plan is not one for its {count:,} tensors")
-            if min(offsets, default=0) < ONLINE:
-                raise DamageError(f"its offline plan has the offset {min(offsets):,}")
+        """Of several plans the runtime checks all and takes the last."""
+        plans = [entry.buffer for entry in self.metadata if entry.name == OFFLINE_PLAN]
+        offsets = {buffer: self._offsets(buffer) for buffer in plans}
+        if not plans:
+            return None
+        plan = offsets[plans[-1]]
+        for number, entry in self.variables:
+            if plan[entry] != ONLINE and plan[number] == ONLINE and self.tensors[number].nbytes:
+                raise DamageError(
+                    f"would crash TFLite Micro: it leaves the variable "
+                    f"{quoted(self.tensors[number].name)} without memory, because the runtime "
+                    f"takes the offset of {quoted(self.tensors[entry].name)} for the variable's"
+                )
+        return plan
+
+    def _offsets(self, buffer: int) -> tuple[int, ...]:
+        if buffer >= len(self.buffers) or self._detached[buffer]:
+            raise DamageError(f"is in buffer {buffer:,}, which the flatbuffer does not hold")
+        span, count = self.buffers[buffer], len(self.tensors)
+        length = min(len(span) // 4, PLAN_HEADER_WORDS + count)
+        self._file.spend(4 * length)
+        words = unpack_from(f"<{length}i", self.data, span.start)
+        offsets, tensors = words[PLAN_HEADER_WORDS:], counted(count, "tensor")
+        if length < PLAN_HEADER_WORDS + count:
+            raise DamageError(f"has {counted(len(offsets), 'offset')}, and the model has {tensors}")
+        if (stated := words[PLAN_HEADER_WORDS - 1]) != count:
+            raise DamageError(
+                f"says it has {counted(stated, 'offset')}, and the model has {tensors}"
+            )
+        if min(offsets, default=0) < ONLINE:
+            raise DamageError(f"has the offset {min(offsets):,}")
         return offsets
 
 
-def _operator_code(table: Table) -> tuple[str, bool]:
-    """The operator's kind, and whether it is a custom one."""
-    kind = kind_of(
-        max(table.number(_Code.deprecated_builtin_code, "b"), table.number(_Code.builtin_code, "i"))
+def _options(kind: str, table: Table | None) -> dict[str, int]:
+    values = {}
+    for slot, field in enumerate(OPTIONS.get(kind, "").split()):
+        field, _, default = field.partition("=")
+        name, _, form = field.partition(":")
+        values[name] = table.number(slot, form or "i", int(default or 0)) if table else 0
+    return values
+
+
+def _operator_code(table: Table) -> tuple[str, bool, bool]:
+    """The operator's kind, whether it is a custom one, and whether only the old field has it."""
+    old, new = (
+        table.number(_Code.deprecated_builtin_code, "b"),
+        table.number(_Code.builtin_code, "i"),
     )
-    return (table.text(_Code.custom_code) or kind, True) if kind == "CUSTOM" else (kind, False)
+    kind = kind_of(max(old, new))
+    if kind == "CUSTOM":
+        return table.text(_Code.custom_code) or kind, True, old > new
+    return kind, False, old > new
 
 
 def _within(index: int, count: int, noun: str) -> int:

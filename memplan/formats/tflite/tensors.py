@@ -3,27 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from memplan.core.dtypes import DTYPES
 from memplan.core.errors import Fault
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
 from memplan.core.units import align_up
 from memplan.formats.base import Bounds, bound_remedy
-from memplan.formats.tflite.schema import ONLINE, Model, Tensor
+from memplan.formats.tflite.graph import Tensor
+from memplan.formats.tflite.schema import ONLINE, Model
 from memplan.spec.model import Residents
 from memplan.spec.tensors import TensorRequest
 
 ALIGNMENT = 16
 """TFLite Micro aligns every buffer in its arena to this, and rounds its size up to it."""
 
-# By TensorType. The runtime gives a whole byte to an element that is narrower, and four to a
-# resource handle. Strings (5) and variants (14) have no fixed size.
-_TYPES = """
-    float32 float16 int32 uint8 int64 - bool int16 complex64 int8 float64 complex128 uint64 int32 -
-    uint32 uint16 int8 bfloat16 int8 uint8 float8_e4m3fn float8_e5m2
-"""
-_ELEMENTS = {code: DTYPES[name] for code, name in enumerate(_TYPES.split()) if name != "-"}
-_UNSIZED = {5: "holds strings", 14: "is a variant"}
+_UNSIZED = {"string": "holds strings", "variant": "is a variant"}
 
 
 def unique_names(tensors: Sequence[Tensor]) -> list[str]:
@@ -53,11 +46,15 @@ class Tensors:
         self.requests = list(
             map(self._request, model.tensors, unique_names(model.tensors), offsets)
         )
+        for handle in model.resources.handles:
+            self.requests[handle] = self.requests[handle]._replace(
+                lifespan=Lifespan.UNMANAGED, pad_to=1, stored_offset=None
+            )
 
     def _request(self, tensor: Tensor, name: str, offset: int) -> TensorRequest:
         request = TensorRequest(name, place=self._model.place, lifespan=Lifespan.UNMANAGED)
-        if is_sized := tensor.type in _ELEMENTS and min(tensor.shape, default=0) >= 0:
-            request = request._replace(dims=tensor.shape, dtype=_ELEMENTS[tensor.type])
+        if is_sized := tensor.element is not None and min(tensor.shape, default=0) >= 0:
+            request = request._replace(dims=tensor.shape, dtype=tensor.element)
         if tensor.is_constant and not tensor.is_variable:
             is_plain = len(tensor.data) in (0, request.nbytes)  # else packed, sparse or compressed
             return request if is_plain else _of_size(request, len(tensor.data))
@@ -79,23 +76,14 @@ class Tensors:
         )
 
     def residents(self) -> Residents:
-        constants, state = set(), sum(self._resources().values())
-        for tensor, request in zip(self._model.tensors, self.requests, strict=True):
-            if not tensor.is_variable:
-                constants.add(tensor.data)
-            elif not request.lifespan:
-                state += align_up(request.nbytes, ALIGNMENT)
+        model = self._model
+        constants = {tensor.data for tensor in model.tensors if not tensor.is_variable}
+        state = sum(model.resources.sizes.values()) + sum(
+            align_up(self.requests[number].nbytes, ALIGNMENT)
+            for number, entry in model.variables
+            if model.plan is None or model.plan[entry] == ONLINE
+        )
         return Residents(sum(map(len, constants)), state)
-
-    def _resources(self) -> dict[str, int]:
-        """The bytes of each resource variable, which are those of the value assigned to it."""
-        nodes = [node for graph in self._model.graphs for node in graph.nodes]
-        handles = {n.outputs[0]: n.resource for n in nodes if n.kind == "VAR_HANDLE" and n.outputs}
-        return {
-            handles[node.inputs[0]]: self.requests[node.inputs[1]].nbytes
-            for node in nodes
-            if node.kind == "ASSIGN_VARIABLE" and len(node.inputs) > 1 and node.inputs[0] in handles
-        }
 
 
 def _of_size(request: TensorRequest, size: int) -> TensorRequest:
@@ -103,7 +91,7 @@ def _of_size(request: TensorRequest, size: int) -> TensorRequest:
 
 
 def _unsized(tensor: Tensor, name: str) -> Fault:
-    why = _UNSIZED.get(tensor.type, f"has the unknown type {tensor.type}")
-    if tensor.type in _ELEMENTS:
+    why = _UNSIZED.get(tensor.type, f"has the unknown {tensor.type}")
+    if tensor.element:
         why = f"has the shape {list(tensor.shape)}"
     return Fault(f"{quoted(name)} {why}, so the file does not give its size", bound_remedy(name))

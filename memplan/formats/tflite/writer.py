@@ -75,6 +75,8 @@ def offsets_of(layout: TensorLayout) -> Offsets:
 def embed(model: Model, spec: Spec, offsets: Offsets) -> bytes:
     """The model with these offsets, and its operators in the spec's order."""
     plan = [offsets.get(name, ONLINE) for name in unique_names(model.tensors)]
+    for entry in model.entries_kept_online():
+        plan[entry] = ONLINE
     return rewrite(model, plan, [op.origin for op in spec.ops if op.origin >= 0])
 
 
