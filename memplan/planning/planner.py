@@ -81,3 +81,5 @@ class Planner:
     """For a look-alike, the framework and the version whose rules it follows."""
     differences: tuple[str, ...] = ()
     """Where its layout can differ from that framework's."""
+    uses_pieces: bool = False
+    """It is given pieces and distances, and with them any base. Others see whole buffers only."""

@@ -55,6 +55,11 @@ def covering_max(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
     return greatest
 
 
+def part_starts(first: Ints, last: Ints) -> Ints:
+    """Of lifetimes sorted by first step, those that begin after all before them have ended."""
+    return np.flatnonzero(first > np.append(-1, np.maximum.accumulate(last)[:-1]))
+
+
 def distinct(values: Ints) -> Ints:
     """`np.unique`, without the import of `numpy.ma` that would outlast a small search."""
     ordered = np.sort(values)

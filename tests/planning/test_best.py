@@ -13,7 +13,7 @@ from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import built_in_planners
 from memplan.planning.problem import Problem
 from memplan.planning.search import effort
-from memplan.planning.search.piece import Piece
+from memplan.planning.search.part import Part
 from memplan.planning.search.repair import improve_locally
 from tests.planning.oracle import optimum, planned, small_problem
 
@@ -112,7 +112,7 @@ def test_repairs_keep_pins_and_alignment_and_lower_the_peak():
     start = planned(Problem(p.first, p.last, size, alignment), "skyline")
     pinned = (rng.random(len(p)) < 0.05) & (start.offsets + size < CAPACITY // 2)
     problem = Problem(p.first, p.last, size, alignment, np.where(pinned, start.offsets, -1))
-    piece = Piece(problem, start.offsets, effort.Effort(SearchOptions()), 0)
+    piece = Part(problem, start.offsets, effort.Effort(SearchOptions()), 0)
     for _ in islice(improve_locally(piece), 60):
         assert check_layout(problem, piece.offsets).valid
         if piece.peak == piece.goal:

@@ -60,14 +60,14 @@ def test_a_reduction_loses_nothing():
         problem = small_problem(seed, 6)
         if problem.size.all():
             reduction = Reduction(problem)
-            assert optimum(reduction.rest) + reduction.base == optimum(problem), seed
+            assert optimum(reduction.rest) + reduction.height == optimum(problem), seed
             start = planned(problem, "basic")
             kept = reduction.project(start.offsets)
             layout = check_layout(problem, reduction.assemble(kept))
             assert layout.valid
-            assert layout.peak_bytes == reduction.rest.peak_of(kept) + reduction.base
+            assert layout.peak_bytes == reduction.rest.peak_of(kept) + reduction.height
             assert layout.peak_bytes <= start.peak_bytes
-            peeled += reduction.base > 0
+            peeled += reduction.height > 0
     assert peeled > 50
 
 

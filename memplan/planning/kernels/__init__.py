@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 
 def uncompiled() -> list[str]:
-    """The kernels that run as plain Python because no extension was built for them."""
+    """The modules of the whole package that run as plain Python for want of an extension."""
     return [
         source.stem
-        for source in sorted(Path(__file__).parent.glob("*.pxd"))
+        for source in sorted(Path(__file__).parents[2].rglob("*.pxd"))
         if not any(source.with_name(source.stem + end).exists() for end in EXTENSION_SUFFIXES)
     ]
 

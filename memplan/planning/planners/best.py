@@ -1,6 +1,6 @@
 """The default: the smallest layout that memplan's planners can find.
 
-It starts from the best heuristic plan. A piece that is still above the bound gets the exact
+It starts from the best heuristic plan. A part that is still above the bound gets the exact
 search if it is small, local repairs and more skyline passes if it is large, and some of each in
 between. A small problem is usually proved sooner than the other planners could run, so they come
 last, if it is still open; `search` among them, as two ways to spend effort will trade wins.
@@ -16,22 +16,24 @@ import numpy as np
 from memplan.core.errors import InputError
 from memplan.planning.layout import check_layout
 from memplan.planning.planner import Placement, Planner, Policy, SearchOptions
-from memplan.planning.planners import basic, search, skyline
+from memplan.planning.planners import basic, occupying, search, skyline
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.descent import search_exactly
 from memplan.planning.search.effort import DEFAULT_WORK, Effort, take_turns
 from memplan.planning.search.minimise import minimise
-from memplan.planning.search.piece import Piece
+from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.repair import improve_locally, rerank
 from memplan.planning.sections import Ints
 
 _EVEN_SHARES = 800
-"""A piece of this many buffers gets as much exact search as repair."""
+"""A part of this many buffers gets as much exact search as repair."""
 _SMALL = 2000
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
+    if not problem.is_plain:
+        return occupying.place(problem, options, BEST)
     effort = Effort(options)
     found = minimise(problem, options, effort, _starting_plans(problem, effort), _work_on)
     if found.stop not in ("effort", "time-limit") or len(problem) > _SMALL:
@@ -88,14 +90,14 @@ def _as_seen_by(policy: Policy, problem: Problem, pinned: bool) -> Iterator[Prob
             yield Problem(problem.first, problem.last, size, alignment)
 
 
-def _work_on(piece: Piece) -> Iterator[None]:
-    ratio = len(piece.problem) / _EVEN_SHARES
+def _work_on(part: Part) -> Iterator[None]:
+    ratio = len(part.problem) / _EVEN_SHARES
     exact = 1 / (1 + ratio * ratio * ratio)
     local = max(1 - exact, 1 / 32)
-    strategies = search_exactly(piece), improve_locally(piece), rerank(piece), raise_bound(piece)
-    return take_turns(
-        piece.effort, strategies, lambda: (exact, local, local / 3, bound_share(piece))
-    )
+    strategies = search_exactly(part), improve_locally(part), rerank(part), raise_bound(part)
+    return take_turns(part.effort, strategies, lambda: (exact, local, local / 3, bound_share(part)))
 
 
-BEST = Planner("best", place, "The smallest layout that memplan can find (the default)")
+BEST = Planner(
+    "best", place, "The smallest layout that memplan can find (the default)", uses_pieces=True
+)

@@ -1,15 +1,15 @@
-"""Exact search on every piece that sets the peak, starting from the skyline's plan."""
+"""Exact search on every part that sets the peak, starting from the skyline's plan."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from memplan.planning.planner import Placement, Planner, SearchOptions
-from memplan.planning.planners import skyline
+from memplan.planning.planners import occupying, skyline
 from memplan.planning.problem import Problem
 from memplan.planning.search.descent import search_exactly
 from memplan.planning.search.effort import Effort, take_turns
 from memplan.planning.search.minimise import minimise
-from memplan.planning.search.piece import Piece
+from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 
 _SHARE = 0.3
@@ -17,14 +17,18 @@ _SHARE = 0.3
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
+    if not problem.is_plain:
+        return occupying.place(problem, options, SEARCH)
     options = replace(options, effort=options.effort * _SHARE)
     effort = Effort(options)
     return minimise(problem, options, effort, skyline.passes(problem, effort.count), _work_on)
 
 
-def _work_on(piece: Piece) -> Iterator[None]:
-    strategies = search_exactly(piece), raise_bound(piece)
-    return take_turns(piece.effort, strategies, lambda: (1, bound_share(piece)))
+def _work_on(part: Part) -> Iterator[None]:
+    strategies = search_exactly(part), raise_bound(part)
+    return take_turns(part.effort, strategies, lambda: (1, bound_share(part)))
 
 
-SEARCH = Planner("search", place, "Exact search: proves its layout optimal, given the effort")
+SEARCH = Planner(
+    "search", place, "Exact search: proves its layout optimal, given the effort", uses_pieces=True
+)

@@ -8,7 +8,7 @@ that shorten as they get harder. Its last stride is one byte, which proves the l
 from collections.abc import Iterator
 
 from memplan.planning.search.exact import ExactSearch
-from memplan.planning.search.piece import Piece
+from memplan.planning.search.part import Part
 
 _FAIR_TRY = 150_000_000
 """Work after which the goal looks out of reach, and gets a smaller share."""
@@ -18,53 +18,53 @@ _MOST_COVER = 100_000_000
 """Sections summed over buffers. Beyond these two, one step of the kernel takes too long."""
 
 
-def search_exactly(piece: Piece) -> Iterator[None]:
-    _, _, lo, hi = piece.problem.sections
+def search_exactly(part: Part) -> Iterator[None]:
+    _, _, lo, hi = part.problem.sections
     if len(lo) > _MOST_BUFFERS or (hi - lo).sum() > _MOST_COVER:
         return
-    search = ExactSearch(piece.problem, piece.effort, piece.random)
-    aim, descend = _aim(piece, search), _descend(piece, search)
+    search = ExactSearch(part.problem, part.effort, part.random)
+    aim, descend = _aim(part, search), _descend(part, search)
     aiming = descending = 0
     while True:
-        before, refuted = piece.effort.work, piece.goal == piece.bound > piece.plain_bound
+        before, refuted = part.effort.work, part.goal == part.bound > part.plain_bound
         if aiming <= (0 if refuted else min(3 * descending, _FAIR_TRY)) + descending // 8:
             next(aim)
-            aiming += piece.effort.work - before
+            aiming += part.effort.work - before
         else:
             next(descend)
-            descending += piece.effort.work - before
+            descending += part.effort.work - before
         yield
 
 
-def _aim(piece: Piece, search: ExactSearch) -> Iterator[None]:
+def _aim(part: Part, search: ExactSearch) -> Iterator[None]:
     while True:
-        goal = piece.goal
-        for answer in search.runs(goal, piece.plain_bound):
-            piece.learn(answer)
+        goal = part.goal
+        for answer in search.runs(goal, part.plain_bound):
+            part.learn(answer)
             yield
-            if piece.goal != goal:
+            if part.goal != goal:
                 break
 
 
-def _descend(piece: Piece, search: ExactSearch) -> Iterator[None]:
+def _descend(part: Part, search: ExactSearch) -> Iterator[None]:
     """A stride is the gap to the goal, halved `halvings` times."""
     halvings, total = 1, 0
     while True:
         last_stride = halvings > _SHORTEST_STRIDE
-        target = piece.peak - (1 if last_stride else max((piece.peak - piece.goal) >> halvings, 1))
-        runs, started = search.runs(target, piece.plain_bound, piece.offsets), total
+        target = part.peak - (1 if last_stride else max((part.peak - part.goal) >> halvings, 1))
+        runs, started = search.runs(target, part.plain_bound, part.offsets), total
         while True:
-            before = piece.effort.work
+            before = part.effort.work
             answer = next(runs)
-            total += piece.effort.work - before
-            piece.learn(answer)
+            total += part.effort.work - before
+            part.learn(answer)
             yield
             if answer.bound:
                 halvings = _SHORTEST_STRIDE + 1
-            elif piece.peak <= target:
+            elif part.peak <= target:
                 halvings = 2 if last_stride else max(halvings - 1, 1)
             elif not last_stride and total > started + started // 4:
                 halvings += 1
-            elif target >= piece.goal:
+            elif target >= part.goal:
                 continue
             break

@@ -34,6 +34,11 @@ class Effort:
             return self.work >= self._options.effort * DEFAULT_WORK
         return monotonic() - self._started >= self._options.time_limit
 
+    @property
+    def seconds_left(self) -> float:
+        """Of the time limit."""
+        return max((self._options.time_limit or 0) - (monotonic() - self._started), 0)
+
     def affords(self, work: int) -> bool:
         """Is there room for a heuristic of this cost? Some are run however small the effort."""
         if self._options.time_limit is None:

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memplan.planning.base import period
 from memplan.planning.kernels import cells
 from memplan.planning.kernels.partial import Partial
 from memplan.planning.kernels.search import Search
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.effort import Effort
-from memplan.planning.search.grid import find_grid, period
+from memplan.planning.search.grid import find_grid
 from memplan.planning.sections import Ints
 
 _SLICE = 1_000_000

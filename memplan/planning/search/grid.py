@@ -5,12 +5,11 @@ its offsets are then multiples of one unit, and sizes can be rounded up to that 
 the peak itself: 20 and 40 bytes aligned to 16 take 2 and 3 units, yet fit in 68 bytes.
 """
 
-from math import gcd, lcm
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
 
-from memplan.core.limits import INT_LIMIT
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.sections import Ints, distinct
 
@@ -47,13 +46,3 @@ def find_grid(problem: Problem) -> Grid:
         np.where(pinned, problem.pin // unit, UNPINNED),
         spare,
     )
-
-
-def period(alignment: Ints) -> int:
-    """The least shift that keeps every offset aligned, or more than any size if there is none."""
-    shift = 1
-    for each in distinct(alignment).tolist():
-        shift = lcm(shift, each)
-        if shift >= INT_LIMIT:
-            return INT_LIMIT
-    return shift

@@ -2,25 +2,25 @@
 
 Empty buffers are set aside. Buffers that cover every section, such as weights, are *peeled*: any
 layout can be turned into one with them at the bottom, provided that there are no pins and that
-the shift keeps the others aligned. What is left falls into *pieces* that share no section.
+the shift keeps the others aligned. What is left falls into *parts* that share no section.
 
 Under a single alignment sizes need not be multiples of it. Only the topmost buffer saves its
 padding, so the peeled buffer with the most padding may do better on top. It becomes the *lid*.
 Every buffer that is left is then cut to at least the lid's padding, which makes the peak of the
-pieces the better of the two choices, and `assemble` takes that one.
+parts the better of the two choices, and `assemble` takes that one.
 """
 
 import numpy as np
 
+from memplan.planning.base import period
 from memplan.planning.problem import UNPINNED, Problem
-from memplan.planning.search.grid import period
 from memplan.planning.sections import Ints
 
 
 class Reduction:
-    """`rest` holds the pieces one after another; piece k starts at its buffer `starts[k]`.
+    """`rest` holds the parts one after another; part k starts at its buffer `starts[k]`.
 
-    A layout of `rest` stands for a layout of the whole problem with a peak `base` bytes higher.
+    A layout of `rest` stands for a layout of the whole problem with a peak `height` bytes higher.
     The buffers of `rest` are sorted by shape, so the order of the input's rows does not matter.
     """
 
@@ -43,10 +43,10 @@ class Reduction:
         peeled = (first <= last.min()) & (last >= first.max()) & ((size + padding) % shift == 0)
         peeled &= (pin == UNPINNED).all()
         by_padding = np.flatnonzero(peeled)[np.argsort(padding[peeled], kind="stable")]
-        if peeled.all():  # one stays behind, so that there is always a piece
+        if peeled.all():  # one stays behind, so that there is always a part
             peeled[by_padding[0]], by_padding = False, by_padding[1:]
         self._peeled, self._heights = solid[by_padding], (size + padding)[by_padding]
-        self._shift, self.base = shift, int(self._heights.sum())
+        self._shift, self.height = shift, int(self._heights.sum())
 
         cut = size - np.maximum(int(padding[peeled].max(initial=0)) - padding, 0)
         columns = first, last, cut, alignment, pin
@@ -68,7 +68,7 @@ class Reduction:
         """The layout of the whole problem for this layout of `rest`."""
         offsets = np.maximum(self._problem.pin, 0)
         offsets[self._peeled] = np.cumsum(self._heights) - self._heights
-        offsets[self._kept] = kept + self.base
+        offsets[self._kept] = kept + self.height
         top = int((kept + self._problem.size[self._kept]).max())
         if top > self.rest.peak_of(kept):
             lid = self._peeled[-1]

@@ -10,27 +10,27 @@ from itertools import count
 import numpy as np
 
 from memplan.planning.search.exact import Answer, ExactSearch
-from memplan.planning.search.piece import Piece
+from memplan.planning.search.part import Part
 from memplan.planning.search.reduction import Reduction
 from memplan.planning.sections import distinct
 
 _MOST_BUFFERS = 400
 
 
-def bound_share(piece: Piece) -> float:
+def bound_share(part: Part) -> float:
     """How much work `raise_bound` deserves: more, once only some padding is in question."""
-    return 1 / 2 if piece.peak - piece.goal < 4 * piece.widest_alignment - 4 else 1 / 16
+    return 1 / 2 if part.peak - part.goal < 4 * part.widest_alignment - 4 else 1 / 16
 
 
-def raise_bound(piece: Piece) -> Iterator[None]:
+def raise_bound(part: Part) -> Iterator[None]:
     """Try random choices of the fullest sections in a stretch of time, at ever greater length."""
-    problem, random = piece.problem, piece.random.random
+    problem, random = part.problem, part.random.random
     _, load, lo, hi = problem.sections
     for turn in count():
-        piece.effort.spend(50_000 + 15 * len(problem))
-        topmost = int((piece.offsets + problem.size).argmax())
-        centre = piece.fullest_section(topmost) if random() < 0.5 else int(load.argmax())
-        start, end = piece.stretch(centre, 16 << int(4 * random()))
+        part.effort.spend(50_000 + 15 * len(problem))
+        topmost = int((part.offsets + problem.size).argmax())
+        centre = part.fullest_section(topmost) if random() < 0.5 else int(load.argmax())
+        start, end = part.stretch(centre, 16 << int(4 * random()))
         loads = distinct(load[start : end + 1])
         full = np.zeros(len(load) + 1, dtype=np.int64)
         least = loads[-1 - int(len(loads) * random() * random())]
@@ -38,24 +38,24 @@ def raise_bound(piece: Piece) -> Iterator[None]:
         before = np.cumsum(full)
         chosen = np.flatnonzero(before[hi + 1] > before[lo])
         if before[-1] > 1 and len(chosen) < len(problem):
-            piece.effort.spend(300_000 + 400 * len(chosen))
-            yield from _refute(piece, Reduction(problem.select(chosen)), 3 + turn // 2)
+            part.effort.spend(300_000 + 400 * len(chosen))
+            yield from _refute(part, Reduction(problem.select(chosen)), 3 + turn // 2)
         yield
 
 
-def _refute(piece: Piece, few: Reduction, runs: int) -> Iterator[None]:
+def _refute(part: Part, few: Reduction, runs: int) -> Iterator[None]:
     """If the goal is out of their reach, bisect for the least peak that is not."""
     if len(few.rest) > _MOST_BUFFERS:
         return
-    search = ExactSearch(few.rest, piece.effort, piece.random)
-    target, beyond = piece.goal, piece.peak
+    search = ExactSearch(few.rest, part.effort, part.random)
+    target, beyond = part.goal, part.peak
     while True:
-        if bound := search.settle(target - few.base, runs).bound:
-            piece.learn(Answer(bound=bound + few.base))
+        if bound := search.settle(target - few.height, runs).bound:
+            part.learn(Answer(bound=bound + few.height))
         else:
             beyond = target
         yield
-        beyond = min(beyond, piece.peak)
-        if piece.goal >= beyond:
+        beyond = min(beyond, part.peak)
+        if part.goal >= beyond:
             return
-        target = beyond - 1 if beyond == piece.peak else (piece.goal + beyond) // 2
+        target = beyond - 1 if beyond == part.peak else (part.goal + beyond) // 2

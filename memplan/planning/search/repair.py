@@ -17,7 +17,7 @@ import numpy as np
 from memplan.planning.planners.skyline import SkylinePasses
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.exact import Answer, ExactSearch
-from memplan.planning.search.piece import Piece
+from memplan.planning.search.part import Part
 from memplan.planning.sections import Ints, covering_max, distinct
 
 _FEWEST_FREED = 24
@@ -25,54 +25,54 @@ _GROWTH_STEPS = 7
 _MOST_BUFFERS = 2500
 
 
-def improve_locally(piece: Piece) -> Iterator[None]:
-    anchored = _anchored_plans(piece)
+def improve_locally(part: Part) -> Iterator[None]:
+    anchored = _anchored_plans(part)
     while True:
-        yield from _repairs(piece, piece.offsets)
+        yield from _repairs(part, part.offsets)
         for offsets in islice(anchored, 8):
-            peak = piece.problem.peak_of(offsets)
-            piece.learn(Answer(offsets))
+            peak = part.problem.peak_of(offsets)
+            part.learn(Answer(offsets))
             yield
             # A pass costs far less than repairs, so they go only to plans that are near.
-            if peak - piece.goal <= max(2 * (piece.peak - piece.goal), piece.goal // 100):
-                yield from _repairs(piece, offsets)
+            if peak - part.goal <= max(2 * (part.peak - part.goal), part.goal // 100):
+                yield from _repairs(part, offsets)
 
 
-def _repairs(piece: Piece, offsets: Ints) -> Iterator[None]:
+def _repairs(part: Part, offsets: Ints) -> Iterator[None]:
     """Repair this layout, which need not be the best, until that stalls."""
     failures = 0
     while failures < _GROWTH_STEPS:
-        peak = piece.problem.peak_of(offsets)
+        peak = part.problem.peak_of(offsets)
         # Half way from the best peak is progress too, and more often within reach.
-        ambitious = peak > piece.peak or failures == 0 or piece.random.random() < 0.5
-        target = piece.goal if ambitious else (piece.goal + piece.peak - 1) // 2
-        if peak > piece.peak and piece.random.random() < 0.3:
-            target = piece.peak - 1
-        repaired = _repair(piece, offsets, _FEWEST_FREED << failures, target)
+        ambitious = peak > part.peak or failures == 0 or part.random.random() < 0.5
+        target = part.goal if ambitious else (part.goal + part.peak - 1) // 2
+        if peak > part.peak and part.random.random() < 0.3:
+            target = part.peak - 1
+        repaired = _repair(part, offsets, _FEWEST_FREED << failures, target)
         if repaired is None:
             failures += 1
         else:
             offsets, failures = repaired, failures // 2
-            piece.learn(Answer(offsets))
+            part.learn(Answer(offsets))
         yield
 
 
-def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None:
-    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
-    piece.effort.spend(250_000 + 8 * len(problem))
+def _repair(part: Part, offsets: Ints, count: int, target: int) -> Ints | None:
+    problem, (_, _, lo, hi) = part.problem, part.problem.sections
+    part.effort.spend(250_000 + 8 * len(problem))
     top = offsets + problem.size
     topmost = int(top.argmax())
-    reach = count << int(4 * piece.random.random() * piece.random.random())
-    start, end = piece.stretch(piece.fullest_section(topmost), reach)
+    reach = count << int(4 * part.random.random() * part.random.random())
+    start, end = part.stretch(part.fullest_section(topmost), reach)
     near = np.flatnonzero((lo <= end) & (hi >= start) & (problem.pin == UNPINNED))
-    piece.effort.count(60 * len(near))
+    part.effort.count(60 * len(near))
     highest = near[np.argsort(-top[near], kind="stable")[:count]]
     width = end - start
     short = highest[(lo[highest] >= start - width) & (hi[highest] <= end + width)]
     for free in (highest, distinct(np.append(short, topmost))):
-        around = _surroundings(piece, offsets, free, target)
+        around = _surroundings(part, offsets, free, target)
         if len(around) <= min(8 * count, _MOST_BUFFERS):
-            search = ExactSearch(around, piece.effort, piece.random)
+            search = ExactSearch(around, part.effort, part.random)
             if (found := search.settle(target, 3).offsets) is None:
                 return None
             offsets = offsets.copy()
@@ -81,16 +81,16 @@ def _repair(piece: Piece, offsets: Ints, count: int, target: int) -> Ints | None
     return None
 
 
-def _surroundings(piece: Piece, offsets: Ints, free: Ints, target: int) -> Problem:
+def _surroundings(part: Part, offsets: Ints, free: Ints, target: int) -> Problem:
     """The free buffers, then pins for all that is in their way. None may go below the lowest."""
-    problem, (_, _, lo, hi) = piece.problem, piece.problem.sections
+    problem, (_, _, lo, hi) = part.problem, part.problem.sections
     start, end, ground = lo[free].min(), hi[free].max(), offsets[free].min()
     in_the_way = (
         (lo <= end) & (hi >= start) & (offsets < target) & (offsets + problem.size > ground)
     )
     in_the_way[free] = False
     fixed = np.flatnonzero(in_the_way)
-    piece.effort.count(4 * len(problem) + 200 * len(fixed))
+    part.effort.count(4 * len(problem) + 200 * len(fixed))
     boxes = np.array(
         [
             np.append(np.maximum(lo[fixed], start), start),
@@ -117,10 +117,10 @@ def _fused(boxes: Ints) -> Ints:
     return np.vstack([boxes[:3, opens], boxes[3, np.roll(opens, -1)]])
 
 
-def _anchored_plans(piece: Piece) -> Iterator[Ints]:
-    problem, random = piece.problem, piece.random.random
+def _anchored_plans(part: Part) -> Iterator[Ints]:
+    problem, random = part.problem, part.random.random
     _, load, lo, hi = problem.sections
-    directions = [SkylinePasses(problem, piece.effort.spend, each) for each in (False, True)]
+    directions = [SkylinePasses(problem, part.effort.spend, each) for each in (False, True)]
     for passes in cycle(directions):
         crowded = np.flatnonzero(load >= load.max() * (1 - 0.06 * random() * random()))
         weight = problem.size.astype(np.float64)
@@ -135,19 +135,19 @@ _PASSES = 200
 """Before starting afresh, which also keeps the weights within range."""
 
 
-def rerank(piece: Piece) -> Iterator[None]:
+def rerank(part: Part) -> Iterator[None]:
     """Buffers that end high gain weight, and so do their sections, for every buffer in them."""
-    problem, random = piece.problem, piece.random.random
+    problem, random = part.problem, part.random.random
     _, load, lo, hi = problem.sections
     while True:
-        passes = SkylinePasses(problem, piece.effort.spend, random() < 0.5)
+        passes = SkylinePasses(problem, part.effort.spend, random() < 0.5)
         weight, section_weight = np.sqrt(np.sqrt(problem.size)), np.ones(len(load))
         for _ in range(_PASSES):
             before = np.append(0, np.cumsum(section_weight))
             offsets = passes.run((before[hi + 1] - before[lo]) * weight)
-            piece.learn(Answer(offsets))
+            part.learn(Answer(offsets))
             yield
-            piece.effort.spend(150_000 + 60 * len(problem))
-            excess = np.maximum(offsets + problem.size - (piece.goal + piece.peak) // 2, 0)
+            part.effort.spend(150_000 + 60 * len(problem))
+            excess = np.maximum(offsets + problem.size - (part.goal + part.peak) // 2, 0)
             weight[excess > 0] *= 1 + 0.5 * random()
             section_weight *= 1 + 0.3 * covering_max(lo, hi, excess, len(load)) / excess.max()

@@ -1,4 +1,4 @@
-"""One independent piece of a problem, and what is known about it."""
+"""One independent part of a problem, and what is known about it."""
 
 from collections.abc import Callable, Iterator
 from random import Random
@@ -12,17 +12,17 @@ from memplan.planning.search.exact import Answer
 from memplan.planning.sections import Ints
 
 
-class Piece:
-    """Its buffers are sorted by first step, none is empty, and no two pins overlap."""
+class Part:
+    """No two pins overlap. If it is plain, no buffer is empty and they are sorted by first step."""
 
     def __init__(self, problem: Problem, offsets: Ints, effort: Effort, seed: int) -> None:
-        effort.spend(300_000 + 200 * len(problem))
+        effort.count(300_000 + 200 * len(problem))
         self.problem, self.effort = problem, effort
         self.offsets, self.peak = offsets, problem.peak_of(offsets)
         self.plain_bound = self.bound = lower_bound(problem)
         self.widest_alignment = int(problem.alignment.max())
         self.enough = 0
-        """A peak at which this piece no longer matters."""
+        """A peak at which this part no longer matters."""
         self.random = Random(seed)
         """Use its `random()` only: Python keeps that sequence the same in every version."""
 
@@ -48,5 +48,5 @@ class Piece:
             self.offsets, self.peak = answer.offsets, self.problem.peak_of(answer.offsets)
 
 
-Strategy = Callable[[Piece], Iterator[None]]
-"""Works on a piece whose peak is above its goal, for as long as asked, pausing at each yield."""
+Strategy = Callable[[Part], Iterator[None]]
+"""Works on a part whose peak is above its goal, for as long as asked, pausing at each yield."""
