@@ -45,6 +45,11 @@ class ArenaSize(NamedTuple):
     needed_bytes: int | None = None
     """The whole arena, with the reserve; None if it is neither measured nor given a reserve."""
 
+    @property
+    def cost(self) -> int:
+        """As much of the arena as is known."""
+        return self.peak_bytes if self.needed_bytes is None else self.needed_bytes
+
 
 class Arena(NamedTuple):
     """A runtime's whole arena, which is the spec's first pool and what the runtime adds to it."""
@@ -57,7 +62,7 @@ class Arena(NamedTuple):
     is_as_is: bool
     """Whether those two layouts are one."""
     as_is_valid: bool
-    """False if the file holds an offline plan that is unsafe."""
+    """False if the file holds an offline plan that is unsafe or damaged."""
     has_stored_plan: bool
     best_peak_bytes: int | None
     """The `best` planner's peak, if the analysis is by the runtime's planner."""

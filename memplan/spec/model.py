@@ -52,6 +52,12 @@ class Note(NamedTuple):
     tensors: tuple[str, ...] = ()
 
 
+UNSUPPORTED = "unsupported"
+"""The code of a note that the input's runtime would refuse or misread it."""
+DAMAGED_PLAN = "damaged-plan"
+"""The code of a note that the plan stored in the input cannot be used, and was not read."""
+
+
 class Residents(NamedTuple):
     """What a model holds besides the tensors that are planned."""
 
@@ -101,6 +107,8 @@ class Spec:
     runtime: str = ""
     """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
     residents: Residents | None = None
+    left_to_runtime: Set[str] = frozenset()
+    """Tensors whose offsets a plan in the file cannot fix. The runtime fits them in around it."""
     source: Source | None = None
     """The file that it was read from. A model's writer starts from those bytes."""
     format: str = ""

@@ -12,8 +12,8 @@ from memplan.formats.plans import GivenLayout
 from memplan.planning.problem import UNPINNED
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import adopt_layout, plan_layout
-from memplan.pool.schedule import Schedule
-from memplan.spec.model import Note, Spec, outermost_steps
+from memplan.pool.schedule import Schedule, lower
+from memplan.spec.model import DAMAGED_PLAN, Note, Spec, outermost_steps
 
 
 def stored_offsets(schedule: Schedule) -> dict[str, int]:
@@ -24,21 +24,41 @@ def stored_offsets(schedule: Schedule) -> dict[str, int]:
 
 
 def adopt_stored(schedule: Schedule, runtime: Runtime | None) -> TensorLayout:
-    offsets = stored_offsets(schedule)
-    if not offsets and schedule.sizes[schedule.lifespans > 0].any():
-        raise InputError(
-            f"the {'model has no offline plan' if runtime else 'file gives no offsets'}",
-            "Give a layout with --layout FILE. To plan one, use 'analyze'.",
-            schedule.spec.place,
-        )
+    """The layout that the input asks for. What it leaves open, its runtime's planner decides."""
+    offsets, place = stored_offsets(schedule), schedule.spec.place
+    if damage := plan_damage(schedule.spec):
+        cause, _, remedy = damage.message.rpartition(". ")
+        raise InputError(cause[0].lower() + cause[1:], remedy, place)
     if runtime:
         layout = plan_layout(schedule, runtime.planner)
-        if left := _left_to_runtime(layout):
-            return replace(layout, schedule=_noted(schedule, left))
+        if left := _left_to_runtime(layout, has_plan=bool(offsets)):
+            return replace(layout, schedule=noted(schedule, left))
+    elif not offsets and schedule.sizes[schedule.lifespans > 0].any():
+        remedy = "Give a layout with --layout FILE. To plan one, use 'analyze'."
+        raise InputError("the file gives no offsets", remedy, place)
     return adopt_layout(schedule, offsets, {})
 
 
-def _noted(schedule: Schedule, note: Note) -> Schedule:
+def plan_damage(spec: Spec) -> Note | None:
+    return next((note for note in spec.notes if note.code == DAMAGED_PLAN), None)
+
+
+def as_loaded(layout: TensorLayout, runtime: Runtime) -> TensorLayout:
+    """The layout, or the larger one that the runtime makes of it where it cannot follow it."""
+    spec = layout.spec
+    if not spec.left_to_runtime or not layout.valid or layout.planner == runtime.planner:
+        return layout
+    tensors = [
+        request._replace(stored_offset=None if row.name in spec.left_to_runtime else row.offset)
+        for request, row in zip(spec.tensors, layout.tensors, strict=True)
+    ]
+    loaded = plan_layout(lower(replace(spec, tensors=tensors)), runtime.planner)
+    if loaded.peak_bytes <= layout.peak_bytes:
+        return layout
+    return replace(loaded, planner=layout.planner, schedule=layout.schedule)
+
+
+def noted(schedule: Schedule, note: Note) -> Schedule:
     return schedule.changed(notes=[*schedule.spec.notes, note])
 
 
@@ -63,28 +83,33 @@ def adopt_given(schedule: Schedule, given: GivenLayout, follows_order: bool) -> 
             f"The layout moves {counted(len(moved), 'tensor')} from the offset that the input "
             f"gives: {names(moved)}. The layout's offsets are the ones checked."
         )
-        schedule = _noted(schedule, Note("pin-moved", "warning", message, moved))
+        schedule = noted(schedule, Note("pin-moved", "warning", message, moved))
     running = [step.op.name for step in outermost_steps(spec.ops)] if given.order.names else []
     if not follows_order and (given.order.moves or running != list(given.order.names)):
         message = (
             "The layout was made for another order of the operators, and is checked in the "
             "input's own. Add --reorder to check it in its order."
         )
-        schedule = _noted(schedule, Note("other-order", "warning", message))
+        schedule = noted(schedule, Note("other-order", "warning", message))
     return adopt_layout(schedule, offsets, pools)
 
 
-def _left_to_runtime(layout: TensorLayout) -> Note | None:
+def _left_to_runtime(layout: TensorLayout, has_plan: bool) -> Note | None:
     """An offline plan may lawfully leave tensors to the planner on the device."""
     left = tuple(
         layout.schedule.names[root]
         for pool in layout.pools
         for root in pool.roots[(pool.problem.pin == UNPINNED) & (pool.problem.size > 0)].tolist()
     )
+    which = "The model has no offline plan. The offsets checked"
+    if has_plan:
+        which = (
+            f"The offline plan leaves {counted(len(left), 'tensor')} to be planned at run time: "
+            f"{names(left)}. The offsets shown for them"
+        )
     message = (
-        f"The offline plan leaves {counted(len(left), 'tensor')} to be planned at run time: "
-        f"{names(left)}. The offsets shown for them are those that the runtime's planner, "
-        f"{quoted(layout.planner)}, chooses when no kernel asks for scratch memory."
+        f"{which} are those that the runtime's planner, {quoted(layout.planner)}, chooses when "
+        "no kernel asks for scratch memory."
     )
     return Note("planned-at-run-time", "info", message, left) if left else None
 

@@ -11,6 +11,7 @@ from memplan.core.errors import MemplanError
 from memplan.core.text import counted, listed, quoted
 from memplan.passes.base import PASSES, get_passes
 from memplan.planning.planner import SearchOptions
+from memplan.planning.planners import get_planner
 from memplan.pool.layout import TensorLayout
 from memplan.pool.lifetimes import uses
 from memplan.pool.schedule import lower
@@ -78,7 +79,7 @@ class _Adviser:
         return Pipeline(job).plan(job.planner)
 
     def planner(self) -> Iterator[_Idea]:
-        if self._analysis.planner != "best":
+        if get_planner(self._job.planner).name != "best":
             yield "planner", "Plan with --planner best.", self._plan(planner="best"), ()
 
     def passes(self) -> Iterator[_Idea]:

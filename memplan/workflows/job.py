@@ -38,6 +38,8 @@ class Job:
     tensors_alone: bool = False
     """Whether a budget may be held against the tensors when the rest of a runtime's arena is
     unknown. The report must then say so."""
+    must_load: bool = False
+    """Whether the input has to work in its runtime even with no budget, as an export has to."""
     keep_interrupted: bool = False
     """Whether Ctrl-C during the search gives the best plan so far, marked as such."""
 

@@ -5,7 +5,7 @@
 It alone decides which order of operators is used, what a budget means, and what Ctrl-C does.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from memplan.analysis.diagnostics import diagnosed
 from memplan.analysis.result import Analysis, BriefSearch, Rewrite
 from memplan.core.columns import ABSENT
+from memplan.core.units import format_exact
 from memplan.devices.runtime import Arena, Runtime, runtime_of
 from memplan.formats.plans import GivenLayout, SavedOrder
 from memplan.passes.base import Move, Pass, Proposal, get_passes
@@ -23,8 +24,16 @@ from memplan.planning.planners import PlannerLike, get_planner
 from memplan.pool.layout import GIVEN, TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
+from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Note
 from memplan.spec.tensors import PoolSpec
-from memplan.workflows.adoption import adopt_given, adopt_stored, stored_offsets
+from memplan.workflows.adoption import (
+    adopt_given,
+    adopt_stored,
+    as_loaded,
+    noted,
+    plan_damage,
+    stored_offsets,
+)
 from memplan.workflows.job import Job, with_budget
 
 _SMALL = 2000
@@ -71,7 +80,10 @@ class Pipeline:
         self.passes = get_passes(job.passes)
         for each in self.passes:
             each.require(spec)
-        self.limits = with_budget(spec.name, spec.pools, job.budget)
+        budget = job.budget
+        if spec.runtime and budget is not None and not isinstance(budget, Mapping):
+            budget = {spec.pools[0].name: budget}  # the arena, beside an accelerator's own memory
+        self.limits = with_budget(spec.name, spec.pools, budget)
         """The pools with the most that each may take, the rest of a runtime's arena included."""
         self.runtime = runtime_of(spec, job.arena)
         if self.runtime:
@@ -80,6 +92,11 @@ class Pipeline:
     @property
     def has_limit(self) -> bool:
         return any(pool.capacity is not None for pool in self.limits)
+
+    @property
+    def must_load(self) -> bool:
+        """Whether the answer counts on the runtime's loading the input and running it rightly."""
+        return self.has_limit or self.job.must_load
 
     @cached_property
     def input(self) -> Schedule:
@@ -116,8 +133,46 @@ class Pipeline:
             layout, rewrites = self._adopt_stored(), []
         else:
             layout, rewrites = self._adopt(job.layout)
-        arena = self._arena(self.runtime, layout) if self.runtime else None
-        return explain(layout, rewrites, arena)
+        if not self.runtime:
+            return explain(layout, rewrites)
+        if job.layout is None:
+            layout = as_loaded(layout, self.runtime)
+        arena = self._arena(self.runtime, layout)
+        if job.layout is None and self._is_better_as_is(layout, arena):
+            layout, arena = self._as_is(layout, arena)
+            rewrites = [stage.record(layout, layout.peak_bytes, False) for stage in self._stages]
+        return explain(self._graded(layout, arena), rewrites, arena)
+
+    def _graded(self, layout: TensorLayout, arena: Arena) -> TensorLayout:
+        """The reader's warnings about the runtime are errors where they void the answer."""
+        is_of_file = layout.planner == arena.runtime.planner
+        fails = {UNSUPPORTED: self.must_load, DAMAGED_PLAN: is_of_file}
+        notes = [
+            n._replace(severity="error") if fails.get(n.code) else n for n in layout.spec.notes
+        ]
+        return replace(layout, schedule=layout.schedule.changed(notes=notes))
+
+    def _is_better_as_is(self, layout: TensorLayout, arena: Arena) -> bool:
+        """Whether `best` loses to the file's own layout, as it can where kernels need scratch."""
+        spec = self.job.spec
+        if layout.planner != "best" or layout.interrupted or not arena.as_is_valid:
+            return False
+        if spec.window or spec.keep or self.job.reading.alignment:
+            return False  # the file's own layout does not follow these options
+        return arena.as_is.cost < arena.planned.cost
+
+    def _as_is(self, lost: TensorLayout, arena: Arena) -> tuple[TensorLayout, Arena]:
+        message = (
+            f"The layout shown is the one that the file gets as it is. The plan by 'best' takes "
+            f"{format_exact(arena.planned.peak_bytes)} for the tensors, but an arena of "
+            f"{format_exact(arena.planned.cost)} against {format_exact(arena.as_is.cost)}."
+        )
+        own = self.layout_as_is
+        schedule = noted(own.schedule, Note("own-layout", "info", message))
+        return (
+            replace(own, schedule=schedule, cannot_fit=lost.cannot_fit),
+            arena._replace(planned=arena.as_is, is_as_is=True),
+        )
 
     def _plan(
         self, planner: PlannerLike, stages: Sequence[_Stage], record: bool
@@ -185,7 +240,8 @@ class Pipeline:
 
     def _arena(self, runtime: Runtime, layout: TensorLayout) -> Arena:
         own, by_runtime = self.layout_as_is, layout.planner == runtime.planner
-        is_as_is = by_runtime and layout.spec.ops == own.spec.ops and layout.table == own.table
+        is_as_is = by_runtime or self.job.layout == "stored"
+        is_as_is = is_as_is and layout.spec.ops == own.spec.ops and layout.table == own.table
         measured = runtime.measured_as_is
         if measured and not is_as_is and layout.valid:
             measured = runtime.measure(layout)
@@ -198,7 +254,7 @@ class Pipeline:
             runtime.arena_size(layout.pools[0].peak_bytes, measured),
             runtime.arena_size(own.pools[0].peak_bytes, runtime.measured_as_is),
             is_as_is,
-            own.valid,
+            own.valid and not plan_damage(own.spec),
             bool(own.schedule.requests.numbers("stored_offset").max(initial=ABSENT) >= 0),
             best,
             self.limits[0].capacity if runtime.options.given else None,

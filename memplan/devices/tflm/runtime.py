@@ -14,5 +14,9 @@ class TfliteMicro(Runtime):
         from memplan.formats.tflite.writer import embed, model_source, offsets_of
 
         source = model_source(self.spec, "--measure")
-        data = embed(Model(source), layout.spec, offsets_of(layout)) if layout else source.data
+        model, data = Model(source), source.data
+        if layout:
+            data = embed(model, layout.spec, offsets_of(layout))
+        elif model.plan_fault:
+            data = embed(model, self.spec, {})
         return try_model(data, self.spec).measurement

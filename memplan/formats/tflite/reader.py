@@ -15,7 +15,15 @@ from memplan.formats.tflite.operators import Operators
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.support import Refusal, refusals
 from memplan.formats.tflite.tensors import ALIGNMENT, Tensors
-from memplan.spec.model import Note, Operator, ReadOptions, Spec, number_steps
+from memplan.spec.model import (
+    DAMAGED_PLAN,
+    UNSUPPORTED,
+    Note,
+    Operator,
+    ReadOptions,
+    Spec,
+    number_steps,
+)
 from memplan.spec.tensors import PoolSpec, TensorRequest
 
 
@@ -27,6 +35,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
     graph = Operators(model, tensors.requests)
     # A WHILE's condition and an IF's branches are handed every value, needed or not.
     handed = [i for subgraph in model.graphs[1:] for i in subgraph.inputs]
+    kept_online = [tensors.requests[entry] for entry in model.entries_kept_online()]
     spec = Spec(
         source.stem,
         tensors.requests,
@@ -42,6 +51,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         unread_by_design=set(graph.names([i for i in handed if i not in graph.read])),
         runtime="tflm",
         residents=tensors.residents(),
+        left_to_runtime={r.name for r in kept_online if r.lifespan == Lifespan.ITERATION},
     )
     spec = with_strays(spec, graph)
     if accelerator := accelerator_of(model):
@@ -53,8 +63,8 @@ def read(source: Source, options: ReadOptions) -> Reading:
 
 def _plan_notes(model: Model) -> Iterator[Note]:
     if fault := model.plan_fault:
-        message = f"{fault[0].upper()}{fault[1:]}. The model is read as if it had no plan."
-        yield Note("damaged-plan", "error", message)
+        message = f"{fault[0].upper()}{fault[1:]}. 'memplan export --to tflite' replaces it."
+        yield Note(DAMAGED_PLAN, "warning", message)
 
 
 def _support_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[Note]:
@@ -66,7 +76,7 @@ def _support_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[
         names = tuple(requests[r.tensor].name for r in alike if r.tensor is not None)
         subject = f"The tensor {quoted(names[0])}" if names else f"The operator {alike[0].operator}"
         others = f" The same holds for {len(alike) - 1:,} more." if len(alike) > 1 else ""
-        yield Note("unsupported", "warning", f"{subject} {why}.{others}", names)
+        yield Note(UNSUPPORTED, "warning", f"{subject} {why}.{others}", names)
 
 
 def _shape_notes(tensors: Tensors) -> Iterator[Note]:

@@ -56,24 +56,6 @@ def refusals(model: Model) -> Iterator[Refusal]:
                 yield Refusal(why, operator=quoted(node.name(position)) + where)
 
 
-def why_unplannable(model: Model) -> str:
-    """Why no offline plan can be trusted with this model; empty if one can."""
-    for number in sorted(model.unknown_shapes):
-        return (
-            f"TFLite Micro changes the shape of {quoted(model.tensors[number].name)} while it "
-            "loads the model, and the file does not show to what"
-        )
-    for graph in model.graphs:
-        for node in graph.nodes:
-            for number in node.outputs if node.kind == "CIRCULAR_BUFFER" else ():
-                if not model.tensors[number].is_variable:
-                    return (
-                        f"CIRCULAR_BUFFER keeps earlier inputs in "
-                        f"{quoted(model.tensors[number].name)}, which is not marked as a variable"
-                    )
-    return ""
-
-
 def _type_fault(tensor: Tensor) -> str:
     if tensor.element is None or tensor.type in _UNSIZED_TYPES:
         return f"is of a type that TFLite Micro does not have ({tensor.type})"
@@ -166,6 +148,8 @@ def _kernel_faults(
             yield "has int4 weights with a scale per channel, which its kernel does not take"
     if kind in ("ADD", "SUB", "DIV") and first.type == "int32" and first.scales:
         yield "takes quantized int32, for which TFLite Micro has no kernel"
+    if kind == "CIRCULAR_BUFFER" and not output.is_variable:
+        yield f"keeps its state in {quoted(output.name)}, which is not marked as a variable"
     if kind == "QUANTIZE" and not output.scales:
         yield f"gives {quoted(output.name)}, which has no quantization"
     if output.type == "int8" and output.zero_point != _INT8_ZERO_POINTS.get(

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from memplan.analysis.result import Analysis
 from memplan.core.units import format_bytes, format_exact
 from memplan.devices.runtime import Arena, ArenaSize, Measurement
+from memplan.pool.layout import GIVEN
 from memplan.reports.blocks import Toned
 
-_UNTOLD = ("kernel scratch", "the persistent tail", "shapes that kernels rewrite")
+_UNTOLD = ("kernel scratch", "the persistent tail")
 
 Fact = tuple[str, str | Toned]
 
@@ -57,7 +58,9 @@ def describe(measured: Measurement) -> str:
 
 def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
     if not arena.as_is_valid:
-        return Toned("the file's offline plan is UNSAFE; see 'memplan verify'", "bad")
+        is_checked = arena.is_as_is or analysis.planner == GIVEN
+        hint = "" if is_checked else "; see 'memplan verify'"
+        return Toned(f"the file's offline plan is UNSAFE{hint}", "bad")
     own, best = arena.as_is.peak_bytes, arena.best_peak_bytes
     who = "the file's offline plan" if arena.has_stored_plan else "its own planner"
     other, peak = (

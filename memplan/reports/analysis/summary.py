@@ -86,8 +86,10 @@ def _verdict(analysis: Analysis) -> Toned:
     words, tone = _VERDICTS[analysis.verdict or "fits"]
     if not analysis.over_budget and not analysis.valid:
         words, tone = "within it, but unsafe", "bad"
+    elif not analysis.over_budget and not analysis.passed and analysis.arena:
+        words, tone = "within it, but the runtime cannot run this file", "bad"
     if (arena := analysis.arena) and arena.budget_bytes is not None:
-        if not analysis.over_budget and analysis.valid:
+        if tone != "bad":
             words += " on this host" if arena.planned.measured else ", if the reserve is enough"
         return Toned(f"{words}: {arena_room(arena)}", tone)
     if len(analysis.pools) > 1:

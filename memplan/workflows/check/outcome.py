@@ -155,7 +155,7 @@ def _plan(task: Task, job: Job, limited: Sequence[PoolSpec]) -> tuple[Analysis, 
     has_choice = any(pools[1:] for pools in job.spec.tensor_columns.column("pools"))
     if task.path is None or job.budget is None or has_choice:
         return (analysis := run(job)), analysis
-    analysis = run(replace(job, budget=None))
+    analysis = run(replace(job, budget=None, must_load=True))
     fits = all(room is None or room >= 0 for room in _headroom(analysis, limited))
     return analysis, analysis if fits else run(job)
 
