@@ -1,30 +1,18 @@
 """A plan as macros for C and C++."""
 
-import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from math import lcm
 
-from memplan.core.errors import InputError
-from memplan.core.text import printable, quoted, step_range
+from memplan.core.text import quoted, step_range
 from memplan.formats.base import Export
+from memplan.formats.c.text import comment, comment_block, prefix_for, words
 from memplan.pool.layout import PlacedTensor
 from memplan.spec.model import Spec
-
-_PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*_?")
 
 
 def write(spec: Spec, export: Export) -> Iterator[str]:
     """Every macro starts with the prefix and an underscore; by default, with the input's name."""
-    if (prefix := export.prefix) is None:
-        prefix = _words(spec.name)
-        prefix = prefix if prefix[:1].isalpha() else f"PLAN_{prefix}"
-    elif not _PREFIX.fullmatch(prefix):
-        raise InputError(
-            f"the prefix {quoted(prefix)} cannot start a C identifier",
-            "Start with a letter, and use letters, digits and single underscores, as in KWS_V2.",
-        )
-    return _header(spec, export, prefix.removesuffix("_"))
+    return _header(spec, export, prefix_for(spec.name, export.prefix))
 
 
 def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
@@ -37,14 +25,14 @@ def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
     stems = [f"{prefix}_{stem}" for stem in _unique([*arenas, *(row.name for row in placed)])]
     indices = {pool.name: f"{stems[i]}_INDEX" for i, pool in enumerate(pools)}
 
-    yield from _preamble(spec, export)
+    yield from comment_block(_remarks(spec, export))
     yield f"#ifndef {prefix}_MEMPLAN_H\n#define {prefix}_MEMPLAN_H\n"
     if not export.layout.valid:
         yield '\n#error "This layout is unsafe. Run memplan analyze to see why."\n'
     for i, pool in enumerate(pools):
         yield "\n"
         if several:
-            yield f"/* Pool {_comment(pool.name)} */\n#define {stems[i]}_INDEX {i}\n"
+            yield f"/* Pool {comment(pool.name)} */\n#define {stems[i]}_INDEX {i}\n"
         caution = " /* tensors only: see the warning above */" if export.is_part_of_arena else ""
         alignment = lcm(*set(pool.problem.alignment.tolist()))
         yield f"#define {stems[i]}_SIZE {pool.peak_bytes}u{caution}\n"
@@ -54,15 +42,6 @@ def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
         if several:
             yield f"#define {stem}_POOL {indices[str(row.pool)]}\n"
     yield f"\n#endif /* {prefix}_MEMPLAN_H */\n"
-
-
-def _preamble(spec: Spec, export: Export) -> Iterator[str]:
-    yield "/*\n"
-    for i, paragraph in enumerate(_remarks(spec, export)):
-        yield " *\n" if i else ""
-        for line in textwrap.wrap(_comment(paragraph), 76, break_on_hyphens=False):
-            yield f" * {line}\n"  # even if a backslash joins two lines, a space parts them
-    yield " */\n"
 
 
 def _remarks(spec: Spec, export: Export) -> Iterator[str]:
@@ -87,19 +66,15 @@ def _remarks(spec: Spec, export: Export) -> Iterator[str]:
 def _tensor(row: PlacedTensor, stem: str) -> Iterator[str]:
     shares = "" if row.shares is None else f", in the bytes of {row.shares}"
     about = f"{row.name}: {step_range(row.first or 0, row.last or 0)}{shares}"
-    yield f"\n/* {_comment(about)} */\n"
+    yield f"\n/* {comment(about)} */\n"
     yield f"#define {stem}_OFFSET {row.offset}u\n#define {stem}_SIZE {row.size}u\n"
     for axis, stride in enumerate(row.strides or ()):
         yield f"#define {stem}_STRIDE_{axis} {stride}u\n"
 
 
-def _words(name: str) -> str:
-    return "_".join(re.findall(r"[A-Za-z0-9]+", name)).upper()
-
-
 def _unique(names: Sequence[str]) -> list[str]:
     """An identifier for each name. A repeat gets a number that no other name leads to."""
-    stems = [_words(name) or "TENSOR" for name in names]
+    stems = [words(name) or "TENSOR" for name in names]
     taken, counts = set(stems), dict[str, int]()
     for i, stem in enumerate(stems):
         if stem not in counts:
@@ -110,9 +85,3 @@ def _unique(names: Sequence[str]) -> list[str]:
             stems[i] = f"{stem}_{counts[stem]}"
         taken.add(stems[i])
     return stems
-
-
-def _comment(text: str) -> str:
-    """ASCII that neither ends nor opens a comment, and holds no trigraph."""
-    plain = printable(text).encode("ascii", "backslashreplace").decode()
-    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", plain)
