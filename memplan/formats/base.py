@@ -7,10 +7,11 @@ from fnmatch import translate
 from typing import NamedTuple
 
 from memplan.core.errors import Fault, LimitError, Place
+from memplan.core.files import Source
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import printable
 from memplan.pool.layout import TensorLayout
-from memplan.spec.model import Spec
+from memplan.spec.model import Note, Spec
 
 
 class Reading(NamedTuple):
@@ -22,6 +23,14 @@ class Reading(NamedTuple):
     """Tensors that `faults` already speak of; nothing more is said about them."""
     bounds_used: Container[str] = ()
     """Those keys of `ReadOptions.bounds` that matched a tensor."""
+
+
+class Unwrapped(NamedTuple):
+    """A file of one format that was found inside a file of another."""
+
+    source: Source
+    """Its bytes, under the outer file's name."""
+    notes: Sequence[Note] = ()
 
 
 def too_many_tensors(place: Place) -> LimitError:

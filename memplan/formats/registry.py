@@ -2,6 +2,7 @@
 
 A reader is a module with `read(source, options) -> Reading`. A writer is one with
 `write(spec, export)`, which gives bytes or pieces of text. Each is imported when it is needed.
+A format that wraps another has `unwrap(source) -> Unwrapped` in place of `read`.
 """
 
 import os
@@ -16,7 +17,7 @@ from typing import NamedTuple, cast
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.files import Source
 from memplan.core.text import quoted
-from memplan.formats.base import Export, Reading
+from memplan.formats.base import Export, Reading, Unwrapped
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Spec
 
@@ -39,6 +40,8 @@ class Format(NamedTuple):
     """Whether it is always written with the plan's offsets."""
     options: tuple[str, ...] = ()
     """The fields of `Export` that a user may set for its writer."""
+    wraps: str = ""
+    """The format of the file that it holds. The spec is that file's, with that `format`."""
 
 
 FORMATS = {
@@ -50,6 +53,15 @@ FORMATS = {
         Format("csv", (".csv", ".tsv"), "csv.reader", "csv.writer", options=("offsets",)),
         Format(
             "c-header", (".h", ".hpp"), writer="c.header", holds_offsets=True, options=("prefix",)
+        ),
+        Format(
+            "c-array",
+            (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".ino"),
+            "c.array",
+            # Near the start, a model's first bytes as a list of numbers or as a string.
+            likeness=rb"(?i).{0,16384}?(?:\b0x0?0,\s*0x54,\s*0x46,\s*0x4c,\s*0x33,"
+            rb"|\b0,\s*84,\s*70,\s*76,\s*51,|\\x?0+(?:TFL3|\\x54\\x46\\x4c\\x33))",
+            wraps="tflite",
         ),
         Format(
             "tflite",
@@ -110,7 +122,10 @@ def format_for_output(path: str) -> Format | None:
 def read(source: Source, options: ReadOptions) -> Schedule:
     """The spec in `source`, lowered; or an `InputError` with all that is wrong with it."""
     format = format_of(source)
-    reading: Reading = import_module(f"memplan.formats.{format.reader}").read(source, options)
+    reader = import_module(f"memplan.formats.{format.reader}")
+    if format.wraps:
+        return _read_wrapped(reader.unwrap(source), options)
+    reading: Reading = reader.read(source, options)
     spec = replace(
         reading.spec,
         window=options.window or reading.spec.window,
@@ -129,6 +144,17 @@ def read(source: Source, options: ReadOptions) -> Schedule:
             return schedule
     placed = [fault._replace(place=fault.place or Place(source.name)) for fault in faults]
     raise InputError.of(sorted(dict.fromkeys(placed), key=lambda f: f.place or ())[:MAX_FAULTS])
+
+
+def _read_wrapped(inner: Unwrapped, options: ReadOptions) -> Schedule:
+    """What is odd about the wrapping may be why its contents cannot be read."""
+    try:
+        schedule = read(inner.source, options)
+    except InputError as error:
+        first, *others = error.faults
+        remedy = " ".join([first.remedy, *(note.message for note in inner.notes)])
+        raise type(error).of([first._replace(remedy=remedy), *others]) from error
+    return schedule.changed(notes=[*inner.notes, *schedule.spec.notes])
 
 
 def write(format: Format, spec: Spec, export: Export) -> bytes | Iterable[str]:
