@@ -46,6 +46,8 @@ class Tensor(NamedTuple):
     scales: int
     """How many quantization scales it has: none, one, or one per channel."""
     zero_point: int
+    is_symmetric: bool
+    """Whether every one of its zero points is 0."""
 
     @property
     def element(self) -> DType | None:

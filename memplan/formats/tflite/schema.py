@@ -161,7 +161,7 @@ class Model:
         shape = table.integers(_Tensor.shape)
         if len(shape) > MAX_RANK:
             raise DamageError(f"a tensor has {len(shape):,} dimensions")
-        scales, zero_point = self._quantization(table.table(_Tensor.quantization))
+        scales, zero_point, is_symmetric = self._quantization(table.table(_Tensor.quantization))
         buffer = table.number(_Tensor.buffer, "I")
         data = self._buffer(buffer) if buffer or self.buffers else range(0)
         is_external = bool(table.number(_Tensor.external_buffer, "I"))
@@ -178,19 +178,26 @@ class Model:
             is_sparse=bool(table.field(_Tensor.sparsity)),
             scales=scales,
             zero_point=zero_point,
+            is_symmetric=is_symmetric,
         )
 
-    def _quantization(self, table: Table | None) -> tuple[int, int]:
-        """How many scales there are, and the first zero point. The runtime needs both or none."""
+    def _quantization(self, table: Table | None) -> tuple[int, int, bool]:
+        """How many scales there are, the first zero point, and whether all zero points are 0.
+
+        The runtime needs both scales and zero points, or takes neither.
+        """
         if table is None:
-            return 0, 0
+            return 0, 0, True
         *_, scales, zero_points = (
             table.vector(slot, 8 if slot == _Quantization.zero_point else 4)
             for slot in _Quantization
         )
         if not scales or not zero_points:
-            return 0, 0
-        return len(scales), unpack_from("<q", self.data, zero_points.start)[0]
+            return 0, 0, True
+        start, length = zero_points.start, 8 * len(zero_points)
+        self._file.spend(len(zero_points))
+        is_symmetric = self.data.count(0, start, start + length) == length
+        return len(scales), unpack_from("<q", self.data, start)[0], is_symmetric
 
     def _buffer(self, index: int) -> range:
         return self.buffers[_within(index, len(self.buffers), "buffer")]
