@@ -1,0 +1,47 @@
+"""The structure that the runtime parses each builtin operator's options into, for any kernel."""
+
+OPTION_STRUCTS = {
+    kind: f"TfLite{name}Params"
+    for kinds, name in {
+        "ADD": "Add",
+        "ARG_MAX": "ArgMax",
+        "ARG_MIN": "ArgMin",
+        "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D": "Pool",
+        "BATCH_MATMUL": "BatchMatMul",
+        "CALL_ONCE": "CallOnce",
+        "CAST": "Cast",
+        "CONCATENATION": "Concatenation",
+        "CONV_2D": "Conv",
+        "CUMSUM": "Cumsum",
+        "DEPTH_TO_SPACE": "DepthToSpace",
+        "DEPTHWISE_CONV_2D": "DepthwiseConv",
+        "DIV": "Div",
+        "FULLY_CONNECTED": "FullyConnected",
+        "GATHER": "Gather",
+        "IF": "If",
+        "L2_NORMALIZATION": "L2Norm",
+        "LEAKY_RELU": "LeakyRelu",
+        "MEAN REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM": "Reducer",
+        "MIRROR_PAD": "MirrorPadding",
+        "MUL": "Mul",
+        "PACK": "Pack",
+        "RESHAPE": "Reshape",
+        "RESIZE_BILINEAR": "ResizeBilinear",
+        "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor",
+        "SHAPE": "Shape",
+        "SOFTMAX": "Softmax",
+        "SPACE_TO_DEPTH": "SpaceToDepth",
+        "SPLIT": "Split",
+        "SPLIT_V": "SplitV",
+        "SQUEEZE": "Squeeze",
+        "STRIDED_SLICE": "StridedSlice",
+        "SUB": "Sub",
+        "SVDF": "SVDF",
+        "TRANSPOSE_CONV": "TransposeConv",
+        "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+        "UNPACK": "Unpack",
+        "VAR_HANDLE": "VarHandle",
+        "WHILE": "While",
+    }.items()
+    for kind in kinds.split()
+}
