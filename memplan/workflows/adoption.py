@@ -26,10 +26,10 @@ def stored_offsets(schedule: Schedule) -> dict[str, int]:
 def adopt_stored(schedule: Schedule, runtime: Runtime | None) -> TensorLayout:
     """The layout that the input asks for. What it leaves open, its runtime's planner decides."""
     offsets, place = stored_offsets(schedule), schedule.spec.place
-    if damage := plan_damage(schedule.spec):
-        cause, _, remedy = damage.message.rpartition(". ")
-        raise InputError(cause[0].lower() + cause[1:], remedy, place)
     if runtime:
+        if damage := plan_damage(schedule.spec):
+            cause, _, remedy = damage.message.rpartition(". ")
+            raise InputError(cause[:1].lower() + cause[1:], remedy, place)
         layout = plan_layout(schedule, runtime.planner)
         if left := _left_to_runtime(layout, has_plan=bool(offsets)):
             return replace(layout, schedule=noted(schedule, left))

@@ -171,7 +171,9 @@ class Pipeline:
         schedule = noted(own.schedule, Note("own-layout", "info", message))
         return (
             replace(own, schedule=schedule, cannot_fit=lost.cannot_fit),
-            arena._replace(planned=arena.as_is, is_as_is=True),
+            arena._replace(
+                planned=arena.as_is, is_as_is=True, best_peak_bytes=arena.as_is.peak_bytes
+            ),
         )
 
     def _plan(

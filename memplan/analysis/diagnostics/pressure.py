@@ -196,6 +196,8 @@ def _recovery(analysis: Analysis, pool: PoolLayout) -> str:
         return "More --effort may recover some, or prove the bound out of reach."
     if analysis.planner == GIVEN:
         return "To plan it afresh, use 'analyze' without the offsets."
+    if analysis.arena and analysis.arena.best_peak_bytes == pool.peak_bytes:
+        return "No plan was found that makes the arena smaller."
     if better := analysis.brief_searches.get(pool.name):
         if better.peak_bytes < pool.peak_bytes:
             flags = "--planner best" + ("" if better.optimal else f" --effort {better.effort}")
