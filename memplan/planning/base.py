@@ -38,9 +38,9 @@ class Shift:
         elif given.is_plain:
             self.lift -= rest
         pin = np.where(given.pin == UNPINNED, UNPINNED, given.pin - self.lift)
-        columns = [given.first, given.last, given.size, given.alignment, pin, given.weight_gradient]
+        columns = [given.first, given.last, given.size, given.alignment, pin, *given.columns[5:]]
         if rest and given.is_plain:
-            filler = np.broadcast_arrays(*_spans(given), rest, given.alignment.max(), 0, False)
+            filler = np.broadcast_arrays(*_spans(given), rest, given.alignment.max(), 0, False, 0)
             columns, rest = [np.append(*both) for both in zip(columns, filler, strict=True)], 0
         self.problem = Problem(*columns, pieces=given.pieces, distances=given.distances, base=rest)
 

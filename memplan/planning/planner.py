@@ -63,6 +63,8 @@ class Policy(NamedTuple):
     """A tensor that an operator writes and none reads is never freed."""
     obeys_stored_plan: bool = False
     """Offsets of an offline plan inside a model file act as pins."""
+    bodies_apart: bool = False
+    """The tensors of branches and loops get memory of their own, by the problem's `depth`."""
 
 
 NO_POLICY = Policy()

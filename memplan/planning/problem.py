@@ -65,6 +65,8 @@ class Problem:
     alignment: Ints
     pin: Ints
     weight_gradient: NDArray[np.bool_]
+    depth: Ints
+    """How many bodies of branches and loops each buffer lies in, if the planner's policy asks."""
     pieces: Pieces | None
     distances: Distances | None
     base: int
@@ -77,6 +79,7 @@ class Problem:
         alignment: ArrayLike = 1,
         pin: ArrayLike = UNPINNED,
         weight_gradient: ArrayLike = False,
+        depth: ArrayLike = 0,
         *,
         pieces: Pieces | None = None,
         distances: Distances | None = None,
@@ -93,6 +96,7 @@ class Problem:
             alignment=whole_numbers("alignment", alignment, count, 1),
             pin=whole_numbers("pin", pin, count, UNPINNED),
             weight_gradient=flags,
+            depth=whole_numbers("depth", depth, count, 0),
             base=_checked_base(base),
         )
         self._check()
@@ -124,7 +128,7 @@ class Problem:
 
     def select(self, which: Ints | NDArray[np.bool_]) -> Self:
         """The problem of just these buffers, given as indices or as a mask."""
-        columns = [column[which] for column in self._columns]
+        columns = [column[which] for column in self.columns]
         pieces, distances = self.pieces, self.distances
         if not self.is_plain:
             number = np.full(len(self), -1)
@@ -141,11 +145,13 @@ class Problem:
 
     def whole(self) -> Self:
         """Without pieces and distances. A layout that is safe for that is safe for this."""
-        return self if self.is_plain else type(self)(*self._columns, base=self.base)
+        return self if self.is_plain else type(self)(*self.columns, base=self.base)
 
     @property
-    def _columns(self) -> tuple[Ints, Ints, Ints, Ints, Ints, NDArray[np.bool_]]:
-        return self.first, self.last, self.size, self.alignment, self.pin, self.weight_gradient
+    def columns(self) -> tuple[Ints, Ints, Ints, Ints, Ints, NDArray[np.bool_], Ints]:
+        """The arrays with one entry per buffer, in the order of the arguments."""
+        placing = self.first, self.last, self.size, self.alignment, self.pin
+        return *placing, self.weight_gradient, self.depth
 
     @property
     def is_plain(self) -> bool:

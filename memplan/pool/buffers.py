@@ -33,6 +33,7 @@ class Buffers:
     pad_to: Ints
     pin: Ints
     weight_gradient: Ints
+    depth: Ints
     allowed: NDArray[np.object_]
     """For each, a tuple: the positions of the pools that it may go to, the preferred one first."""
     preferred: Ints
@@ -60,7 +61,9 @@ class Buffers:
         natural = self.natural_alignment
         alignment = _lcm(self.alignment, np.where(natural, pool.alignment or natural, 1))
         extents = self.extents_in(pool)
-        return Problem(self.first, self.last, extents, alignment, self.pin, self.weight_gradient)
+        return Problem(
+            self.first, self.last, extents, alignment, self.pin, self.weight_gradient, self.depth
+        )
 
 
 def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
@@ -103,8 +106,17 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
         _lcm(pad_to, policy.pad_to),
         pin,
         requests.numbers("weight_gradient")[root],
+        _depths(schedule, first[root], last[root]) if policy.bodies_apart else 0 * root,
         *_allowed_pools(schedule, root),
     )
+
+
+def _depths(schedule: Schedule, first: Ints, last: Ints) -> Ints:
+    """How many bodies each of these lifetimes lies wholly inside."""
+    depth = np.zeros_like(first)
+    for step, end in schedule.body_ends.items():
+        depth += (step < first) & (last <= end)
+    return depth
 
 
 def _stored_offsets(schedule: Schedule) -> Ints:

@@ -52,3 +52,5 @@ def _rules(policy: Policy) -> Iterator[str]:
         yield "A tensor that is written and never read is never freed."
     if policy.obeys_stored_plan:
         yield "An offline plan in the model is obeyed."
+    if policy.bodies_apart:
+        yield "Branches and loops share memory with each other, but not with the graph around them."

@@ -37,9 +37,10 @@ cpdef void fit_gaps(
     bint smallest, i64 offered_from, i64 kept_from)
 
 @cython.locals(
-    starts=i64[::1], ends=i64[::1], count=i64, top=i64, i=i64, idle=i64, stacked=i64,
+    starts=i64[::1], ends=i64[::1], count=i64, i=i64, idle=i64, stacked=i64,
     bucket=i64, offset=i64)
-cpdef void fit_buckets(Occupancy space, i64[::1] size, i64[::1] alignment, i64[::1] offsets)
+cpdef void fit_buckets(
+    Occupancy space, i64[::1] size, i64[::1] alignment, i64[::1] offsets, i64 top)
 
 @cython.locals(count=i64, i=i64, need=i64, chosen=i64, held=i64, k=i64)
 cpdef i64 fit_objects(Occupancy space, i64[::1] size, i64[::1] owner, i64[::1] room)

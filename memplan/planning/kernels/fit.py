@@ -175,10 +175,13 @@ def fit_gaps(
 
 
 def fit_buckets(
-    space: Occupancy, size: memoryview, alignment: memoryview, offsets: memoryview
+    space: Occupancy, size: memoryview, alignment: memoryview, offsets: memoryview, top: int
 ) -> None:
-    """Place each buffer in the first idle bucket, else on top inside one, else in a new one."""
-    starts, ends, count, top = filled(len(size)), filled(len(size)), 0, 0
+    """Place each buffer in the first idle bucket, else on top inside one, else in a new one.
+
+    The first bucket starts at `top`.
+    """
+    starts, ends, count = filled(len(size)), filled(len(size)), 0
     for i in range(len(size)):
         space.focus(i)
         idle = stacked = NONE

@@ -50,11 +50,11 @@ def best_fit(problem: Problem, order: Ints, offered_from: int = 1, kept_from: in
     return _in_gaps(problem, order, True, offered_from, kept_from)
 
 
-def bucket_fit(problem: Problem, order: Ints) -> Placement:
-    """Buffers share buckets, which lie end to end and keep the size of their first buffer."""
+def bucket_fit(problem: Problem, order: Ints, floor: int = 0) -> Placement:
+    """Buffers share buckets, which lie end to end from `floor` and never grow."""
     placed = filled(len(order))
     space = _space(problem, order, common_alignment(problem))
-    fit_buckets(space, cells(problem.size[order]), cells(problem.alignment[order]), placed)
+    fit_buckets(space, cells(problem.size[order]), cells(problem.alignment[order]), placed, floor)
     return _placement(problem, order, np.asarray(placed))
 
 

@@ -5,6 +5,7 @@ which the pool applies beforehand. One with `honours_pins` off must not be given
 `nntrainer-v2` can overlap live buffers.
 """
 
+from collections.abc import Iterator
 from math import gcd
 
 import numpy as np
@@ -25,7 +26,7 @@ from memplan.planning.planners.fitting import (
 )
 from memplan.planning.planners.nntrainer import NNTRAINER_V1, NNTRAINER_V2, NNTRAINER_V3
 from memplan.planning.problem import Problem
-from memplan.planning.sections import Ints
+from memplan.planning.sections import Ints, distinct, part_starts
 
 _FRAMEWORK = "Samsung ONE (onert) at commit 09b3fffef082"
 _POLICY = Policy(holds_unread=True)
@@ -108,14 +109,35 @@ LITERT = Planner(
 
 
 def place_executorch(problem: Problem, options: SearchOptions) -> Placement:
-    return bucket_fit(problem, ordered(problem, -problem.size, later_first(problem)))
+    """Each body is planned alone. A graph lies above the highest of its bodies, at every step."""
+    offsets = np.zeros(len(problem), dtype=np.int64)
+    for graph in _graphs_inside_out(problem):
+        own = problem.select(graph)
+        inner = (problem.depth > own.depth[0]) & (problem.size > 0)
+        if own.depth[0]:
+            inner &= (problem.first <= own.last.max()) & (problem.last >= own.first.min())
+        floor = int((offsets + problem.size)[inner].max(initial=0))
+        offsets[graph] = bucket_fit(own, ordered(own, -own.size, later_first(own)), floor).offsets
+    return Placement(offsets)
+
+
+def _graphs_inside_out(problem: Problem) -> Iterator[Ints]:
+    """The buffers of each body and then of the main graph. Bodies of one depth share no step."""
+    for depth in distinct(problem.depth)[::-1].tolist():
+        level = np.flatnonzero(problem.depth == depth)
+        if depth:
+            level = level[np.argsort(problem.first[level])]
+            starts = part_starts(problem.first[level], problem.last[level])
+            yield from map(np.sort, np.split(level, starts[1:]))
+        else:
+            yield level
 
 
 EXECUTORCH = Planner(
     "executorch",
     place_executorch,
     "ExecuTorch's greedy: shared buckets, largest first",
-    Policy(pad_to=16, alignment=16),
+    Policy(pad_to=16, alignment=16, bodies_apart=True),
     honours_pins=False,
     framework="ExecuTorch at commit cff6f4dd32e6",
     differences=(

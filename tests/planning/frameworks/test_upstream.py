@@ -108,3 +108,35 @@ def test_a_pin_off_the_frameworks_alignment_is_refused_by_name(write):
 def test_each_states_its_framework_and_where_it_can_differ():
     assert len({planner.name for planner in FRAMEWORKS}) == 11
     assert all("commit" in planner.framework and planner.differences for planner in FRAMEWORKS)
+
+
+def test_executorch_sets_the_largest_body_aside_for_the_whole_run(tmp_path):
+    """Upstream plans each body alone, and starts a graph's buckets above the largest."""
+    path = tmp_path / "branches.yaml"
+    path.write_text(
+        """
+        inputs: [x]
+        outputs: [y]
+        tensors:
+          x: {size: 1024}
+          small: {size: 16}
+          then: {size: 256}
+          else: {size: 64}
+          nested: {size: 320}
+          y: {size: 16}
+        ops:
+          - {name: shrink, reads: [x], writes: [small]}
+          - name: if
+            reads: [small]
+            writes: [y]
+            body:
+              - {reads: [small], writes: [then]}
+              - {reads: [then]}
+              - {name: loop, writes: [else], body: [{reads: [small], writes: [nested]}]}
+        """
+    )
+    spec = memplan.load(path)
+    analysis = memplan.analyze(spec, planner="executorch")
+    assert analysis.valid
+    assert analysis.peak_bytes == max(256, 320 + 64) + 1024 + 16
+    assert memplan.analyze(spec).peak_bytes == 1024 + 16
