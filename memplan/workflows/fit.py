@@ -50,7 +50,8 @@ def smallest_input(source: Source, options: ReadOptions, symbol: str) -> Job:
     """The input at `symbol` = 1; or, if it is not valid there, at the least value that is."""
 
     def read_at(value: int) -> Job:
-        return Job.open(source, replace(options, symbols={**options.symbols, symbol: value}))
+        reading = replace(options, symbols={**options.symbols, symbol: value})
+        return Job.open(source, reading, tensors_alone=False)
 
     def is_invalid(value: int) -> bool:
         try:

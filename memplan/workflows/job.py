@@ -35,9 +35,10 @@ class Job:
     arena: ArenaOptions = field(default_factory=ArenaOptions)
     layout: GivenLayout | Literal["stored"] | None = None
     """Offsets to check in place of planning: a saved plan's, or those stored in the input."""
-    tensors_alone: bool = False
-    """Whether a budget may be held against the tensors when the rest of a runtime's arena is
-    unknown. The report must then say so."""
+    tensors_alone: bool | None = None
+    """Whether a limit may be held against the tensors when the rest of a runtime's arena is
+    unknown. The report must then say so. None allows it only for the capacities that a spec with
+    several pools declares, since those describe the memories and ask no question."""
     must_load: bool = False
     """Whether the input has to work in its runtime even with no budget, as an export has to."""
     keep_interrupted: bool = False

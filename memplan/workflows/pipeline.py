@@ -87,7 +87,10 @@ class Pipeline:
         """The pools with the most that each may take, the rest of a runtime's arena included."""
         self.runtime = runtime_of(spec, job.arena)
         if self.runtime:
-            self.runtime.check(self.has_limit and not job.tensors_alone)
+            alone = job.tensors_alone
+            if alone is None:
+                alone = job.budget is None and len(spec.pools) > 1
+            self.runtime.check(self.has_limit and not alone)
 
     @property
     def has_limit(self) -> bool:

@@ -8,7 +8,8 @@ import pytest
 
 import memplan
 from memplan.core.dtypes import DTYPES
-from memplan.pool.schedule import build_pool
+from memplan.pool.placement import adopt_layout
+from memplan.pool.schedule import lower
 from memplan.spec.model import Operator
 from memplan.spec.tensors import END, PoolSpec, TensorRequest
 from memplan.workflows.pipeline import explain
@@ -75,8 +76,7 @@ def random_spec(chance, grouped):
 def scattered(spec, chance):
     """An analysis of random offsets."""
     offsets = {t.name: 4 * chance.randrange(16) for t in spec.tensors if t.parent is None}
-    layout = build_pool(spec).adopt(offsets, *(spec.window or ()), allow_unsafe=True)
-    return explain(spec, layout)
+    return explain(adopt_layout(lower(spec), offsets, {}))
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -125,7 +125,5 @@ def test_a_strided_view_harms_exactly_its_own_bytes(shape):
             pool.request_view("view", "base", dims, origin, [0, 2] if first == "view" else [1])
             pool.request_tensor("probe", size=1, exec_order=[1] if first == "view" else [0, 2])
             layout = pool.adopt({"base": 0, "probe": byte}, allow_unsafe=True)
-            found = memplan.simulate(
-                explain(memplan.Spec("", layout.schedule.requests), layout)
-            ).corruptions
+            found = memplan.simulate(explain(layout)).corruptions
             assert [(c.victim, c.byte) for c in found] == [(first, byte)] * inside[byte // 2]

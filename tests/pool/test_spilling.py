@@ -80,7 +80,7 @@ def test_a_large_input_is_made_to_fit_and_claims_no_false_proof(planner):
             f"t{i}", size=rng.randint(1, 900), exec_order=orders, pool=["sram", "psram"]
         )
     layout = pool.finalize(planner, options=SearchOptions(effort=0.05))
-    assert (4000 if planner == "best" else 0) < layout.pools[0].layout.peak_bytes <= 6000
+    assert (4000 if planner == "best" else 0) < layout.pools[0].peak_bytes <= 6000
     assert not layout.optimal
 
 

@@ -68,7 +68,7 @@ def test_tensors_lie_at_their_planned_offsets_in_aligned_arenas():
         assert array.nbytes == tensor.size
         assert array.dtype.name == tensor.dtype.replace("int4", "uint8")
     assert np.asarray(pool["page"]).ctypes.data % 8192 == 0
-    assert len(pool.arena()) + len(pool.arena("b")) == pool.peak_bytes
+    assert len(pool.arena()) + len(pool.arena("b")) == pool.layout.peak_bytes
 
 
 def test_views_nest_and_accesses_may_overlap(pool, backend):
@@ -299,5 +299,5 @@ def test_training_in_the_arena_is_bit_identical(examples):
     assert train(inside) == expected
     assert losses[-1] < losses[0] / 10
     assert all(np.shares_memory(array, pool.arena()) for array in inside.values())
-    assert pool.peak_bytes < 0.6 * sum(array.nbytes for array in arrays.values())
+    assert pool.layout.peak_bytes < 0.6 * sum(array.nbytes for array in arrays.values())
     assert example["main"]() == 0

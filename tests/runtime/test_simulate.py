@@ -95,7 +95,7 @@ def test_the_json_is_analyzes_with_additions(run, examples):
     [
         (lambda first, last: (first, last - 1), "corruption"),
         (lambda first, last: (first + 1, last), "corruption"),
-        (lambda first, last: None, "unplaced"),
+        (lambda first, last: (first * 0 - 1, last * 0 - 1), "unplaced"),
     ],
     ids=["ends early", "starts late", "no memory"],
 )
@@ -107,7 +107,7 @@ def test_a_fault_in_the_lifetimes_passes_the_verifier_and_is_caught(
           - {name: a, size: 64, exec_order: [0, 1]}
           - {name: b, size: 64, exec_order: [1, 2]}
     """
-    monkeypatch.setattr(buffers, "lifetime", lambda *given: fault(*lifetimes.lifetime(*given)))
+    monkeypatch.setattr(buffers, "lifetimes", lambda *given: fault(*lifetimes.lifetimes(*given)))
     analysis = memplan.analyze(memplan.load(write(spec)))
     assert analysis.valid
     assert analysis.passed
@@ -249,7 +249,7 @@ def python(code, *arguments, **environment):
 def test_analyze_loads_no_runtime(examples):
     code = "import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); cli()"
     loaded = python(code, "analyze", examples / "concat.yaml").stderr.split()
-    assert "memplan.pool.tensor_pool" in loaded
+    assert "memplan.pool.placement" in loaded
     assert not {"memplan.runtime", "ml_dtypes", "pyopencl"} & set(loaded)
 
 

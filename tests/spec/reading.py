@@ -6,13 +6,13 @@ import pytest
 
 from memplan.core.errors import InputError
 from memplan.core.files import Source
-from memplan.formats.registry import read
+from memplan.formats.registry import FORMATS, read, write
 from memplan.spec.model import ReadOptions
 
 
 def spec_of(content, name="spec.yaml", **options):
     data = dedent(content).lstrip("\n").encode() if isinstance(content, str) else content
-    return read(Source(name, data), ReadOptions(**options))
+    return read(Source(name, data), ReadOptions(**options)).spec
 
 
 def faults_of(content, name="spec.yaml", **options):
@@ -30,3 +30,9 @@ def meaning(spec):
     tensors = [tensor._replace(place=None) for tensor in spec.tensors]
     ops = [op._replace(place=None) for op in spec.ops]
     return tensors, ops, spec.inputs, spec.outputs, spec.pools, spec.alignment, spec.window
+
+
+def exported(analysis, to, **choices):
+    """The text that `export --to` writes."""
+    export = analysis.for_export()._replace(**choices)
+    return "".join(write(FORMATS[to], analysis.spec, export))

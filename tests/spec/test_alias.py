@@ -9,9 +9,15 @@ import pytest
 import memplan
 from memplan.core.dtypes import DTYPES
 from memplan.core.lifespans import Lifespan
-from memplan.passes.alias import with_aliases
+from memplan.passes.alias import propose
+from memplan.pool.schedule import lower
 from memplan.spec.model import Operator, Spec
 from memplan.spec.tensors import TensorRequest
+
+
+def with_aliases(spec):
+    return propose(lower(spec)).spec
+
 
 KINDS = ["reshape", "elementwise", "elementwise", ""]
 
@@ -107,9 +113,7 @@ def links(spec):
 def test_a_write_over_a_view_of_a_view_names_the_value():
     spec = chain("", "reshape", "reshape", "elementwise", "elementwise")
     assert links(spec) == {"b": "a", "c": "b", "d": "a", "e": "d"}
-    aliased = with_aliases(spec)
-    assert aliased.original is spec
-    assert aliased.rewritten_by == ("--alias", "2 views, 2 in-place writes")
+    assert propose(lower(spec)).method == "2 views, 2 in-place writes"
 
 
 def test_inputs_and_kept_tensors_are_never_overwritten():

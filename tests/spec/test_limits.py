@@ -146,7 +146,7 @@ def test_the_deepest_nesting():
     ],
 )
 def test_the_limit_on_tensors_is_exact(form, monkeypatch):
-    for module in ("yaml.reader", "yaml.entries"):
+    for module in ("yaml.oversize", "yaml.entries"):
         monkeypatch.setattr(f"memplan.formats.{module}.MAX_TENSORS", 20)
     assert len(spec_of(form(20)).tensors) == 20
     assert "tensors" in faults_of(form(21))[0]

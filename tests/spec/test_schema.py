@@ -15,8 +15,7 @@ from memplan.formats.yaml.entries import REPEAT_KEYS
 from memplan.formats.yaml.graph import LAYER_KEYS, OPERATOR_KEYS
 from memplan.formats.yaml.reader import NOTE_KEYS, POOL_KEYS, RESIDENT_KEYS, SPEC_KEYS
 from memplan.formats.yaml.tensors import EXTEND_KEYS, TENSOR_KEYS, VIEW_KEYS
-from memplan.formats.yaml.writer import render_yaml
-from tests.spec.reading import faults_of, spec_of
+from tests.spec.reading import exported, faults_of, spec_of
 
 SCHEMA = json.loads((files("memplan.spec") / "spec.schema.json").read_text())
 ROOT = Path(__file__).parent.parent.parent
@@ -63,7 +62,7 @@ def test_the_dtypes_and_lifespans_are_the_readers():
 def test_both_accept_the_examples_and_their_exports(path, validator):
     validator.validate(yaml.safe_load(path.read_text("utf-8")))
     analysis = memplan.analyze(memplan.load(path), planner="basic")
-    validator.validate(yaml.safe_load("".join(render_yaml(analysis, offsets=True))))
+    validator.validate(yaml.safe_load(exported(analysis, "yaml", offsets=True)))
 
 
 @pytest.mark.parametrize(

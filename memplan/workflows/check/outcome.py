@@ -90,7 +90,7 @@ class Outcome(NamedTuple):
 
 def check_target(task: Task) -> Outcome:
     target, rules, path, recorded, piped = task
-    job = Job.open(piped or target.file, target.settings.reading)
+    job = Job.open(piped or target.file, target.settings.reading, tensors_alone=False)
     settings = target.settings_for(job.spec)
     search = SearchOptions(settings.effort, rules.time_limit)
     job = replace(

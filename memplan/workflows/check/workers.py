@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 
@@ -72,10 +72,11 @@ def _deaf_to_interrupts() -> Iterator[None]:
 
 def _start(*gc_threshold: int) -> None:
     gc.set_threshold(*gc_threshold)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[os._exit], daemon=True).start()
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(leave: Callable[[int], object]) -> None:
+    """`leave` is taken beforehand, since `os._exit` is barred while a user's planner runs."""
     if parent := multiprocessing.parent_process():
         parent.join()
-        os._exit(1)
+        leave(1)

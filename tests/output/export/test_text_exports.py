@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import pytest
 import yaml
@@ -12,12 +12,10 @@ from hypothesis import strategies as st
 import memplan
 from memplan.core.errors import InputError
 from memplan.core.files import Source
-from memplan.formats.c.header import render_c_header
-from memplan.formats.csv.writer import render_csv_trace
 from memplan.formats.registry import read
-from memplan.formats.yaml.writer import render_yaml
 from memplan.spec.model import Operator, ReadOptions, Spec
 from memplan.spec.tensors import TensorRequest
+from tests.spec.reading import exported
 
 GRAPH = """
 runtime: tflm
@@ -86,7 +84,7 @@ AWKWARD = [
 
 
 def analyzed(name, text, **options):
-    spec = read(Source(name, text.encode()), ReadOptions(**options))
+    spec = read(Source(name, text.encode()), ReadOptions(**options)).spec
     return memplan.analyze(spec, planner="skyline")
 
 
@@ -134,7 +132,7 @@ def buffers(analysis):
 
 
 def test_yaml_reads_back_to_the_same_analysis(analysis):
-    text = "".join(render_yaml(analysis, offsets=False))
+    text = exported(analysis, "yaml")
     assert facts(analyzed("b.yaml", text)) == facts(analysis)
     assert [t["name"] for t in yaml.safe_load(text)["tensors"]] == list(analysis.schedule.index)
 
@@ -143,27 +141,28 @@ def test_yaml_knows_every_field_of_a_spec():
     """A new field needs a key, or a reason to be left out."""
     written = "name tensors ops inputs outputs alignment pools window keep phases step_names notes"
     of_models = "unread_by_design runtime residents"
-    of_the_reading = "symbols original rewritten_by source options"
+    of_the_reading = "symbols source format companions"
     known = f"{written} {of_models} {of_the_reading}".split()
     assert {field.name for field in fields(Spec)} == set(known)
 
 
 def test_yaml_with_offsets_pins_the_plan(analysis):
-    spec = read(Source("b.yaml", "".join(render_yaml(analysis, True)).encode()), ReadOptions())
+    text = exported(analysis, "yaml", offsets=True)
+    spec = read(Source("b.yaml", text.encode()), ReadOptions()).spec
     assert memplan.analyze(spec, planner="basic").tensors == analysis.tensors
 
 
 def test_yaml_does_not_offer_symbols_that_would_change_nothing():
     text = "symbols: {batch: 2}\ntensors: [{name: x, dims: [batch], exec_order: 0}]"
-    exported = "".join(render_yaml(analyzed("a.yaml", text), False))
-    assert "batch = 2" in exported
+    written = exported(analyzed("a.yaml", text), "yaml")
+    assert "batch = 2" in written
     with pytest.raises(InputError, match="matches no symbol"):
-        analyzed("b.yaml", exported, symbols={"batch": 8})
+        analyzed("b.yaml", written, symbols={"batch": 8})
 
 
 @pytest.mark.parametrize("offsets", [False, True])
 def test_csv_reads_back_to_the_same_buffers(analysis, offsets):
-    text = "".join(render_csv_trace(analysis, offsets))
+    text = exported(analysis, "csv", offsets=offsets)
     again = analyzed("b.csv", text)
     assert buffers(again) == buffers(analysis)
     assert again.live_bytes == analysis.live_bytes
@@ -178,8 +177,8 @@ def test_csv_reads_back_to_the_same_buffers(analysis, offsets):
 @given(st.lists(st.text(min_size=1, max_size=6), min_size=1, max_size=4, unique=True))
 def test_any_name_survives(names):
     analysis = named(names)
-    assert facts(analyzed("b.yaml", "".join(render_yaml(analysis, False)))) == facts(analysis)
-    assert buffers(analyzed("b.csv", "".join(render_csv_trace(analysis, False)))) == buffers(
+    assert facts(analyzed("b.yaml", exported(analysis, "yaml"))) == facts(analysis)
+    assert buffers(analyzed("b.csv", exported(analysis, "csv"))) == buffers(
         analysis
     )
 
@@ -190,7 +189,7 @@ def test_models_read_back(public_data):
             analysis = memplan.analyze(memplan.load(path), planner="skyline")
         except ImportError as error:
             pytest.skip(str(error))
-        assert facts(analyzed("b.yaml", "".join(render_yaml(analysis, False)))) == facts(analysis)
+        assert facts(analyzed("b.yaml", exported(analysis, "yaml"))) == facts(analysis)
 
 
 def macro_values(header, folder, compiler):
@@ -216,8 +215,7 @@ def macro_values(header, folder, compiler):
 class TestCompiledHeader:
     def test_awkward_names_stay_in_their_comments(self, compiler, tmp_path):
         analysis = named([*AWKWARD, "*/ #error\n/* \\"])
-        spec = replace(analysis.spec, options=ReadOptions(reorder=True))
-        header = "".join(render_c_header(replace(analysis, spec=spec), "Net_"))
+        header = exported(analysis, "c-header", prefix="Net_", applied=["--reorder"])
         values = macro_values(header, tmp_path, compiler)
         figures = [n for row in analysis.tensors for n in (row.offset, row.size)]
         assert list(values.values()) == [analysis.peak_bytes, 1, *figures]
@@ -225,7 +223,7 @@ class TestCompiledHeader:
 
     def test_pools_and_strides(self, compiler, tmp_path):
         analysis = analyzed("3d net.yaml", GRAPH)
-        values = macro_values("".join(render_c_header(analysis, None)), tmp_path, compiler)
+        values = macro_values(exported(analysis, "c-header"), tmp_path, compiler)
         values = {name.removeprefix("PLAN_3D_NET_"): value for name, value in values.items()}
         assert values["SRAM_ARENA_SIZE"] == analysis.pools[0].peak_bytes
         assert values["SRAM_ARENA_ALIGNMENT"] == 16
@@ -237,21 +235,21 @@ class TestCompiledHeader:
 
     def test_figures_past_32_bits(self, compiler, tmp_path):
         analysis = analyzed("big.yaml", "tensors: {a: {size: 5 GiB, exec_order: 0}}")
-        values = macro_values("".join(render_c_header(analysis, None)), tmp_path, compiler)
+        values = macro_values(exported(analysis, "c-header"), tmp_path, compiler)
         assert values["BIG_ARENA_SIZE"] == 5 << 30
 
 
 def test_header_warns_when_the_arena_needs_more_than_the_tensors():
-    assert "WARNING" in "".join(render_c_header(analyzed("a.yaml", GRAPH), None))
-    assert "WARNING" not in "".join(render_c_header(analyzed("a.yaml", LAYERS), None))
+    assert "WARNING" in exported(analyzed("a.yaml", GRAPH), "c-header")
+    assert "WARNING" not in exported(analyzed("a.yaml", LAYERS), "c-header")
 
 
 def test_header_of_an_unsafe_layout_does_not_compile(examples):
     analysis = memplan.analyze(memplan.load(examples / "unsafe.yaml"))
-    assert "\n#error " in "".join(render_c_header(analysis, None))
+    assert "\n#error " in exported(analysis, "c-header")
 
 
 @pytest.mark.parametrize("prefix", ["", "1x", "_x", "a__b", "a-b", "a\n"])
 def test_a_prefix_must_be_an_identifier(prefix):
     with pytest.raises(InputError, match="prefix"):
-        render_c_header(named(["a"]), prefix)
+        exported(named(["a"]), "c-header", prefix=prefix)
