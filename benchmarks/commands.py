@@ -1,6 +1,6 @@
 """The cost of whole commands, as ratios of CPU time and peak memory within one run.
 
-python -m benchmarks.commands [start-up] [reading] [growth] [--largest N] [--runs N]
+python -m benchmarks.commands [start-up] [reading] [growth] [graph] [shapes] [--largest N] [--runs N]
 """
 
 import argparse
@@ -16,7 +16,24 @@ from typing import NamedTuple
 SMALL_SPEC = Path(__file__).parent.parent / "examples" / "mlp-training.yaml"
 ANALYZE = [sys.executable, "-m", "memplan", "analyze"]
 IMPORTS = [sys.executable, "-c", "import click, numpy, rich.table, yaml"]
-LOAD = [sys.executable, "-c", "import sys, yaml; yaml.load(open(sys.argv[1]), yaml.CSafeLoader)"]
+EVENTS = """
+import sys, yaml
+for event in yaml.parse(open(sys.argv[1]), yaml.CSafeLoader): pass
+"""
+ROWS = """
+import csv, sys, numpy
+rows = csv.reader(open(sys.argv[1], newline=""))
+next(rows)
+numpy.array([[int(cell) for cell in row[1:]] for row in rows])
+"""
+NESTED_VIEWS = """
+import sys, memplan
+pool, count = memplan.TensorPool(), int(sys.argv[1])
+pool.request_tensor("t0", size=64, exec_order=[0])
+for i in range(1, count):
+    pool.request_view(f"t{i}", f"t{i - 1}", size=64, exec_order=[i])
+pool.finalize("skyline")
+"""
 
 LIFETIMES: dict[str, Callable[[int, int], tuple[int, int]]] = {
     "short": lambda i, count: (i, i + 1 + i % 3),
@@ -30,11 +47,11 @@ class Cost(NamedTuple):
     mebibytes: float
 
 
-def cost(command: Sequence[str]) -> Cost:
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+def cost(command: Sequence[str], status_wanted: int = 0) -> Cost:
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode != status_wanted:
         raise subprocess.CalledProcessError(process.returncode, command)
     unit = 2**20 if sys.platform == "darwin" else 2**10
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / unit)
@@ -69,6 +86,38 @@ def ops_form(count: int) -> Iterator[str]:
         yield f"  - {{name: op{i}, reads: [t{i - 1}{residual}], writes: [t{i}]}}\n"
 
 
+def trace(count: int) -> Iterator[str]:
+    chance = random.Random(count)
+    yield "id,lower,upper,size\n"
+    for i in range(count):
+        yield f"b{i},{i},{i + chance.randint(1, 20)},{chance.randint(1, 1 << 20)}\n"
+
+
+def wildcard_keeps(count: int) -> Iterator[str]:
+    """A pattern for every tenth tensor."""
+    yield "keep:\n"
+    yield from (f"  - 'layer{i}/*'\n" for i in range(0, count, 10))
+    yield from orders_form(count)
+
+
+def many_pools(count: int) -> Iterator[str]:
+    """A pool for every ten tensors."""
+    yield "pools:\n"
+    yield from (f"  - {{name: p{i}}}\n" for i in range(count // 10))
+    yield "tensors:\n"
+    for i in range(count):
+        yield f"  - {{name: t{i}, size: {i % 97 + 1}, exec_order: [{i}, {i + 2}], "
+        yield f"pool: p{i // 10}}}\n"
+
+
+def pools_with_choices(count: int) -> Iterator[str]:
+    chance = random.Random(count)
+    yield "pools: [{name: fast, capacity: 4096}, {name: slow}]\ntensors:\n"
+    for i in range(count):
+        yield f"  - {{name: t{i}, size: {chance.randint(1, 2000)}, "
+        yield f"exec_order: [{i}, {i + chance.randint(1, 9)}], pool: [fast, slow]}}\n"
+
+
 def saved(path: Path, lines: Iterator[str]) -> str:
     with path.open("w") as file:
         file.writelines(lines)
@@ -88,10 +137,36 @@ def start_up(runs: int) -> None:
 
 
 def reading(folder: Path, runs: int) -> None:
-    for form, lines in (("orders", orders_form(50_000)), ("ops", ops_form(50_000))):
-        spec = saved(folder / "spec.yaml", lines)
-        ours, load = least_costs(runs, [*ANALYZE, spec, "--planner", "skyline"], [*LOAD, spec])
-        show(f"50,000 tensors, {form} / yaml.load", ours.seconds, load.seconds, "s", 0.6)
+    for work, name, lines, parser, target in (
+        ("200,000 rows / csv.reader", "trace.csv", trace(200_000), ROWS, 2),
+        ("50,000 tensors, orders / events", "spec.yaml", orders_form(50_000), EVENTS, 1.6),
+        ("50,000 tensors, ops / events", "spec.yaml", ops_form(50_000), EVENTS, 1.6),
+    ):
+        file = saved(folder / name, lines)
+        commands = [*ANALYZE, file, "--planner", "skyline"], [sys.executable, "-c", parser, file]
+        ours, parsing = least_costs(runs, *commands)
+        show(work, ours.seconds, parsing.seconds, "s", target)
+
+
+def graph(folder: Path, largest: int) -> None:
+    spec = saved(folder / "spec.yaml", ops_form(largest))
+    used = cost([*ANALYZE, spec, "--planner", "skyline"])
+    show(f"{largest:,} operators in {used.seconds:.0f} s", used.mebibytes, 1024, "MiB", 1)
+
+
+def awkward_shapes(folder: Path) -> None:
+    """Inputs on which work could easily grow with the square of their size."""
+    for form in wildcard_keeps, many_pools, pools_with_choices:
+        small, large = (
+            cost([*ANALYZE, saved(folder / "spec.yaml", form(count)), "--planner", "skyline"])
+            for count in (10_000, 100_000)
+        )
+        show(f"{form.__name__}, 100,000 / 10,000", large.seconds, small.seconds, "s", 15)
+    small, large = (cost([sys.executable, "-c", NESTED_VIEWS, n]) for n in ("10000", "100000"))
+    show("nested views, 100,000 / 10,000", large.seconds, small.seconds, "s", 15)
+    tensor = '{name: "t{i}", size: 1, exec_order: 0, when: i % 7}'
+    spec = saved(folder / "spec.yaml", iter([f"tensors: [{{repeat: 2000000, items: [{tensor}]}}]"]))
+    show("refusing a spec past the limit", cost([*ANALYZE, spec], 2).seconds, 2, "s", 1)
 
 
 def growth(folder: Path, largest: int) -> None:
@@ -109,8 +184,8 @@ def growth(folder: Path, largest: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="start-up, reading or growth; by default all")
-    parser.add_argument("--largest", type=int, default=1_000_000, help="tensors, for growth")
+    parser.add_argument("parts", nargs="*", help="by default, all of them")
+    parser.add_argument("--largest", type=int, default=1_000_000, help="for growth and graph")
     parser.add_argument("--runs", type=int, default=3, help="the quickest run counts")
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
@@ -122,6 +197,8 @@ def main() -> None:
             "start-up": lambda: start_up(arguments.runs),
             "reading": lambda: reading(Path(folder), arguments.runs),
             "growth": lambda: growth(Path(folder), arguments.largest),
+            "graph": lambda: graph(Path(folder), arguments.largest),
+            "shapes": lambda: awkward_shapes(Path(folder)),
         }
         if unknown := set(arguments.parts) - parts.keys():
             parser.error(f"unknown part {unknown.pop()!r}")

@@ -42,7 +42,7 @@ def specs() -> Iterator[memplan.Spec]:
 def numpy_seconds(analysis: memplan.Analysis) -> tuple[float, int]:
     """The time taken, and the bytes filled."""
     layout = analysis.layout
-    script = Script(layout.schedule.groups, layout.window)
+    script = Script(layout.schedule)
     actions = script.opening + script.body + (script.body + script.closing) * bool(script.opening)
     began = time.process_time()
     arena, arrays = np.zeros(layout.peak_bytes, np.uint8), {}
@@ -52,12 +52,9 @@ def numpy_seconds(analysis: memplan.Analysis) -> tuple[float, int]:
         dtype = f"u{request.element.alignment}"
         arrays[i] = np.ndarray(request.shape, dtype, arena, row.offset, row.strides)
     work, just_written = [], None
+    values = layout.schedule.groups.per_tensor("value")
     for step, turn, tensor, kind in actions:
-        if (
-            not turn
-            and layout.schedule.groups.value_of(tensor) in script.piecemeal
-            and kind == CHECK
-        ):
+        if not turn and values[tensor] in script.piecemeal and kind == CHECK:
             continue  # a view that has yet to be written
         if kind == WRITE or (kind == CHECK and just_written != (tensor, step)):
             work.append((kind == WRITE, arrays[tensor]))

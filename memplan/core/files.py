@@ -74,7 +74,7 @@ class Source(NamedTuple):
                 "Give YAML, JSON or CSV text, or a model named *.tflite or *.onnx.",
                 Place(self.name),
             )
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _unreadable(name: str, error: Exception) -> InputError:

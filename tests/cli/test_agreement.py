@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 PLANNERS = ["best", "tflm", "litert", "basic"]
-OPTIONS = [[], ["--reorder"], ["--align", "64"], ["--reorder", "--keep", "t2"]]
+OPTIONS = [[], ["--reorder"], ["--alignment", "64"], ["--reorder", "--keep", "t2"]]
 
 
 def random_graph(chance):
@@ -59,8 +59,8 @@ def test_the_commands_agree(planner, options, run, report, write):
             assert simulated["simulation"]["clean"]
             assert offsets(simulated) == offsets(analyzed)
 
-        compared = report("compare", spec, *options, "--planners", planner)
-        assert [result["peak_bytes"] for result in compared["results"]] == [peak]
+        compared = report("compare", spec, *options, "--planner", planner)
+        assert [result["peak_bytes"] for result in compared["inputs"][0]["results"]] == [peak]
 
         assert run("check", spec, *planned, "--budget", peak).exit_code == 0
         assert run("analyze", spec, *planned, "--budget", peak - 1).exit_code == 1
@@ -80,7 +80,7 @@ def test_a_saved_plan_holds_its_order(report, write):
     for _ in range(40):
         spec = write(random_graph(chance))
         analyzed = report("analyze", spec, "--reorder", "--planner", "tflm")
-        kept.add(analyzed["reorder"]["after_bytes"] < analyzed["reorder"]["before_bytes"])
+        kept.add(analyzed["reorder"]["saving_bytes"] > 0)
         plan = write(json.dumps(analyzed), "plan.json")
         assert report("verify", spec, "--reorder", "--layout", plan)["valid"]
     assert kept == {True, False}
@@ -120,9 +120,9 @@ def test_no_step_has_more_live_bytes_than_the_report_says(planner, report, examp
 
 @pytest.mark.parametrize("command", [["check", "--budget", "1"], ["analyze"]])
 def test_a_planner_that_exits_is_no_success(command, run, write):
-    write("import os\ndef place(problem):\n    os._exit(0)\n", "quits.py")
+    write("import os\ndef place(problem):\n    os._exit(0)\n", f"quits_{command[0]}.py")
     spec = write("tensors: [{name: x, size: 64, exec_order: 0}]")
-    result = run(*command, spec, "--planner", "quits.py:place")
+    result = run(*command, spec, "--planner", f"quits_{command[0]}.py:place")
     assert result.exit_code == 2 and "os._exit(0)" in result.stderr
 
 
@@ -131,11 +131,11 @@ def test_ctrl_c_during_an_export_writes_nothing(run, write, tmp_path, monkeypatc
         raise KeyboardInterrupt
 
     chance = random.Random(0)
-    rows = [(i, first := chance.randrange(60), first + chance.randint(1, 20)) for i in range(150)]
+    rows = [(i, first := chance.randrange(99), first + chance.randint(1, 20)) for i in range(900)]
     lines = (f"b{i},{first},{end},{chance.randint(1, 999)}\n" for i, first, end in rows)
     trace = write("id,lower,upper,size\n" + "".join(lines), "trace.csv")
     monkeypatch.setattr("memplan.planning.search.effort.Effort.spend", interrupt)
-    assert "interrupted" in run("analyze", trace, "--format", "json").stdout
+    assert "interrupted" in run("analyze", trace).stdout.lower()
     assert run("export", trace, "--offsets", "-o", "plan.csv").exit_code == 130
     assert not (tmp_path / "plan.csv").exists()
 

@@ -2,6 +2,7 @@ import random
 import struct
 
 import pytest
+from memplan.workflows.inputs import prepare
 
 import memplan
 from memplan.core.files import Source

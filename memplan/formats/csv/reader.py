@@ -1,22 +1,21 @@
 """Buffer traces in the CSV dialects of MiniMalloc and OmniMalloc."""
 
-import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, compress, islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
-from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Ragged, Sparse, integers
+from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Ragged, Sparse
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, Place, closest
 from memplan.core.files import Source
-from memplan.core.limits import MAX_TENSORS
+from memplan.core.limits import INT_LIMIT, MAX_TENSORS
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import parse_bytes, parse_integer
 from memplan.formats.base import Reading, too_many_tensors
-from memplan.formats.text.table import Table, cell_name
+from memplan.formats.text.table import Table, cell_name, cell_names
 from memplan.spec.model import Note, ReadOptions, Spec
 from memplan.spec.tensors import PoolSpec, Requests, TensorRequest
 
@@ -51,7 +50,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
     id_column = "name" if "name" in table.columns and "id" not in table.columns else "id"
     stop_column = "end" if "end" in table.columns else "upper"
     table.require(id_column, "lower", stop_column, "size")
-    if max(source.data.count(b"\n"), source.data.count(b"\r")) > MAX_TENSORS:
+    if max(map(source.data.count, b"\n\r")) > MAX_TENSORS:
         rows = Table(source, _COLUMNS, _EXAMPLE).rows()  # count first: refusing should be quick
         if next(islice(rows, MAX_TENSORS, None), None):
             raise too_many_tensors(header)
@@ -61,7 +60,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         return Reading(Spec(source.stem, ()), table.faults, options.keep)
     if not tensors:
         raise InputError("there are no rows below the header", "Add one row per buffer.", header)
-    names = dict.fromkeys(chain.from_iterable(tensors.column("pools")))
+    names = dict.fromkeys(tensors.column("pools")[row][0] for row in tensors.where("pools"))
     pools = [*map(PoolSpec, names)] or [PoolSpec()]
     return Reading(Spec(source.stem, tensors, pools=pools, notes=list(trace.notes())))
 
@@ -72,15 +71,15 @@ class _Trace:
     def __init__(self, table: Table, id_column: str) -> None:
         self._table = table
         self._lines, self._cells = table.by_column()
-        self._names = list(map(cell_name, self._cells[id_column]))
+        self._names = cell_names(self._cells[id_column])
         self._place = partial(Place, table.file)
         self._totals: set[int] = set()
         """The rows that sum the others up, of which nothing more is said."""
 
     def tensors(self, stop_column: str) -> Requests:
         names, cells, count = self._names, self._cells, len(self._names)
-        for row in compress(range(count), map(operator.not_, map(str.strip, cells["lower"]))):
-            if names[row].lower() in _TOTALS:
+        for row in () if all(map(str.strip, cells["lower"])) else range(count):
+            if not cells["lower"][row].strip() and names[row].lower() in _TOTALS:
                 self._refuse_total(row)
         self._check_names()
         first, stop = (self._numbers(column, _parse_step) for column in ("lower", stop_column))
@@ -139,15 +138,15 @@ class _Trace:
     ) -> Ints:
         """The cells' values. A cell that has none gives `ABSENT`."""
         cells, table = self._cells[column], self._table
-        if "".join(cells).isdecimal() and 0 < min(map(len, cells)) <= max(map(len, cells)) < 19:
-            values = integers(map(int, cells))
-            if values.min() > 0 or column != "alignment":
+        if all(cells) and "".join(cells).encode(errors="replace").isdigit():
+            values = np.fromstring(" ".join(cells), np.int64, sep=" ")  # it saturates
+            if values.max() < INT_LIMIT and (values.min() > 0 or column != "alignment"):
                 return values
         values, most = np.full(len(cells), ABSENT), len(table.faults) + MAX_FAULTS
         for row, cell in enumerate(cells):
             try:
                 if cell.strip():
-                    values[row] = parse(cell)
+                    values[row] = parse(_in_ascii_digits(cell))
                 elif not may_be_empty and row not in self._totals:
                     raise InputError("the cell is empty", "Give a number, or remove the row.")
             except InputError as error:
@@ -178,6 +177,11 @@ class _Trace:
         if any(line.startswith("# pool_offset=") for line in self._table.titles):
             message = "Offsets and the peak count from the pool's base, without its pool_offset."
             yield Note("pool-offset", "info", message)
+
+
+def _in_ascii_digits(cell: str) -> str:
+    """A spreadsheet may save a number in the digits of its own script."""
+    return str(int(cell)) if cell.isdecimal() and len(cell) < 19 else cell
 
 
 def _parse_step(text: str) -> int:

@@ -131,7 +131,8 @@ class Document:
         """Each comma, colon and dash brings a node; counting them is far quicker than parsing."""
 
         def too_many_in(text: str) -> bool:
-            return sum(map(text.count, (",", ": ", ":\n", "- "))) > MAX_NODES
+            marks = (",", ": ", ":\n", "- ")
+            return len(text) > MAX_NODES and sum(map(text.count, marks)) > MAX_NODES
 
         if too_many_in(self.text) and too_many_in(_COMMENT_OR_STRING.sub("", self.text)):
             raise too_many_nodes(self.start)

@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,12 @@ def cell_name(cell: str) -> str:
     if name.startswith("'") and name.lstrip("' ")[:1] in tuple("=+-@"):
         name = name[1:]
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), name) if "\\" in name else name
+
+
+def cell_names(cells: Sequence[str]) -> list[str]:
+    """`cell_name` of each."""
+    joined = "".join(cells)
+    return list(map(cell_name if "'" in joined or "\\" in joined else str.strip, cells))
 
 
 def name_cell(name: str) -> str:
@@ -114,22 +119,23 @@ class Table:
 
     def by_column(self) -> tuple[Ints, dict[str, Sequence[str]]]:
         """The line of each of `rows`, and the cells of each known column."""
-        reader = self._reader()
+        reader, width, cells = self._reader(), self._width, list[str]()
         try:
-            rows: Sequence[Sequence[str]] = list(reader)
+            ends = integers([len(cells) for _ in map(cells.extend, reader)])
         except csv.Error:
-            rows = ()  # `rows` says where
-        lines = np.arange(len(rows)) + self.header_line + 1
-        are_usual = reader.line_num == len(rows) and set(map(len, rows)) == {self._width}
-        if not are_usual or not "".join([cells[0][:1] or "?" for cells in rows]).isalnum():
+            ends = integers(())  # `rows` says where
+        lines = np.arange(len(ends)) + self.header_line + 1
+        are_usual = reader.line_num == len(ends) and (np.diff(ends, prepend=0) == width).all()
+        if not are_usual or not "".join([cell[:1] or "?" for cell in cells[::width]]).isalnum():
             numbered = list(self.rows())
-            lines, rows = integers(line for line, _ in numbered), [cells for _, cells in numbered]
-        self._rows = rows
-        return lines, {name: [*map(itemgetter(at), rows)] for name, at in self.columns.items()}
+            lines = integers(line for line, _ in numbered)
+            cells = [cell for _, row in numbered for cell in row[:width]]
+        self._cells = cells
+        return lines, {name: cells[at::width] for name, at in self.columns.items()}
 
     def cells(self, row: int) -> Sequence[str]:
         """One whole row of those that `by_column` gave."""
-        return self._rows[row]
+        return self._cells[row * self._width : (row + 1) * self._width]
 
     def _reader(self) -> Any:
         self._lines.seek(0)

@@ -64,11 +64,12 @@ class Frame:
         room = width - _LABEL_WIDTH - len("   |")
         each = min(room // time.length, _WIDEST_STEP)
         self.columns = each * time.length if each > 1 else room
+        self._edges = [time.value_at(column, self.columns) for column in range(self.columns + 1)]
 
     def steps(self, column: int) -> tuple[int, int]:
         """The first and last step that a column stands for. Every step is in some column."""
-        first = self.time.value_at(column, self.columns)
-        return first, max(first, self.time.value_at(column + 1, self.columns) - 1)
+        first, following = self._edges[column : column + 2]
+        return first, max(first, following - 1)
 
     def columns_of(self, first: int, last: int) -> list[int]:
         spans = enumerate(map(self.steps, range(self.columns)))

@@ -124,10 +124,12 @@ def facts(analysis):
 
 def buffers(analysis):
     return {
-        analysis.tensors[buffer.root].name: (buffer.first, buffer.last, size, alignment)
+        analysis.tensors[root].name: figures
         for pool in analysis.layout.pools
-        for (own, problem) in [pool.demand]
-        for buffer, size, alignment in zip(own, problem.size, problem.alignment, strict=True)
+        for p in [pool.demand]
+        for root, *figures in zip(
+            pool.declared.root, p.first, p.last, p.size, p.alignment, strict=True
+        )
     }
 
 
@@ -178,9 +180,7 @@ def test_csv_reads_back_to_the_same_buffers(analysis, offsets):
 def test_any_name_survives(names):
     analysis = named(names)
     assert facts(analyzed("b.yaml", exported(analysis, "yaml"))) == facts(analysis)
-    assert buffers(analyzed("b.csv", exported(analysis, "csv"))) == buffers(
-        analysis
-    )
+    assert buffers(analyzed("b.csv", exported(analysis, "csv"))) == buffers(analysis)
 
 
 def test_models_read_back(public_data):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from memplan.workflows.inputs import prepare
 
 from memplan.core.files import Source
 from memplan.spec.model import ReadOptions
-from memplan.workflows.inputs import prepare
 
 onnx = pytest.importorskip("onnx", reason="needs the 'onnx' extra")
 ort = pytest.importorskip("onnxruntime", reason="needs ONNX Runtime")

@@ -7,11 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+from memplan.workflows.inputs import prepare
 
 import memplan
 from memplan.core.files import Source
 from memplan.spec.model import ReadOptions
-from memplan.workflows.inputs import prepare
 from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import model_of, onnx, random_inputs, session_of, sizes, spec_of
 
