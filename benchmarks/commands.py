@@ -1,6 +1,6 @@
 """The cost of whole commands, as ratios of CPU time and peak memory within one run.
 
-python -m benchmarks.commands [start-up] [reading] [growth] [graph] [shapes] [--largest N] [--runs N]
+python -m benchmarks.commands [start-up|reading|growth|graph|shapes]... [--largest N] [--runs N]
 """
 
 import argparse
