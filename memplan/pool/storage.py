@@ -7,7 +7,8 @@ from memplan.core.errors import InputError, StateError, suggest
 from memplan.core.text import quoted
 from memplan.pool.groups import frame_of
 from memplan.pool.layout import TensorLayout
-from memplan.runtime.arena import ALIGNMENT, Arena, make_arenas
+from memplan.runtime.arena import ALIGNMENT, Arena
+from memplan.runtime.backends import make_arenas
 from memplan.runtime.descriptor import Descriptor, DeviceDescriptor
 from memplan.runtime.elements import Bytes, bytes_of, require_room, typed_array
 from memplan.runtime.shapes import Span

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from memplan.analysis.result import Analysis
 from memplan.core.text import counted, listed
 from memplan.reports.analysis import summary
-from memplan.reports.analysis.report import render_analysis
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvement_blocks
 from memplan.reports.blocks import Block, Heading, Paragraph
+from memplan.reports.registry import render_analysis
 from memplan.reports.render import diagnostic_blocks, render_blocks
 from memplan.reports.text import Terminal
 

@@ -1,16 +1,12 @@
 """Arenas: the blocks of real memory that plans are laid out in."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from memplan.core.errors import InputError, LimitError, suggest
-from memplan.core.text import quoted
+from memplan.core.errors import LimitError
 from memplan.core.units import format_exact
-from memplan.runtime.capacity import REMEDY, require_host_memory
+from memplan.runtime.capacity import REMEDY
 from memplan.runtime.elements import Bytes
 
-BACKENDS = ("host", "opencl")
 ALIGNMENT = 64
 """Of all storage that memplan allocates, at the least."""
 
@@ -42,17 +38,3 @@ class Arena:
 
     def unmap(self) -> None:
         """End one `map`."""
-
-
-def make_arenas(backend: str, blocks: Sequence[tuple[int, int]], spare: int = 0) -> list[Arena]:
-    """An arena for each (size, alignment), provided that all fit with `spare` bytes left over."""
-    if backend not in BACKENDS:
-        raise InputError(
-            f"unknown back end {quoted(str(backend))}", suggest(str(backend), BACKENDS)
-        )
-    require_host_memory(sum(size + alignment - ALIGNMENT for size, alignment in blocks) + spare)
-    if backend == "host":
-        return [Arena(*block) for block in blocks]
-    from memplan.runtime.opencl import device_arenas
-
-    return list(device_arenas(blocks))

@@ -2,7 +2,6 @@ import random
 import struct
 
 import pytest
-from memplan.workflows.inputs import prepare
 
 import memplan
 from memplan.core.files import Source

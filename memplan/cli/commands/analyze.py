@@ -11,8 +11,8 @@ from memplan.cli.progress import Progress
 from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.reports.analysis.report import FORMATS, render_analysis
 from memplan.reports.analysis.selection import SORT_KEYS, Selection
+from memplan.reports.registry import ANALYSIS_FORMATS, render_analysis
 from memplan.spec.model import ReadOptions
 from memplan.workflows.advice import run_with_advice
 from memplan.workflows.job import Budget, Job
@@ -33,7 +33,7 @@ from memplan.workflows.job import Budget, Job
 @click.option("--sort", type=click.Choice(list(SORT_KEYS)), help="Order of the offset table.")
 @click.option("--top", type=options.COUNT, help="Show this many rows.")
 @click.option("--all", "show_all", is_flag=True, help="Show every row.")
-@destination_options(FORMATS)
+@destination_options(ANALYSIS_FORMATS)
 def command(
     file: str,
     planner: str,

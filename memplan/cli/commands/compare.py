@@ -12,7 +12,7 @@ from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
 from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
-from memplan.reports.compare.report import FORMATS, render_comparison
+from memplan.reports.registry import COMPARISON_FORMATS, render_comparison
 from memplan.spec.model import ReadOptions
 from memplan.workflows.compare import choose_planners, compare_jobs, open_sweep
 from memplan.workflows.job import Budget
@@ -67,7 +67,7 @@ def _swept(sweeps: Sequence[Sweep], reading: ReadOptions) -> dict[str, list[int]
 @options.budget_option
 @options.arena_options
 @options.search_options
-@destination_options(FORMATS)
+@destination_options(COMPARISON_FORMATS)
 def command(
     files: Sequence[str],
     planners: Sequence[str],

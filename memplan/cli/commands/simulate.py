@@ -14,7 +14,7 @@ from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.simulation import FORMATS, render_simulation
-from memplan.runtime.arena import BACKENDS
+from memplan.runtime.backends import BACKENDS
 from memplan.spec.model import ReadOptions
 from memplan.workflows.job import Budget, Job
 from memplan.workflows.pipeline import run

@@ -9,7 +9,7 @@ from memplan.cli.destination import Destination, destination_options
 from memplan.cli.options import given_layout
 from memplan.cli.progress import Progress
 from memplan.devices.runtime import ArenaOptions
-from memplan.reports.analysis.report import FORMATS
+from memplan.reports.registry import ANALYSIS_FORMATS
 from memplan.reports.verify import render_verification
 from memplan.spec.model import ReadOptions
 from memplan.workflows.job import Budget, Job
@@ -24,7 +24,7 @@ from memplan.workflows.pipeline import run
 @options.budget_option
 @options.arena_options
 @click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
-@destination_options(FORMATS)
+@destination_options(ANALYSIS_FORMATS)
 def command(
     file: str,
     layout: str | None,

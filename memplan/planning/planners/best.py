@@ -24,6 +24,7 @@ from memplan.planning.search.minimise import minimise
 from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.repair import improve_locally, rerank
+from memplan.planning.search.skyline import SkylinePasses
 from memplan.planning.sections import Ints
 
 _EVEN_SHARES = 800
@@ -56,7 +57,7 @@ def _starting_plans(problem: Problem, effort: Effort) -> Iterator[Ints]:
     if (problem.alignment != problem.alignment[0]).any():
         # Stacked by falling alignment, whole elements need no padding.
         priority = (hi - lo + 1) - 1 / (problem.alignment + 1)
-        yield skyline.SkylinePasses(problem, effort.count, False).run(priority)
+        yield SkylinePasses(problem, effort.count, False).run(priority)
     if len(problem) > _SMALL:
         yield from _other_planners(problem, effort)
 

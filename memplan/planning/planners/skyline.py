@@ -8,66 +8,12 @@ of rows does not matter.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memplan.planning.bounds import lower_bound
-from memplan.planning.kernels import cells, filled
-from memplan.planning.kernels.skyline import Skyline
 from memplan.planning.planner import Placement, Planner, SearchOptions
-from memplan.planning.problem import UNPINNED, Problem
+from memplan.planning.problem import Problem
+from memplan.planning.search.skyline import SkylinePasses
 from memplan.planning.sections import Ints
-
-
-class SkylinePasses:
-    """A problem made ready for any number of passes in one direction of time.
-
-    `report` is told the work done as it goes.
-    """
-
-    def __init__(self, problem: Problem, report: Callable[[int], None], mirrored: bool) -> None:
-        report(100_000 + 200 * len(problem))
-        self._report = report
-        step, _, lo, hi = problem.sections
-        if mirrored:
-            lo, hi = len(step) - 1 - hi, len(step) - 1 - lo
-        size, pin = problem.size, problem.pin
-        free = np.flatnonzero((size > 0) & (pin == UNPINNED))
-        pins = np.flatnonzero((size > 0) & (pin != UNPINNED))
-        era = 1 + 2 * int((hi - lo)[pins].sum()) // max(len(pins), 1)
-        pins = pins[np.lexsort((lo[pins], pin[pins], lo[pins] // era))]
-        nearness = _spread(lo[free]) << 1 | _spread(hi[free])
-        order = np.lexsort((-problem.alignment[free], -size[free], nearness))
-        self._free = free[order]
-        self._fixed = np.maximum(pin, 0)
-        columns = [
-            *(column[self._free] for column in (lo, hi, size, problem.alignment)),
-            np.searchsorted(nearness[order], 3 * _spread(np.arange(len(step) + 1))),
-            *(column[pins] for column in (lo, hi, pin, pin + size)),
-        ]
-        self._kernel = Skyline(len(step), *map(cells, columns))
-
-    def run(self, priority: NDArray[np.float64]) -> Ints:
-        """Offsets from one pass that prefers buffers of high priority."""
-        offsets, placed = self._fixed.copy(), filled(len(self._free))
-        self._report(30_000 + 130 * len(offsets))
-        if len(self._free):
-            by_rank = cells(np.argsort(-priority[self._free], kind="stable"))
-            self._kernel.run(by_rank, placed, self._report)
-            offsets[self._free] = placed
-        return offsets
-
-
-def _spread(values: Ints) -> Ints:
-    """Move bit k to bit 2k. Interleaving two such numbers orders points along a Z curve."""
-    for shift, mask in (
-        (16, 0x0000FFFF0000FFFF),
-        (8, 0x00FF00FF00FF00FF),
-        (4, 0x0F0F0F0F0F0F0F0F),
-        (2, 0x3333333333333333),
-        (1, 0x5555555555555555),
-    ):
-        values = (values | values << shift) & mask
-    return values
 
 
 def passes(problem: Problem, report: Callable[[int], None]) -> Iterator[Ints]:

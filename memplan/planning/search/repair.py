@@ -14,10 +14,10 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from memplan.planning.planners.skyline import SkylinePasses
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.exact import Answer, ExactSearch
 from memplan.planning.search.part import Part
+from memplan.planning.search.skyline import SkylinePasses
 from memplan.planning.sections import Ints, covering_max, distinct
 
 _FEWEST_FREED = 24

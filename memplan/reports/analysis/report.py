@@ -8,8 +8,7 @@ from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvement_blocks
 from memplan.reports.blocks import Block
 from memplan.reports.pictures.chart import chart_blocks
-from memplan.reports.render import diagnostic_blocks, render_blocks
-from memplan.reports.text import Terminal
+from memplan.reports.render import diagnostic_blocks
 
 
 def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]:
@@ -39,31 +38,3 @@ def _map(analysis: Analysis, selection: Selection) -> Iterator[Block]:
         from memplan.reports.pictures.grid import map_blocks
 
         yield from map_blocks(analysis)
-
-
-FORMATS = ("text", "json", "markdown", "csv", "svg", "html")
-
-
-def render_analysis(
-    analysis: Analysis, format: str, selection: Selection, terminal: Terminal
-) -> Iterator[str]:
-    if format == "json":
-        from memplan.reports.analysis.data import analysis_document
-        from memplan.reports.render import render_json
-
-        return render_json(analysis_document(analysis, selection))
-    if format == "csv":
-        from memplan.formats.text.table import render_csv
-        from memplan.reports.analysis.data import analysis_rows
-
-        return render_csv(*analysis_rows(analysis, selection))
-    if format == "svg":
-        from memplan.reports.svg.figure import render_svg
-
-        return render_svg(analysis)
-    if format == "html":
-        from memplan.reports.page.pages import analysis_page
-
-        return analysis_page(analysis, selection)
-
-    return render_blocks(analysis_blocks(analysis, selection), format, terminal)

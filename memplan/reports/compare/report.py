@@ -3,28 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from memplan.core.text import listed, quoted
-from memplan.formats.text.table import render_csv
 from memplan.reports.blocks import Block, Bullets, Toned
 from memplan.reports.compare.matrix import matrix
 from memplan.reports.compare.ranking import ranking, status_cell
-from memplan.reports.render import render_blocks, render_json
-from memplan.reports.text import Terminal
 from memplan.workflows.comparison import Comparison, InputComparison, PlannerResult
-
-FORMATS = ("text", "json", "markdown", "csv", "html")
-
-
-def render_comparison(comparison: Comparison, format: str, terminal: Terminal) -> Iterator[str]:
-    if format == "json":
-        return render_json(comparison_document(comparison))
-    if format == "csv":
-        return render_csv(*comparison_rows(comparison))
-    if format == "html":
-        from memplan.reports.page.pages import comparison_page
-
-        return comparison_page(comparison)
-    width = terminal.width if format == "text" else None
-    return render_blocks(comparison_blocks(comparison, width), format, terminal)
 
 
 def comparison_blocks(comparison: Comparison, width: int | None = None) -> Iterator[Block]:
