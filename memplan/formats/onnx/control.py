@@ -14,8 +14,8 @@ import numpy as np
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.formats.onnx.graph import Graph
-from memplan.formats.onnx.rules.call import Call, MisfitError, agreed, axis_of, with_dim
-from memplan.formats.onnx.sizes import Doubt
+from memplan.formats.onnx.rules.call import Call, InvalidNodeError, agreed, axis_of, with_dim
+from memplan.formats.onnx.sizes import WhyUnknown
 from memplan.formats.onnx.values import (
     BOOL,
     ENDLESS,
@@ -39,7 +39,7 @@ class Walker(Protocol):
 
     def run(self, graph: Graph) -> list[Operator]: ...
 
-    def define(self, name: str, value: Value, doubt: Doubt) -> None: ...
+    def define(self, name: str, value: Value, why: WhyUnknown) -> None: ...
 
     def in_memory(self, names: Sequence[str]) -> tuple[str, ...]: ...
 
@@ -63,13 +63,13 @@ def follow(walker: Walker, call: Call) -> Outcome | None:
     return _scan(walker, call) if call.node.op == "Scan" and call.node.version >= 9 else None
 
 
-def follow_blindly(walker: Walker, call: Call) -> Outcome:
+def follow_unknown(walker: Walker, call: Call) -> Outcome:
     """Nothing is known of what an unknown operator hands to its bodies, or makes of them."""
     body, inputs = [], list[str]()
-    doubt = Doubt(f"is set by {quoted(call.node.name)}, an unknown operator", is_static=True)
+    why = WhyUnknown(f"is set by {quoted(call.node.name)}, an unknown operator", is_static=True)
     for graph in call.node.bodies.values():
         for name in graph.inputs:
-            walker.define(name, Value(), doubt)
+            walker.define(name, Value(), why)
         body += _closed(walker, call, graph)
         inputs += graph.inputs
     return Outcome([Value()] * len(call.node.outputs), body, inputs)
@@ -87,7 +87,7 @@ def _branch(walker: Walker, call: Call) -> Outcome:
     if (condition := call.arg().known) is not None:
         graphs = [graphs[not condition.item()]]
     if any(graph.inputs for graph in graphs):
-        raise MisfitError("a branch has inputs")
+        raise InvalidNodeError("a branch has inputs")
     body = [op for graph in graphs for op in _closed(walker, call, graph)]
     branches = [[walker.values[name] for name in graph.outputs] for graph in graphs]
     results = [reduce(joined, choices) for choices in zip(*branches, strict=True)]
@@ -104,10 +104,10 @@ def _loop(walker: Walker, call: Call) -> Outcome:
     counts = Value(INT64, ())
     if limits:
         counts = replace(counts, contents=np.array(0), ceiling=np.array(max(rounds - 1, 0)))
-    walker.define(counter, counts, Doubt(""))
+    walker.define(counter, counts, WhyUnknown(""))
     dims = call.arg(1).shape if call.has(1) and call.arg(1).count == 1 else ()
     true = np.ones(dims or (), bool) if call.has(1) else None
-    walker.define(going, Value(BOOL, dims or (), contents=true), Doubt(""))
+    walker.define(going, Value(BOOL, dims or (), contents=true), WhyUnknown(""))
     initial = [call.arg(index) for index in range(2, len(call.args))]
     body, finals = _carry(walker, call, initial, graph.inputs[2:], graph.outputs[1:], rounds)
 
@@ -127,13 +127,13 @@ def _scan(walker: Walker, call: Call) -> Outcome:
     graph, scanned = call.node.bodies["body"], call.attribute("num_scan_inputs")
     states = len(call.args) - scanned
     if not 0 < scanned <= len(call.args):
-        raise MisfitError("'num_scan_inputs' does not fit its inputs")
+        raise InvalidNodeError("'num_scan_inputs' does not fit its inputs")
     lengths: list[Dim] = []
     axes = call.attribute("scan_input_axes", [0] * scanned)
     for name, whole, axis in zip(graph.inputs[states:], call.given[states:], axes, strict=True):
         lengths.append(Upto() if whole.dims is None else whole.dims[axis])
         part = whole.rearranged(None if whole.dims is None else with_dim(whole.dims, axis))
-        walker.define(name, part, Doubt("depends on the data"))
+        walker.define(name, part, WhyUnknown("depends on the data"))
     length, initial = agreed(*lengths), call.given[:states]
     body, finals = _carry(walker, call, initial, graph.inputs[:states], graph.outputs, most(length))
     parts = [walker.values[name] for name in graph.outputs[states:]]
@@ -151,19 +151,23 @@ def _carry(
     rounds: int,
 ) -> tuple[list[Operator], list[Value]]:
     """Follow the body until what is known of its inputs holds for every round."""
-    doubt = Doubt(f"grows with each round of {quoted(call.node.name)}")
+    why = WhyUnknown(f"grows with each round of {quoted(call.node.name)}")
     states, done = [value.like() for value in initial], 0
     while True:
         for name, state, first in zip(inputs, states, initial, strict=True):
-            walker.define(name, state, doubt)
+            walker.define(name, state, why)
             _check_room(name, walker.values[name], first)
         body, done = _closed(walker, call, call.node.bodies["body"]), done + 1
         finals = [walker.values[outputs[i]].like() for i in range(len(states))]
         wider = list(map(joined, states, finals))
         if done > 1 and rounds > _MOST_ROUNDS:
             wider = list(map(_without_limits, states, wider))
-        is_lost = any(value.lost for value in finals)
-        if is_lost or done >= rounds or list(map(_outline, wider)) == list(map(_outline, states)):
+        is_unsized = any(value.unsized for value in finals)
+        if (
+            is_unsized
+            or done >= rounds
+            or list(map(_outline, wider)) == list(map(_outline, states))
+        ):
             return body, finals
         states = wider
 
@@ -186,10 +190,10 @@ def _without_limits(before: Value, after: Value) -> Value:
     if _outline(before) == _outline(after):
         return after
     if before.dims is None or after.dims is None:
-        return Value(after.element, lost=after.lost)
+        return Value(after.element, unsized=after.unsized)
     pairs = zip(before.dims, after.dims, strict=True)
     dims = tuple(new if most(new) == most(old) else Upto() for old, new in pairs)
-    return Value(after.element, dims, lost=after.lost)
+    return Value(after.element, dims, unsized=after.unsized)
 
 
 def _is_true(value: Value) -> bool:
@@ -198,7 +202,9 @@ def _is_true(value: Value) -> bool:
 
 def _stacked(part: Value, axis: int, length: Dim) -> Value:
     if part.dims is None or part.element == UNTYPED:
-        return Value(part.element, lost=part.lost).capped(part.count * most(length))
+        return Value(part.element, unsized=part.unsized).capped(part.count * most(length))
     axis = axis_of(axis, len(part.dims) + 1)
-    stack = Value(part.element, (*part.dims[:axis], length, *part.dims[axis:]), lost=part.lost)
+    stack = Value(
+        part.element, (*part.dims[:axis], length, *part.dims[axis:]), unsized=part.unsized
+    )
     return stack.capped(part.count * most(length))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from memplan.formats.onnx.rules.call import Call, UnknowableError
+from memplan.formats.onnx.rules.call import Call, NotStaticError
 from memplan.formats.onnx.rules.movement import RESHAPES, slice_of
 from memplan.formats.onnx.tensors import NUMPY_TYPES
 from memplan.formats.onnx.values import BOOL, MOST_CONTENTS, Array, Value
@@ -60,14 +60,14 @@ def _clip(call: Call, _: tuple[int, ...]) -> Array:
 
 def _pad(call: Call, _: tuple[int, ...]) -> Array:
     if call.attribute("mode", "constant") != "constant" or call.has(3):
-        raise UnknowableError
+        raise NotStaticError
     widths = np.reshape(call.numbers(1, "pads") or [], (2, -1)).T
     return np.pad(call.contents(0), widths, constant_values=(call.numbers(2, "value") or [0])[0])
 
 
 def _scatter(call: Call, _: tuple[int, ...]) -> Array:
     if call.attribute("reduction", "none") != "none":
-        raise UnknowableError
+        raise NotStaticError
     data = call.contents(0).copy()
     data[tuple(np.moveaxis(call.contents(1), -1, 0))] = call.contents(2)
     return data
@@ -137,7 +137,7 @@ def with_contents(call: Call, results: list[Value]) -> list[Value]:
     if not call.has(0) or call.arg().contents is None or call.arg().count > MOST_CONTENTS:
         return results
     if call.arg().element in NUMPY_TYPES and all(map(_is_followed, results)):
-        with suppress(UnknowableError, ValueError, IndexError), np.errstate(all="ignore"):
+        with suppress(NotStaticError, ValueError, IndexError), np.errstate(all="ignore"):
             if call.node.op == "Split":
                 return _split(call, results)
             if call.node.op in _FOLDS and not call.attribute("broadcast", 0):
@@ -167,7 +167,7 @@ def _folded(call: Call, result: Value) -> Value:
     if op in _MONOTONE and len(call.args) <= 4:
         ends = [_ends(arg) for arg in call.given]
         if op == "Div" and not (ends[1][0] > 0).all():
-            raise UnknowableError
+            raise NotStaticError
         corners = np.array([_MONOTONE[op](*corner) for corner in product(*ends)])
         return _between(result, corners.min(0), corners.max(0))
     # A product rises, and a number turns into a truth, in order only from zero up.
@@ -176,12 +176,12 @@ def _folded(call: Call, result: Value) -> Value:
     ):
         moved = range(len(call.args))[_MOVED.get(op, slice(1))]
         return _between(result, *(_MOVES[op](_at_end(call, moved, end), dims) for end in (0, 1)))
-    raise UnknowableError
+    raise NotStaticError
 
 
 def _ends(value: Value) -> tuple[Array, Array]:
     if value.contents is None:
-        raise UnknowableError
+        raise NotStaticError
     return value.contents, value.contents if value.ceiling is None else value.ceiling
 
 
@@ -199,7 +199,7 @@ def _between(result: Value, low: Any, high: Any) -> Value:
         return replace(result, contents=contents)
     ceiling = np.asarray(high).astype(dtype).reshape(dims)
     if not (contents <= ceiling).all():
-        raise UnknowableError  # it overflowed
+        raise NotStaticError  # it overflowed
     return replace(
         result, contents=contents, ceiling=ceiling if (contents < ceiling).any() else None
     )

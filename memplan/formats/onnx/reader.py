@@ -9,7 +9,7 @@ from memplan.core.units import format_bytes
 from memplan.formats.base import Reading
 from memplan.formats.onnx.graph import Graph, Model, model_in
 from memplan.formats.onnx.rules import NEWEST_OPSET
-from memplan.formats.onnx.sizes import Doubt, Sizes
+from memplan.formats.onnx.sizes import Sizes, WhyUnknown
 from memplan.formats.onnx.symbols import Symbols
 from memplan.formats.onnx.values import INT64, Kind
 from memplan.formats.onnx.walk import LONGEST_SHAPE, Walk
@@ -33,7 +33,7 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
     sizes = Sizes(model, symbols, options.bounds)
     walk = Walk(model, sizes)
     for given in graph.inputs:
-        walk.define(given, symbols.input(given), Doubt("is not stated in the file"))
+        walk.define(given, symbols.input(given), WhyUnknown("is not stated in the file"))
     ops = _with_hidden_order(graph, walk.run(graph))
 
     steps = [step.op for step in number_steps(ops)]

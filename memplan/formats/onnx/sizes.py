@@ -26,12 +26,12 @@ from memplan.spec.model import Note
 from memplan.spec.tensors import TensorRequest
 
 
-class Doubt(NamedTuple):
+class WhyUnknown(NamedTuple):
     """Why a size may be unknown."""
 
     reason: str
     """Completes "the size of x"."""
-    asks: bool = False
+    needs_bound: bool = False
     """Whether the user is asked for a bound even if the worst case is known."""
     is_static: bool = False
     """Whether the dims that the file declares, once confirmed, are exact rather than limits."""
@@ -49,30 +49,30 @@ class Sizes:
         self._model, self._symbols, self._bounds = model, symbols, Bounds(bounds)
         self._inexact: dict[str, _Size] = {}
 
-    def settle(self, name: str, value: Value, doubt: Doubt) -> Value:
-        """The value with its bound applied. A loop settles one name again; the last time counts."""
+    def apply_bound(self, name: str, value: Value, why: WhyUnknown) -> Value:
+        """The value with its bound applied. A loop sizes one name again; the last time counts."""
         self._inexact.pop(name, None)
         if value.is_exact and value.element in ELEMENTS:
             return value
-        if value.lost:
+        if value.unsized:
             self._inexact[name] = _Size(0)
             return value
         stated = self._symbols.resolved(self._model.declared.get(name, Declared()))
         if value.element == UNTYPED and value.nbytes is None:
             value = Value(stated.element)
         if value.element == STRING:
-            doubt = Doubt("depends on the length of its text")
+            why = WhyUnknown("depends on the length of its text")
         worst, bound = value.nbytes, self._bounds.of(name)
-        asks = doubt.asks and worst != 0
-        if worst is not None and not asks and (bound is None or bound > worst):
+        needs_bound = why.needs_bound and worst != 0
+        if worst is not None and not needs_bound and (bound is None or bound > worst):
             self._inexact[name] = _Size(worst)
             return value
         if bound is None:
-            self._inexact[name] = _Size(0, fault=_unbounded(name, doubt, worst, stated))
-            if worst is None and stated.is_exact and doubt.is_static:
+            self._inexact[name] = _Size(0, fault=_unbounded(name, why, worst, stated))
+            if worst is None and stated.is_exact and why.is_static:
                 return stated  # only to find the other faults in the same run
-            return replace(value, lost=worst is None and value.element != STRING)
-        return self._bounded(name, _confirmed(value, stated, bound, doubt), bound, stated)
+            return replace(value, unsized=worst is None and value.element != STRING)
+        return self._bounded(name, _confirmed(value, stated, bound, why), bound, stated)
 
     def _bounded(self, name: str, value: Value, bound: int, stated: Value) -> Value:
         size, what = _Size(bound, is_given=True), f"--bound gives {quoted(name)} {bound:,} bytes"
@@ -81,7 +81,7 @@ class Sizes:
             cause = f"{what}, which leaves no room for any of {describe(value)}"
             fault = Fault(cause, f"Give at least {least}. A bound counts bytes, not elements.")
             self._inexact[name] = size._replace(fault=fault)
-            return replace(value, lost=True)
+            return replace(value, unsized=True)
         if (stated.nbytes or 0) > bound:
             warning = f"{what}, but the file declares {describe(stated)}: {stated.nbytes:,} bytes."
             size = size._replace(warning=warning)
@@ -138,11 +138,11 @@ class Sizes:
             yield Note("bound-unused", "warning", message)
 
 
-def _confirmed(value: Value, stated: Value, bound: int, doubt: Doubt) -> Value:
+def _confirmed(value: Value, stated: Value, bound: int, why: WhyUnknown) -> Value:
     """The dims that the file declares are taken only when the user's bound is just their size."""
     if stated.nbytes != bound or stated.element != value.element or stated.shape is None:
         return value
-    if doubt.is_static:
+    if why.is_static:
         return stated
     dims = (Upto(),) * len(stated.shape) if value.dims is None else value.dims
     if len(dims) != len(stated.shape) or any(
@@ -157,10 +157,10 @@ def _confirmed(value: Value, stated: Value, bound: int, doubt: Doubt) -> Value:
     return replace(value, dims=tuple(limits))
 
 
-def _unbounded(name: str, doubt: Doubt, worst: int | None, stated: Value) -> Fault:
+def _unbounded(name: str, why: WhyUnknown, worst: int | None, stated: Value) -> Fault:
     remedy = bound_remedy(name)
     if worst is not None:
         remedy += f" The worst case is {worst}."
     if stated.is_exact and stated.nbytes:
         remedy += f" The file declares {describe(stated)}; if that is right, give {stated.nbytes}."
-    return Fault(f"the size of {quoted(name)} {doubt.reason}", remedy)
+    return Fault(f"the size of {quoted(name)} {why.reason}", remedy)

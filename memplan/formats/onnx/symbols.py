@@ -35,7 +35,7 @@ class Symbols:
             if (value := self._value_of(name)) is not None:
                 self.values[name] = value
         if unset := [name for name in self._users if name not in self.values]:
-            raise InputError.of([*self._strays(given, unset), self._unset(unset)])
+            raise InputError.of([*self._unmatched(given, unset), self._unset(unset)])
 
     def input(self, name: str) -> Value:
         return self.resolved(self._inputs[name])
@@ -77,7 +77,7 @@ class Symbols:
                     )
                 self.values["batch"] = size
 
-    def _strays(self, given: Mapping[str, int], unset: list[str]) -> list[Fault]:
+    def _unmatched(self, given: Mapping[str, int], unset: list[str]) -> list[Fault]:
         return [
             Fault(
                 f"the option that sets {quoted(name)} matches no symbol in this file",

@@ -43,7 +43,7 @@ def most(dim: Dim) -> int:
     return dim if isinstance(dim, int) else dim.most
 
 
-def rising(rule: Callable[..., int], *dims: Dim) -> Dim:
+def monotone(rule: Callable[..., int], *dims: Dim) -> Dim:
     """The result of a rule that never gives less for larger dims."""
     if all(isinstance(dim, int) for dim in dims):
         return rule(*dims)
@@ -52,11 +52,11 @@ def rising(rule: Callable[..., int], *dims: Dim) -> Dim:
 
 
 def product(dims: Sequence[Dim]) -> Dim:
-    return 0 if 0 in dims else rising(lambda *factors: prod(factors), *dims)
+    return 0 if 0 in dims else monotone(lambda *factors: prod(factors), *dims)
 
 
 def total(dims: Sequence[Dim]) -> Dim:
-    return rising(lambda *terms: sum(terms), *dims)
+    return monotone(lambda *terms: sum(terms), *dims)
 
 
 def either(one: Dim, other: Dim) -> Dim:
@@ -85,7 +85,7 @@ class Value:
     """If given, each element lies somewhere from that of `contents` to this."""
     items: tuple["Value", ...] | None = None
     kind: Kind = Kind.PLANNED
-    lost: bool = False
+    unsized: bool = False
     """Whether it comes from a tensor of unknown size, which has been reported."""
 
     @property
@@ -125,7 +125,7 @@ class Value:
     def like(self, element: int | None = None) -> "Value":
         """Another tensor of these dims."""
         element = self.element if element is None else element
-        return Value(element, self.dims, self.cap, items=self.items, lost=self.lost)
+        return Value(element, self.dims, self.cap, items=self.items, unsized=self.unsized)
 
     def rearranged(self, dims: Sequence[Dim] | None) -> "Value":
         """A tensor with no more elements than this, under other dims."""
@@ -147,23 +147,26 @@ class Value:
         return prod(dim for dim in self.dims or () if isinstance(dim, int))
 
     @property
-    def is_vague(self) -> bool:
+    def has_loose_dims(self) -> bool:
         """Whether the dims, each at its limit, would make it far larger than it can be."""
         return self.dims is not None and most(product(self.dims)) > 2 * self.cap
 
 
 def joined(one: Value, other: Value) -> Value:
     """What is known of a value that may be either."""
-    element, lost = one.element if one.element == other.element else UNTYPED, one.lost or other.lost
+    element, unsized = (
+        one.element if one.element == other.element else UNTYPED,
+        one.unsized or other.unsized,
+    )
     if one.items is not None and other.items is not None and len(one.items) == len(other.items):
-        return Value(element, items=tuple(map(joined, one.items, other.items)), lost=lost)
+        return Value(element, items=tuple(map(joined, one.items, other.items)), unsized=unsized)
     if element == UNTYPED:
         sizes = [ENDLESS if value.nbytes is None else value.nbytes for value in (one, other)]
-        return Value(cap=max(sizes), lost=lost)
+        return Value(cap=max(sizes), unsized=unsized)
     dims = None
     if one.dims is not None and other.dims is not None and len(one.dims) == len(other.dims):
         dims = tuple(map(either, one.dims, other.dims))
-    return Value(element, dims, lost=lost).capped(max(one.count, other.count))
+    return Value(element, dims, unsized=unsized).capped(max(one.count, other.count))
 
 
 def describe(value: Value) -> str:

@@ -16,8 +16,8 @@ from memplan.core.text import printable, quoted
 from memplan.formats.onnx import control, rules
 from memplan.formats.onnx.folding import with_contents
 from memplan.formats.onnx.graph import Graph, Model, Node
-from memplan.formats.onnx.rules.call import Call, MisfitError
-from memplan.formats.onnx.sizes import Doubt, Sizes
+from memplan.formats.onnx.rules.call import Call, InvalidNodeError
+from memplan.formats.onnx.sizes import Sizes, WhyUnknown
 from memplan.formats.onnx.values import (
     ELEMENTS,
     ENDLESS,
@@ -45,11 +45,11 @@ class Walk:
         self._outputs = frozenset(model.graph.outputs)
         self._visits_left = 2 * MAX_TENSORS
 
-    def define(self, name: str, value: Value, doubt: Doubt) -> None:
+    def define(self, name: str, value: Value, why: WhyUnknown) -> None:
         """Size a planned value."""
         _check(name, value)
         value = value if value.kind == Kind.PLANNED else replace(value, kind=Kind.PLANNED)
-        self.values[name] = self._sizes.settle(name, value, doubt)
+        self.values[name] = self._sizes.apply_bound(name, value, why)
 
     def in_memory(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(n for n in dict.fromkeys(names) if n and self.values[n].kind != Kind.SHAPE)
@@ -67,7 +67,7 @@ class Walk:
             except MemplanError:
                 raise
             except _MALFORMED as error:  # no rule checks all that a damaged node can get wrong
-                raise _misfit(call, error) from error
+                raise _cannot_run(call, error) from error
             if op is not None:
                 ops.append(op)
         return ops
@@ -85,7 +85,7 @@ class Walk:
             return None
         for name, value in made:
             is_open_ended = node.outputs.index(name) in outcome.open_ended
-            self.define(name, value, _doubt(call, value, is_known, is_open_ended))
+            self.define(name, value, _why_unknown(call, value, is_known, is_open_ended))
         inner = {name for op in _flattened(outcome.body) for name in op.reads}
         reads = self.in_memory([*node.inputs, *(name for name in node.uses if name in inner)])
         is_hinted = len(made) == 1 and node.inputs and reads[:1] == node.inputs[:1]
@@ -101,14 +101,14 @@ class Walk:
 
     def _outcome(self, call: Call) -> tuple[control.Outcome, bool]:
         """What a node makes, and whether its operator is a known one."""
-        if any(arg.lost for arg in call.given):
-            return control.Outcome([Value(lost=True)] * len(call.node.outputs)), True
+        if any(arg.unsized for arg in call.given):
+            return control.Outcome([Value(unsized=True)] * len(call.node.outputs)), True
         outcome = None
         if call.node.bodies:
             outcome = control.follow(self, call)
         elif (results := rules.results_of(call)) is not None:
             outcome = control.Outcome(with_contents(call, results))
-        return outcome or control.follow_blindly(self, call), outcome is not None
+        return outcome or control.follow_unknown(self, call), outcome is not None
 
     def _kind(self, call: Call, outcome: control.Outcome, made: list[tuple[str, Value]]) -> Kind:
         node, kind = call.node, outcome.kind
@@ -140,19 +140,19 @@ def _cited(node: Node) -> str:
     return f"{quoted(node.name)} ({printable(node.op[:80])})"
 
 
-def _doubt(call: Call, result: Value, is_known: bool, is_open_ended: bool) -> Doubt:
+def _why_unknown(call: Call, result: Value, is_known: bool, is_open_ended: bool) -> WhyUnknown:
     if result.is_exact and result.element != STRING:
-        return Doubt("depends on an element type that is unknown")
+        return WhyUnknown("depends on an element type that is unknown")
     node, maker = call.node, _cited(call.node)
     if not is_known:
-        return Doubt(f"is set by {maker}, an unknown operator", is_static=True)
+        return WhyUnknown(f"is set by {maker}, an unknown operator", is_static=True)
     if is_open_ended:
-        return Doubt(f"depends on when the data stops {maker}", asks=True)
+        return WhyUnknown(f"depends on when the data stops {maker}", needs_bound=True)
     if all(arg.is_exact and arg.ceiling is None for arg in call.given):
-        return Doubt(f"depends on the data that {maker} is given", node.op in rules.SELECTING)
+        return WhyUnknown(f"depends on the data that {maker} is given", node.op in rules.SELECTING)
     # Multiplying limits that cannot all be reached at once would give an absurd figure.
-    is_absurd = result.cap == ENDLESS and any(arg.is_vague for arg in call.given)
-    return Doubt(f"does not follow from the bounds on the inputs of {maker}", is_absurd)
+    is_too_loose = result.cap == ENDLESS and any(arg.has_loose_dims for arg in call.given)
+    return WhyUnknown(f"does not follow from the bounds on the inputs of {maker}", is_too_loose)
 
 
 def _check(name: str, value: Value) -> None:
@@ -168,8 +168,12 @@ def _check(name: str, value: Value) -> None:
         raise LimitError(f"{quoted(name)} takes 2^62 bytes or more", "Check the symbols' values.")
 
 
-def _misfit(call: Call, error: Exception) -> InputError:
-    why = str(error) if isinstance(error, MisfitError) else "its inputs or attributes do not fit it"
+def _cannot_run(call: Call, error: Exception) -> InputError:
+    why = (
+        str(error)
+        if isinstance(error, InvalidNodeError)
+        else "its inputs or attributes do not fit it"
+    )
     given = ", ".join(map(describe, call.given[:6])) or "no input"
     return InputError(
         f"{_cited(call.node)} cannot run on {given}: {printable(why[:200])}",

@@ -17,7 +17,7 @@ from memplan.formats.onnx.rules import (
     sequences,
     standard,
 )
-from memplan.formats.onnx.rules.call import Call, MisfitError, UnknowableError
+from memplan.formats.onnx.rules.call import Call, InvalidNodeError, NotStaticError
 from memplan.formats.onnx.values import ELEMENTS, UNTYPED, Value
 
 _RULES = {
@@ -51,7 +51,7 @@ def results_of(call: Call) -> list[Value] | None:
     if not is_typed and op in _SAME_BYTES:
         return [Value(cap=call.arg().count)] * count
     if op in _RULES and is_typed:
-        with suppress(UnknowableError):
+        with suppress(NotStaticError):
             found = _RULES[op](call)
             results = [found] if isinstance(found, Value) else list(found)
             return (results + [Value()] * count)[:count]
@@ -66,7 +66,7 @@ def results_of(call: Call) -> list[Value] | None:
 def _types_alone(call: Call) -> list[Value]:
     if not call.node.bodies and (schema := standard.schema_of(call.node)):
         bare = call._replace(args=[arg and Value(arg.element) for arg in call.args])
-        with suppress(MisfitError):
+        with suppress(InvalidNodeError):
             return [Value(result.element) for result in standard.inferred(bare, schema)]
     return [Value()] * len(call.node.outputs)
 

@@ -7,11 +7,11 @@ from memplan.formats.onnx.graph import Node
 from memplan.formats.onnx.values import Array, Dim, Dims, Upto, Value
 
 
-class UnknowableError(Exception):
+class NotStaticError(Exception):
     """A rule needs a rank or contents that are not known before the model runs."""
 
 
-class MisfitError(ValueError):
+class InvalidNodeError(ValueError):
     """The inputs or attributes are not such as the operator takes."""
 
 
@@ -28,18 +28,18 @@ class Call(NamedTuple):
 
     def arg(self, index: int = 0) -> Value:
         if index >= len(self.args) or (value := self.args[index]) is None:
-            raise MisfitError(f"its input {index} is missing")
+            raise InvalidNodeError(f"its input {index} is missing")
         return value
 
     def dims(self, index: int = 0) -> Dims:
         if (dims := self.arg(index).dims) is None:
-            raise UnknowableError
+            raise NotStaticError
         return dims
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Without a default, the attribute is required."""
         if (found := self.node.attributes.get(name, default)) is None:
-            raise MisfitError(f"its attribute '{name}' is missing")
+            raise InvalidNodeError(f"its attribute '{name}' is missing")
         return found
 
     def axis(self, rank: int, default: int | None = None) -> int:
@@ -47,7 +47,7 @@ class Call(NamedTuple):
 
     def contents(self, index: int) -> Array:
         if (contents := self.arg(index).known) is None:
-            raise UnknowableError
+            raise NotStaticError
         return contents
 
     def numbers(self, index: int, attribute: str = "") -> list[Any] | None:
@@ -76,7 +76,7 @@ class Call(NamedTuple):
             ]
         shape = self.arg(index).shape
         if shape is None or len(shape) != 1 or shape[0] > 64:
-            raise UnknowableError
+            raise NotStaticError
         return [Upto()] * shape[0]
 
 
@@ -90,7 +90,7 @@ def rules(rule: Rule, ops: str) -> dict[str, Rule]:
 
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise MisfitError(f"it names axis {axis} of {rank}")
+        raise InvalidNodeError(f"it names axis {axis} of {rank}")
     return axis % rank
 
 
@@ -104,7 +104,7 @@ def agreed(*dims: Dim) -> Dim:
     """The dim, given several that must be equal."""
     exact = {dim for dim in dims if isinstance(dim, int)}
     if len(exact) > 1:
-        raise MisfitError(f"the dimensions {min(exact)} and {max(exact)} must be equal")
+        raise InvalidNodeError(f"the dimensions {min(exact)} and {max(exact)} must be equal")
     return exact.pop() if exact else min(dim for dim in dims if isinstance(dim, Upto))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from memplan.formats.onnx.rules.call import Call, Rule, UnknowableError, broadcast, rules
+from memplan.formats.onnx.rules.call import Call, NotStaticError, Rule, broadcast, rules
 from memplan.formats.onnx.values import BOOL, FLOAT, UINT8, Value
 
 UNARY = (
@@ -33,7 +33,7 @@ def combined(element: int, operands: Sequence[Value]) -> Value:
     if len(larger) == 1:
         return Value(element, dims).capped(larger[0].count)
     if dims is None:
-        raise UnknowableError
+        raise NotStaticError
     return Value(element, dims)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from memplan.formats.onnx.rules.call import (
     Call,
-    MisfitError,
+    InvalidNodeError,
+    NotStaticError,
     Rule,
-    UnknowableError,
     agreed,
     axis_of,
     broadcast,
@@ -24,8 +24,8 @@ from memplan.formats.onnx.values import (
     Dims,
     Upto,
     Value,
+    monotone,
     most,
-    rising,
 )
 
 
@@ -55,10 +55,10 @@ def _einsum(call: Call) -> Value:
         for position, label in enumerate(term):
             width = len(dims) - (len(term) - 1 - position) if label == "." else 1
             if width < 0 or width > len(dims):
-                raise MisfitError(f"its input {index} has too few dims for its equation")
+                raise InvalidNodeError(f"its input {index} has too few dims for its equation")
             lengths[label], dims = broadcast(lengths.get(label, ()), dims[:width]), dims[width:]
         if dims:
-            raise MisfitError(f"its input {index} has too many dims for its equation")
+            raise InvalidNodeError(f"its input {index} has too many dims for its equation")
     if not arrow:  # the dots, then the letters that come once
         result = sorted(label for label in lengths if label == "." or terms.count(label) == 1)
     labels = "".join(result).replace("...", ".")
@@ -74,14 +74,14 @@ def _windows(call: Call, kernel: Sequence[Dim]) -> list[tuple[int, int, int, int
     if call.attribute("auto_pad", "") == "VALID":
         pads = [0] * 2 * rank
     if not all(isinstance(length, int) for length in kernel):
-        raise UnknowableError
+        raise NotStaticError
     if min((*dilations, *strides, *map(most, kernel))) < 1:
-        raise MisfitError("its kernel, strides and dilations must be 1 or more")
+        raise InvalidNodeError("its kernel, strides and dilations must be 1 or more")
     spans = [(most(k) - 1) * dilation + 1 for k, dilation in zip(kernel, dilations, strict=True)]
     return list(zip(spans, strides, pads[:rank], pads[rank:], strict=True))
 
 
-def slid(call: Call, dims: Dims, kernel: Sequence[Dim]) -> Dims:
+def window_counts(call: Call, dims: Dims, kernel: Sequence[Dim]) -> Dims:
     """The places that a kernel takes along each of the spatial `dims`."""
 
     def places(span: int, stride: int, before: int, after: int, length: int) -> int:
@@ -94,13 +94,13 @@ def slid(call: Call, dims: Dims, kernel: Sequence[Dim]) -> Dims:
         return count - ((count - 1) * stride >= before + length)  # none starts in the padding
 
     pairs = zip(dims, _windows(call, kernel), strict=True)
-    return tuple(rising(partial(places, *window), dim) for dim, window in pairs)
+    return tuple(monotone(partial(places, *window), dim) for dim, window in pairs)
 
 
 def convolution(call: Call, weights: int, element: int) -> Value:
     (batch, channels, *space), (filters, depth, *kernel) = call.dims(), call.dims(weights)
-    agreed(channels, rising(lambda each: int(each * call.attribute("group", 1)), depth))
-    return Value(element, (batch, filters, *slid(call, tuple(space), kernel)))
+    agreed(channels, monotone(lambda each: int(each * call.attribute("group", 1)), depth))
+    return Value(element, (batch, filters, *window_counts(call, tuple(space), kernel)))
 
 
 def _transposed_convolution(call: Call) -> Value:
@@ -113,10 +113,10 @@ def _transposed_convolution(call: Call) -> Value:
 
     extras = call.attribute("output_padding", [0] * len(space))
     dims = call.attribute("output_shape", [])[-len(space) :] or [
-        rising(partial(spread, *window, extra), dim)
+        monotone(partial(spread, *window, extra), dim)
         for dim, window, extra in zip(space, _windows(call, kernel), extras, strict=True)
     ]
-    filters = rising(lambda each: int(each * call.attribute("group", 1)), depth)
+    filters = monotone(lambda each: int(each * call.attribute("group", 1)), depth)
     return Value(call.arg().element, (batch, filters, *dims))
 
 
@@ -124,7 +124,11 @@ def pooled(call: Call, is_global: bool = False) -> Value:
     dims = call.dims()
     first = 1 if call.attribute("channels_last", 0) else 2
     space = dims[first : first + len(dims) - 2]
-    places = (1,) * len(space) if is_global else slid(call, space, call.attribute("kernel_shape"))
+    places = (
+        (1,) * len(space)
+        if is_global
+        else window_counts(call, space, call.attribute("kernel_shape"))
+    )
     return Value(call.arg().element, (*dims[:first], *places, *dims[first + len(space) :]))
 
 
@@ -138,7 +142,7 @@ def _resize(call: Call) -> Value:
     else:
         scales = call.numbers(2 if call.has(2) else 1, "scales") or []
         pairs = zip(axes, scales, strict=True)
-        sizes = [rising(partial(_scaled, scale), dims[axis]) for axis, scale in pairs]
+        sizes = [monotone(partial(_scaled, scale), dims[axis]) for axis, scale in pairs]
     for axis, size in zip(axes, sizes, strict=True):
         dims[axis] = size
     return Value(call.arg().element, tuple(dims))
@@ -151,7 +155,7 @@ def _scaled(scale: float, length: int) -> int:
 
 def _in_proportion(dims: list[Dim], sizes: list[Dim], policy: str) -> list[Dim]:
     if any(isinstance(dim, Upto) for dim in (*dims, *sizes)):
-        raise UnknowableError
+        raise NotStaticError
     ratios = np.array(sizes, np.float32) / np.array(dims, np.float32)
     scale = ratios.min() if policy == "not_larger" else ratios.max()
     return [int(float(scale * np.float32(most(dim))) + 0.5) for dim in dims]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from memplan.formats.onnx.rules import elementwise, layers, movement
-from memplan.formats.onnx.rules.call import Call, Rule, UnknowableError, rules, with_dim
+from memplan.formats.onnx.rules.call import Call, NotStaticError, Rule, rules, with_dim
 from memplan.formats.onnx.values import (
     FLOAT,
     INT32,
@@ -12,14 +12,14 @@ from memplan.formats.onnx.values import (
     Dim,
     Dims,
     Value,
+    monotone,
     product,
-    rising,
     total,
 )
 
 
 def _share(dim: Dim, parts: int) -> Dim:
-    return rising(lambda whole: whole // parts, dim)
+    return monotone(lambda whole: whole // parts, dim)
 
 
 def _typed(element: int, *shapes: Sequence[Dim]) -> list[Value]:
@@ -50,7 +50,7 @@ def _attention(call: Call, past: int, typed_by: int) -> list[Value]:
 def _multi_head_attention(call: Call) -> list[Value]:
     query, heads = call.dims(), call.attribute("num_heads")
     if len(query) != 3 or not call.has(2) or call.has(8):
-        raise UnknowableError  # packed inputs, or a shared cache
+        raise NotStaticError  # packed inputs, or a shared cache
     batch, steps, width = query
     value = call.dims(2)
     fresh, each = (value[1], _share(value[2], heads)) if len(value) == 3 else value[2:]
@@ -71,7 +71,7 @@ def _group_query_attention(call: Call) -> list[Value]:
     each = _share(width, heads if call.has(1) else heads + 2 * shared)
     past: Dims = call.dims(3) if call.has(3) else (batch, shared, 0, each)
     length = call.arg(6).known
-    kept = total((past[2], steps)) if length is None else rising(max, past[2], int(length.item()))
+    kept = total((past[2], steps)) if length is None else monotone(max, past[2], int(length.item()))
     cache = Value(call.arg(3 if call.has(3) else 0).element, with_dim(past, 2, kept))
     return [Value(call.arg().element, (batch, steps, product((heads, each)))), cache, cache]
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from memplan.formats.onnx.rules.call import (
     Call,
-    MisfitError,
+    InvalidNodeError,
+    NotStaticError,
     Rule,
-    UnknowableError,
     agreed,
     axis_of,
     broadcast,
@@ -25,9 +25,9 @@ from memplan.formats.onnx.values import (
     Dims,
     Upto,
     Value,
+    monotone,
     most,
     product,
-    rising,
     total,
 )
 
@@ -70,7 +70,7 @@ def _reshape(call: Call) -> Value:
     data = call.arg()
     try:
         dims = call.extents(1, "shape")
-    except UnknowableError:
+    except NotStaticError:
         return data.rearranged(None)
     for axis, dim in enumerate(() if call.attribute("allowzero", 0) else dims):
         if dim == 0:
@@ -81,7 +81,7 @@ def _reshape(call: Call) -> Value:
         dims[dims.index(-1)] = data.count // max(most(rest), 1) if exact else _rest(data, dims)
     result = data.rearranged(dims)
     if result.is_exact and data.is_exact and result.count != data.count:
-        raise MisfitError(f"{data.count:,} elements do not fill the dims {dims}")
+        raise InvalidNodeError(f"{data.count:,} elements do not fill the dims {dims}")
     return result
 
 
@@ -123,7 +123,7 @@ def _transpose(call: Call) -> Value:
         return data.like()
     order = call.attribute("perm", range(len(data.dims))[::-1])
     if sorted(order) != list(range(len(data.dims))):
-        raise MisfitError(f"{order} is not an order of its axes")
+        raise InvalidNodeError(f"{order} is not an order of its axes")
     return data.rearranged([data.dims[axis] for axis in order])
 
 
@@ -150,7 +150,7 @@ def _split(call: Call) -> list[Value]:
     if lengths:
         agreed(whole, total(lengths))
     else:
-        each = rising(lambda length: -(-length // parts), whole)
+        each = monotone(lambda length: -(-length // parts), whole)
         last = whole - most(each) * (parts - 1) if isinstance(whole, int) else each
         lengths = [*[each] * (parts - 1), last]
     return [call.arg().rearranged(with_dim(dims, axis, length)) for length in lengths]
@@ -174,7 +174,7 @@ def _slice(call: Call) -> Value:
         count = len(starts) if starts is not None else call.arg(1).count
         axes = call.numbers(3, "axes") or range(min(count, len(dims)))
         steps = call.numbers(4) or [1] * len(axes)
-    except UnknowableError:
+    except NotStaticError:
         return data.rearranged([Upto(most(dim)) for dim in dims])
     for i, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         dim = dims[axis_of(axis, len(dims))]
@@ -196,25 +196,25 @@ def gather(call: Call, axis: int) -> Value:
 def _gather_nd(call: Call) -> Value:
     *rows, depth = call.dims(1)
     if not isinstance(depth, int):
-        raise UnknowableError
+        raise NotStaticError
     rest = call.dims()[call.attribute("batch_dims", 0) + depth :]
     return Value(call.arg().element, (*rows, *rest))
 
 
 def _tile(call: Call) -> Value:
     pairs = zip(call.dims(), call.extents(1), strict=True)
-    return Value(call.arg().element, tuple(rising(mul, *pair) for pair in pairs))
+    return Value(call.arg().element, tuple(monotone(mul, *pair) for pair in pairs))
 
 
 def _pad(call: Call) -> Value:
     dims = list(call.dims())
     pads, axes = call.ranges(1, "pads"), call.numbers(3) or range(len(dims))
     if pads is None:
-        raise UnknowableError
+        raise NotStaticError
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         low, high = before[0] + after[0], before[1] + after[1]
         dim = dims[axis_of(axis, len(dims))]
-        dims[axis] = rising(add, dim if low == high else Upto(most(dim)), high)
+        dims[axis] = monotone(add, dim if low == high else Upto(most(dim)), high)
     return Value(call.arg().element, tuple(dims))
 
 
@@ -229,7 +229,7 @@ def _constant_of_shape(call: Call) -> Value:
 def _range(call: Call) -> Value:
     starts, limits, step = call.ranges(0), call.ranges(1), call.contents(2).item()
     if starts is None or limits is None:
-        raise UnknowableError
+        raise NotStaticError
     spans = {limit - start for start in starts[0] for limit in limits[0]}
     length = max(0, *(-(-s // step) if isinstance(s, int) else ceil(s / step) for s in spans))
     return Value(call.arg().element, (length if len(spans) == 1 else Upto(length),))
@@ -240,8 +240,8 @@ def _blocks(call: Call, to_space: bool) -> Value:
 
     def scaled(dim: Dim, factor: int, grows: bool) -> Dim:
         if isinstance(dim, int) and not grows and dim % factor:
-            raise MisfitError(f"{dim} is not a multiple of {factor}")
-        return rising(mul if grows else floordiv, dim, factor)
+            raise InvalidNodeError(f"{dim} is not a multiple of {factor}")
+        return monotone(mul if grows else floordiv, dim, factor)
 
     space = [scaled(dim, side, to_space) for dim in space]
     return call.arg().rearranged((batch, scaled(depth, side * side, not to_space), *space))

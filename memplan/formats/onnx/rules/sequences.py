@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from memplan.formats.onnx.rules.call import Call, Rule, UnknowableError, axis_of, with_dim
+from memplan.formats.onnx.rules.call import Call, NotStaticError, Rule, axis_of, with_dim
 from memplan.formats.onnx.rules.movement import concatenated
 from memplan.formats.onnx.values import BOOL, FLOAT, INT64, MOST_CONTENTS, Value, joined
 
@@ -78,7 +78,7 @@ def _concatenate(call: Call) -> Value:
 
 def _optional(call: Call) -> Value:
     if not call.has(0):
-        raise UnknowableError
+        raise NotStaticError
     return call.arg().like()
 
 

@@ -2,7 +2,7 @@
 
 from memplan.formats.onnx.graph import Node
 from memplan.formats.onnx.protos import Proto, library, text
-from memplan.formats.onnx.rules.call import Call, MisfitError
+from memplan.formats.onnx.rules.call import Call, InvalidNodeError
 from memplan.formats.onnx.tensors import NUMPY_TYPES, declared
 from memplan.formats.onnx.values import MOST_CONTENTS, Dim, Upto, Value
 
@@ -33,9 +33,9 @@ def inferred(call: Call, schema: Proto) -> list[Value]:
             schema, node.proto, types, contents, opset_imports=sets
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise MisfitError(str(error).partition("\n")[0].rpartition("Error] ")[2]) from error
+        raise InvalidNodeError(str(error).partition("\n")[0].rpartition("Error] ")[2]) from error
     except RuntimeError as error:
-        raise MisfitError("ONNX's shape inference fails on it") from error
+        raise InvalidNodeError("ONNX's shape inference fails on it") from error
     results = []
     for name in node.proto.output:
         element, dims = declared(found.get(name, onnx.TypeProto()))
