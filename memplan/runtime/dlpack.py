@@ -17,6 +17,8 @@ _TYPE_CODES = {
     "float8_e5m2fnuz": 13,
     "float8_e8m0fnu": 14,
 }
+_FLOAT8_VERSION = (1, 1)
+"""The first DLPack with these types. A consumer checks it before it trusts the type code."""
 
 
 class _Tensor(ctypes.Structure):
@@ -48,15 +50,19 @@ def export(array: Array, options: dict[str, Any]) -> Any:
     if code is None:
         return array.__dlpack__(**options)
     capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
-    _tensor_in(capsule).code = code
+    _set_type(capsule, code)
     return capsule
 
 
-def _tensor_in(capsule: object) -> Any:
+def _set_type(capsule: object, code: int) -> None:
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     address = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
     if name == b"dltensor":
-        return _Tensor.from_address(address)
-    return _Versioned.from_address(address).tensor
+        _Tensor.from_address(address).code = code
+        return
+    managed = _Versioned.from_address(address)
+    managed.tensor.code = code
+    if code != _TYPE_CODES["bfloat16"] and tuple(managed.version) < _FLOAT8_VERSION:
+        managed.version[:] = _FLOAT8_VERSION

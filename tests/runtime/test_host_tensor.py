@@ -131,6 +131,15 @@ def test_dlpack_names_the_types_that_numpy_lacks(name, code):
     assert list(ctypes.string_at(address + ctypes.sizeof(ctypes.c_void_p) + 12, 2)) == code
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
+def test_a_float8_capsule_declares_the_version_that_has_its_type(name):
+    capsule = HostTensor(name, [3]).__dlpack__(max_version=(1, 1))
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    major, minor = (ctypes.c_uint32 * 2).from_address(address)
+    assert major == 1 and minor >= 1
+
+
 def test_set_unary_takes_both_or_neither():
     result = HostTensor(None, (None, 4))
     with pytest.raises(InputError):
