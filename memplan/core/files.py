@@ -21,6 +21,8 @@ class Source(NamedTuple):
 
     name: str
     data: bytes
+    parsed: object = None
+    """What its reader made of the bytes before any option applied, if that is slow to make."""
 
     @classmethod
     def open(

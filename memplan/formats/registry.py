@@ -61,6 +61,7 @@ FORMATS = {
             # Near the start, a model's first bytes as a list of numbers or as a string.
             likeness=rb"(?i).{0,16384}?(?:\b0x0?0,\s*0x54,\s*0x46,\s*0x4c,\s*0x33,"
             rb"|\b0,\s*84,\s*70,\s*76,\s*51,|\\x?0+(?:TFL3|\\x54\\x46\\x4c\\x33))",
+            runtime="tflm",
             wraps="tflite",
         ),
         Format(
@@ -131,7 +132,7 @@ def read(source: Source, options: ReadOptions) -> Schedule:
         window=options.window or reading.spec.window,
         keep=(*reading.spec.keep, *options.keep),
         alignment=options.alignment or reading.spec.alignment,
-        source=source,
+        source=source._replace(parsed=reading.parsed),
         format=format.name,
     )
     faults = list(reading.faults)

@@ -130,6 +130,12 @@ def test_export_and_verify(run, write, tmp_path):
     assert run("verify", write(xxd(planned), "planned.cc")).exit_code == 0
 
 
+def test_check_knows_an_array_beside_a_spec_for_a_model(run, write):
+    spec = write("tensors: {a: {size: 4}}\nops: [{writes: [a]}]")
+    result = run("check", write(xxd(), "m.cc"), spec, "--reserve", "4KiB", "--budget", "1MiB")
+    assert result.exit_code == 0, result.output
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [

@@ -27,6 +27,7 @@ from memplan.formats.onnx.values import (
     Value,
     joined,
     most,
+    outline,
 )
 from memplan.spec.model import Operator
 
@@ -163,11 +164,7 @@ def _carry(
         if done > 1 and rounds > _MOST_ROUNDS:
             wider = list(map(_without_limits, states, wider))
         is_unsized = any(value.unsized for value in finals)
-        if (
-            is_unsized
-            or done >= rounds
-            or list(map(_outline, wider)) == list(map(_outline, states))
-        ):
+        if is_unsized or done >= rounds or list(map(outline, wider)) == list(map(outline, states)):
             return body, finals
         states = wider
 
@@ -180,14 +177,9 @@ def _check_room(name: str, carried: Value, first: Value) -> None:
         )
 
 
-def _outline(value: Value) -> tuple[object, ...]:
-    items = None if value.items is None else tuple(map(_outline, value.items))
-    return value.element, value.dims, value.count, items
-
-
 def _without_limits(before: Value, after: Value) -> Value:
     """What has grown once more is taken to grow without end."""
-    if _outline(before) == _outline(after):
+    if outline(before) == outline(after):
         return after
     if before.dims is None or after.dims is None:
         return Value(after.element, unsized=after.unsized)

@@ -2,17 +2,24 @@
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple
 
 from memplan.core.errors import LimitError
+from memplan.core.files import Source
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import quoted
 from memplan.formats.onnx.functions import inline
 from memplan.formats.onnx.protos import Proto, corrupt, parse, subgraphs, text
-from memplan.formats.onnx.tensors import Declared, declared, sparse_weight, weight
+from memplan.formats.onnx.tensors import (
+    Declared,
+    declared,
+    may_have_weight_files,
+    sparse_weight,
+    weight,
+    weight_locations,
+)
 from memplan.formats.onnx.values import Value
 
 
@@ -54,16 +61,38 @@ class Model:
     declared: Mapping[str, Declared]
     names: Sequence[str]
     """Of all values."""
+    defaults: Sequence[str]
+    """The weights that are also inputs, so that the caller may give other values."""
+    weight_locations: Sequence[str]
+    """Its external weight files, relative to its own folder."""
+    data: bytes = field(repr=False)
+    """What it was parsed from."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A spec holds its model, and the messages in that cannot be pickled."""
+        return parse_model, (self.data,)
 
 
-@lru_cache(maxsize=1)
-def model_in(data: bytes) -> Model:
-    """Kept for the next call, which often reads the same file with other symbols."""
+def model_of(source: Source) -> Model:
+    """Reading never changes a model, so the one that a source brings along serves again."""
+    known = source.parsed
+    if isinstance(known, Model) and known.data == source.data:
+        return known
+    return parse_model(source.data)
+
+
+def parse_model(data: bytes) -> Model:
     proto = parse(data)
+    locations = weight_locations(proto) if may_have_weight_files(data) else []
     inline(proto)
     builder = _Builder(proto)
     graph = builder.graph(proto.graph, ChainMap(), "")
-    return Model(graph, builder.weights, builder.declared, list(builder.values))
+    # Before version 4 every weight had to be listed as an input, and runtimes hold those fixed.
+    listed = [text(info.name) for info in proto.graph.input] if proto.ir_version >= 4 else []
+    defaults = [name for name in listed if name not in graph.inputs]
+    return Model(
+        graph, builder.weights, builder.declared, list(builder.values), defaults, locations, data
+    )
 
 
 def in_running_order(nodes: Sequence[Node], ranks: Sequence[float]) -> list[Node]:

@@ -62,11 +62,3 @@ def subgraphs(node: Proto) -> Iterator[tuple[str, Proto]]:
             yield text(attribute.name), attribute.g
         for i, graph in enumerate(attribute.graphs):
             yield f"{text(attribute.name)}{i}", graph
-
-
-def all_nodes(graph: Proto) -> Iterator[Proto]:
-    """Those of a graph, and of the graphs nested in it."""
-    for node in graph.node:
-        yield node
-        for _, body in subgraphs(node):
-            yield from all_nodes(body)

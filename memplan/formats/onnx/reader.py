@@ -1,18 +1,21 @@
 """ONNX models."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_bytes
 from memplan.formats.base import Reading
-from memplan.formats.onnx.graph import Graph, Model, model_in
+from memplan.formats.onnx.graph import Graph, Model, model_of
 from memplan.formats.onnx.rules import NEWEST_OPSET
+from memplan.formats.onnx.rules.call import Convention
 from memplan.formats.onnx.sizes import Sizes, WhyUnknown
 from memplan.formats.onnx.symbols import Symbols
 from memplan.formats.onnx.values import INT64, Kind
-from memplan.formats.onnx.walk import LONGEST_SHAPE, Walk
+from memplan.formats.onnx.walk import LONGEST_SHAPE, CannotRunError, Walk
 from memplan.spec.model import Note, Operator, ReadOptions, Spec, number_steps
 from memplan.spec.tensors import TensorRequest
 
@@ -21,17 +24,60 @@ _ALIGNMENT = 16
 
 def read(source: Source, options: ReadOptions) -> Reading:
     try:
-        spec = _spec(source.stem, model_in(source.data), options)
+        model = model_of(source)
+        spec = _larger_spec(source.stem, model, options)
     except InputError as error:
         placed = [fault._replace(place=Place(source.name)) for fault in error.faults]
         raise type(error).of(placed) from error
-    return Reading(spec, bounds_used=options.bounds)  # one that matches nothing has been refused
+    spec = replace(spec, companions=_weight_files(source, model))
+    # A bound that matches nothing has been refused.
+    return Reading(spec, bounds_used=options.bounds, parsed=model)
 
 
-def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
+def _weight_files(source: Source, model: Model) -> tuple[Path, ...]:
+    """Whether or not they exist. Those of a linked model may be beside either end of the link."""
+    path = Path(source.name)
+    folders = [path.parent, *([path.resolve().parent] if path.is_symlink() else [])]
+    names = [name for name in model.weight_locations if name and "\0" not in name]
+    return tuple(dict.fromkeys(folder / name for folder in folders for name in names))
+
+
+def _larger_spec(name: str, model: Model, options: ReadOptions) -> Spec:
+    """Each tensor at the larger of its sizes in ONNX Runtime and by the standard.
+
+    Where they differ, the whole model is sized both ways. Later nodes may fit only one of the two,
+    and then the model can only run that way.
+    """
+    specs, failures, disputed = [], [], dict[str, None]()
+    for convention in (Convention("runtime"), Convention("standard")):
+        try:
+            specs.append(_spec(name, model, options, convention))
+        except CannotRunError as error:
+            failures.append(error)
+        disputed |= convention.disputed
+        if not disputed:
+            break
+    if not specs:
+        raise failures[0]
+    if len(specs) == 1:
+        return specs[0]
+    spec, other = specs
+    if spec.ops == other.ops and [t.name for t in spec.tensors] == [t.name for t in other.tensors]:
+        pairs = zip(spec.tensors, other.tensors, strict=True)
+        spec = replace(spec, tensors=[max(pair, key=lambda t: t.nbytes) for pair in pairs])
+    else:  # the difference decides a branch
+        spec = _spec(name, model, options, Convention("either"))
+    message = (
+        "The standard and ONNX Runtime give different dims for the result of "
+        f"{listed([*map(quoted, disputed)], 3)}. Each tensor has room for the larger."
+    )
+    return replace(spec, notes=[*spec.notes, Note("runtimes-differ", "info", message)])
+
+
+def _spec(name: str, model: Model, options: ReadOptions, convention: Convention) -> Spec:
     graph, symbols = model.graph, Symbols(model, options.symbols)
     sizes = Sizes(model, symbols, options.bounds)
-    walk = Walk(model, sizes)
+    walk = Walk(model, sizes, convention)
     for given in graph.inputs:
         walk.define(given, symbols.input(given), WhyUnknown("is not stated in the file"))
     ops = _with_hidden_order(graph, walk.run(graph))
@@ -54,7 +100,12 @@ def _spec(name: str, model: Model, options: ReadOptions) -> Spec:
         tuple(dict.fromkeys(graph.outputs)),
         _ALIGNMENT,
         symbols=dict(sorted(symbols.values.items())),
-        notes=[*sizes.notes(planned), *_folding_notes(model, ops, constants), *_age_notes(graph)],
+        notes=[
+            *sizes.notes(planned),
+            *_folding_notes(model, ops, constants),
+            *_age_notes(graph),
+            *walk.defaults.notes(),
+        ],
         unread_by_design=set(planned).difference(used).intersection(_used_by_nodes(graph)),
     )
 

@@ -1,5 +1,6 @@
 """Weights and declared types, from their messages. Large and external weights stay unread."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from memplan.core.limits import MAX_RANK
 from memplan.core.text import quoted
-from memplan.formats.onnx.protos import Proto, corrupt, text
+from memplan.formats.onnx.protos import Proto, corrupt, messages, subgraphs, text
 from memplan.formats.onnx.values import (
     ELEMENTS,
     MOST_CONTENTS,
@@ -89,3 +90,38 @@ def _contents(proto: Proto) -> Array:
     if dtype == np.float16:
         return np.array(numbers, np.uint16).view(dtype)
     return np.array(numbers, dtype)
+
+
+def may_have_weight_files(data: bytes) -> bool:
+    """A quick test on a model's bytes, for the key under which a tensor names its file."""
+    return b"\x0a\x08location" in data
+
+
+def weight_locations(model: Proto) -> list[str]:
+    """The files that any tensor of the model is kept in, whether or not the tensor is used."""
+    tensors = list(_graph_tensors(model.graph))
+    for function in model.functions:
+        tensors += _node_tensors(messages().NodeProto(attribute=function.attribute_proto))
+        tensors += (tensor for node in function.node for tensor in _node_tensors(node))
+    for training in model.training_info:
+        tensors += (*_graph_tensors(training.initialization), *_graph_tensors(training.algorithm))
+    external = (tensor for tensor in tensors if tensor.data_location == EXTERNAL)
+    entries = (entry for tensor in external for entry in tensor.external_data)
+    return sorted({text(entry.value) for entry in entries if entry.key == "location"})
+
+
+def _graph_tensors(graph: Proto) -> Iterator[Proto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _node_tensors(node)
+
+
+def _node_tensors(node: Proto) -> Iterator[Proto]:
+    for attribute in node.attribute:
+        yield from (attribute.t, *attribute.tensors)
+        for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+            yield from (sparse.values, sparse.indices)
+    for _, body in subgraphs(node):
+        yield from _graph_tensors(body)

@@ -177,3 +177,9 @@ def describe(value: Value) -> str:
     )
     element = "string" if value.element == STRING else ELEMENTS.get(value.element, "?")
     return f"{element}[{'...' if value.dims is None else ', '.join(dims)}]"
+
+
+def outline(value: Value) -> tuple[object, ...]:
+    """All that is known of a value but its contents, for comparing."""
+    items = None if value.items is None else tuple(map(outline, value.items))
+    return value.element, value.dims, value.count, items

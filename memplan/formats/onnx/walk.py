@@ -14,9 +14,10 @@ from memplan.core.errors import InputError, LimitError, MemplanError
 from memplan.core.limits import INT_LIMIT, MAX_RANK, MAX_TENSORS
 from memplan.core.text import printable, quoted
 from memplan.formats.onnx import control, rules
+from memplan.formats.onnx.defaults import Defaults
 from memplan.formats.onnx.folding import with_contents
 from memplan.formats.onnx.graph import Graph, Model, Node
-from memplan.formats.onnx.rules.call import Call, InvalidNodeError
+from memplan.formats.onnx.rules.call import Call, Convention, InvalidNodeError
 from memplan.formats.onnx.sizes import Sizes, WhyUnknown
 from memplan.formats.onnx.values import (
     ELEMENTS,
@@ -29,7 +30,6 @@ from memplan.formats.onnx.values import (
 )
 from memplan.spec.model import Operator
 
-MEASURING = frozenset({"Shape", "Size"})
 LONGEST_SHAPE = 2 * MAX_RANK
 _SIZED_FROM = {"ConstantOfShape": 0, "Range": 0, "NonZero": 0} | dict.fromkeys(
     ("Expand", "Tile", "Slice", "Split", "Pad", "Compress"), 1
@@ -38,8 +38,14 @@ _SIZED_FROM = {"ConstantOfShape": 0, "Range": 0, "NonZero": 0} | dict.fromkeys(
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
+class CannotRunError(InputError):
+    """A node does not take the dims that it is given."""
+
+
 class Walk:
-    def __init__(self, model: Model, sizes: Sizes) -> None:
+    def __init__(self, model: Model, sizes: Sizes, convention: Convention) -> None:
+        self.defaults = Defaults(model)
+        self._convention = convention
         self.values = dict(model.weights)
         self._sizes = sizes
         self._outputs = frozenset(model.graph.outputs)
@@ -60,7 +66,8 @@ class Walk:
             raise LimitError("the loops nest too deeply to be followed", "Plan the model in parts.")
         ops = []
         for node in graph.nodes:
-            call = Call(node, [self.values[name] if name else None for name in node.inputs])
+            args = [self.values[name] if name else None for name in node.inputs]
+            call = Call(node, args, self._convention)
             try:
                 with np.errstate(all="ignore"):
                     op = self._visit(call)
@@ -74,7 +81,9 @@ class Walk:
 
     def _visit(self, call: Call) -> Operator | None:
         node = call.node
+        self.defaults.enter(call)
         outcome, is_known = self._outcome(call)
+        self.defaults.record(call, outcome.results)
         made = [(n, v) for n, v in zip(node.outputs, outcome.results, strict=True) if n]
         effects = not is_known or rules.is_random(call) or any(op.effects for op in outcome.body)
         kind = Kind.PLANNED if effects else self._kind(call, outcome, made)
@@ -116,7 +125,7 @@ class Walk:
             return Kind.CONSTANT
         if not all(value.is_exact and value.element in ELEMENTS for _, value in made):
             return Kind.PLANNED
-        if node.op in MEASURING and made and made[0][1].known is not None:
+        if node.op in rules.MEASURING and made and made[0][1].known is not None:
             kind = Kind.SHAPE if call.arg().kind == Kind.PLANNED else Kind.CONSTANT
         elif kind is None:
             kind = max((self.values[name].kind for name in node.uses), default=Kind.CONSTANT)
@@ -158,7 +167,7 @@ def _why_unknown(call: Call, result: Value, is_known: bool, is_open_ended: bool)
 def _check(name: str, value: Value) -> None:
     dims = value.dims or ()
     if not all(isinstance(most(dim), int) and most(dim) >= 0 for dim in dims):
-        raise InputError(
+        raise CannotRunError(
             f"{quoted(name)} would be {describe(value)}, which cannot be",
             "An input may be too small: check the symbols' values.",
         )
@@ -175,7 +184,7 @@ def _cannot_run(call: Call, error: Exception) -> InputError:
         else "its inputs or attributes do not fit it"
     )
     given = ", ".join(map(describe, call.given[:6])) or "no input"
-    return InputError(
+    return CannotRunError(
         f"{_cited(call.node)} cannot run on {given}: {printable(why[:200])}",
         "Check the symbols' values. If they are right, the model is faulty: export it again.",
     )

@@ -1,7 +1,7 @@
 """The ONNX model that a spec was read from, with its nodes in the spec's order."""
 
 import filecmp
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from memplan.core.errors import InputError, Place
@@ -9,10 +9,9 @@ from memplan.core.files import refuse_overwriting
 from memplan.core.text import quoted
 from memplan.formats.base import Export
 from memplan.formats.onnx.functions import inline
-from memplan.formats.onnx.graph import Node, in_running_order, model_in
-from memplan.formats.onnx.protos import Proto, all_nodes, parse, subgraphs, text
-from memplan.formats.onnx.tensors import EXTERNAL
-from memplan.formats.onnx.walk import MEASURING
+from memplan.formats.onnx.graph import Node, in_running_order, model_of
+from memplan.formats.onnx.protos import parse
+from memplan.formats.onnx.rules import MEASURING
 from memplan.spec.model import Spec
 
 
@@ -24,9 +23,10 @@ def write(spec: Spec, export: Export) -> bytes:
             "Give a *.onnx file, or use --to yaml.",
             source and Place(source.name),
         )
-    model, nodes = parse(source.data), model_in(source.data).graph.nodes
+    model, parsed = parse(source.data), model_of(source)
     inline(model)
-    _check_external_weights(model, source.name, export.path)
+    _check_external_weights(parsed.weight_locations, source.name, export.path)
+    nodes = parsed.graph.nodes
     steps = {op.origin: step for step, op in enumerate(spec.ops)}
     order = in_running_order(nodes, _ranks(nodes, steps))
     del model.graph.node[:]
@@ -52,16 +52,9 @@ def _ranks(nodes: Sequence[Node], steps: dict[int, int]) -> list[float]:
     return ranks[::-1]
 
 
-def _check_external_weights(model: Proto, source: str, output: str | None) -> None:
+def _check_external_weights(locations: Sequence[str], source: str, output: str | None) -> None:
     """A model names its weight files relative to itself, and runtimes refuse a path upwards."""
-    locations = {
-        text(entry.value)
-        for tensor in _tensors(model.graph)
-        if tensor.data_location == EXTERNAL
-        for entry in tensor.external_data
-        if entry.key == "location"
-    }
-    for location in sorted(locations):
+    for location in locations:
         if output is not None:
             refuse_overwriting(output, [str(Path(source).parent / location)])
         if output is None or not _finds(Path(output).parent, Path(source).parent, location):
@@ -79,18 +72,3 @@ def _finds(folder: Path, home: Path, location: str) -> bool:
         return folder.samefile(home) or here.samefile(there) or filecmp.cmp(here, there, False)
     except (OSError, ValueError):
         return False
-
-
-def _tensors(graph: Proto) -> Iterator[Proto]:
-    nodes = list(all_nodes(graph))
-    attributes = [attribute for node in nodes for attribute in node.attribute]
-    sparse = [
-        tensor for each in attributes for tensor in (each.sparse_tensor, *each.sparse_tensors)
-    ]
-    for each in (graph, *(body for node in nodes for _, body in subgraphs(node))):
-        yield from each.initializer
-        sparse += each.sparse_initializer
-    for attribute in attributes:
-        yield from (attribute.t, *attribute.tensors)
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)

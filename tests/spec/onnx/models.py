@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from memplan.workflows.inputs import prepare
 
 from memplan.core.files import Source
+from memplan.formats.registry import read
 from memplan.spec.model import ReadOptions
 
 onnx = pytest.importorskip("onnx", reason="needs the 'onnx' extra")
@@ -25,7 +25,7 @@ def model_of(text, opset=21, **weights):
 
 def spec_of(model, symbols=None, **options):
     source = Source("model.onnx", model.SerializeToString())
-    return prepare(source, ReadOptions(symbols or {}, **options))
+    return read(source, ReadOptions(symbols or {}, **options)).spec
 
 
 def planned(spec):
@@ -76,11 +76,15 @@ def checked(model, symbols=None, inputs=None, **options):
     assert {tensor.name for tensor in compared} >= set(spec.outputs)
     for tensor in compared:
         value = real[tensor.name]
-        if tensor.dims is None:
+        if tensor.dims is None or is_disputed(spec):
             assert tensor.nbytes >= bytes_of(value), tensor.name
         else:
             assert (tensor.dims, tensor.dtype.name) == (value.shape, value.dtype.name), tensor.name
     return spec
+
+
+def is_disputed(spec):
+    return any(note.code == "runtimes-differ" for note in spec.notes)
 
 
 def is_exact(spec):

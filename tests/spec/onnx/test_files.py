@@ -1,16 +1,17 @@
 """The command line on ONNX files: symbols, damage, external weights and export."""
 
 import json
+import pickle
 import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from memplan.workflows.inputs import prepare
 
 import memplan
 from memplan.core.files import Source
+from memplan.formats.registry import read
 from memplan.spec.model import ReadOptions
 from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import model_of, onnx, random_inputs, session_of, sizes, spec_of
@@ -107,7 +108,7 @@ def test_damage_is_an_input_error_or_harmless():
         damaged = bytearray(data)
         damaged[rng.choice(places)] = rng.randrange(256)
         try:
-            prepare(Source("m.onnx", bytes(damaged)), ReadOptions({"n": 2}))
+            read(Source("m.onnx", bytes(damaged)), ReadOptions({"n": 2}))
         except memplan.InputError:
             refused += 1
     assert refused > 200
@@ -133,7 +134,7 @@ def test_the_reordered_model_is_smaller_and_computes_the_same(run, write, tmp_pa
         memplan.load(file, symbols={"n": 2}, reorder=reorder)
         for file, reorder in ((path, False), ("out.onnx", False), (path, True))
     )
-    assert [op.writes for op in after.ops] == [op.writes for op in wanted.ops]
+    assert [op.writes for op in after.ops] == [op.writes for op in memplan.analyze(wanted).spec.ops]
     assert memplan.analyze(after).peak_bytes < memplan.analyze(before).peak_bytes
     written = onnx.load("out.onnx")
     written.graph.output[0].type.tensor_type.shape.SetInParent()
@@ -162,6 +163,35 @@ def test_external_weights(run, tmp_path):
         np.testing.assert_array_equal(old, new)
     (tmp_path / "w.bin").unlink()
     assert sizes(memplan.load("m.onnx", symbols={"n": 2})) == sizes(spec_of(wide(), {"n": 2}))
+
+
+def test_every_weight_file_is_a_companion_even_if_unused_or_in_a_body(tmp_path):
+    text = """(float[4] x, bool c) => (float[] y) { y = If(c) <
+        then_branch = p () => (float[] r) { r = Constant<value = float[4] {1, 2, 3, 4}>() },
+        else_branch = q () => (float[] r) { r = Add(x, w) }
+    > }"""
+    model = model_of(text, w=(4,), idle=(4,))
+    inner = model.graph.node[0].attribute[0].g.node[0].attribute[0].t
+    for tensor, name in zip([*model.graph.initializer, inner], ["a", "sub/b", "c"], strict=True):
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    expected = {tmp_path / name for name in ("a", "sub/b", "c")}
+    assert set(memplan.load(tmp_path / "m.onnx").companions) == expected
+    (tmp_path / "away").mkdir()
+    (tmp_path / "away/link.onnx").symlink_to(tmp_path / "m.onnx")
+    assert set(memplan.load(tmp_path / "away/link.onnx").companions) > expected
+    assert spec_of(relu("2")).companions == ()
+
+
+def test_a_spec_s_source_is_read_again_without_parsing():
+    source = spec_of(wide(), {"n": 2}).source
+    again = read(source, ReadOptions({"n": 3})).spec
+    assert again.source.parsed is source.parsed
+    assert sizes(again) == sizes(spec_of(wide(), {"n": 3}))
+    assert sizes(pickle.loads(pickle.dumps(again))) == sizes(again)
+    other = source._replace(data=relu("n").SerializeToString())
+    assert sizes(read(other, ReadOptions({"n": 3})).spec) == {"x": 12, "y": 12}
 
 
 def test_shapes_in_an_external_file_are_named_as_the_cause(run, tmp_path):

@@ -1,5 +1,6 @@
 """Exact sizes, held against ONNX Runtime."""
 
+import os
 import random
 import shutil
 
@@ -53,7 +54,7 @@ def window_case(rng):
         attributes.append(f'auto_pad="{padding}"')
     else:
         attributes.append(f"pads=[{rng.randrange(kernel)}, {rng.randrange(kernel)}]")
-    if not padding.startswith("SAME"):
+    if "Pool" in op or not padding.startswith("SAME"):
         attributes.append(f"dilations=[{rng.randint(1, 2)}]")
     if "Pool" in op:
         attributes.append(f"ceil_mode={rng.randint(0, 1)}")
@@ -77,7 +78,16 @@ def resize_case(rng):
     return call, {"s": [rng.randint(1, 9), rng.randint(5, 30)]}
 
 
-@pytest.mark.parametrize("case", [window_case, slice_case, resize_case])
+def range_case(rng):
+    start, step = rng.randint(-9, 9) / 10, rng.choice([0.1, 0.3, -0.7, 0.01])
+    return "Range(a, b, c)", {
+        "a": F(start),
+        "b": F(start + rng.randint(0, 40) * step),
+        "c": F(step),
+    }
+
+
+@pytest.mark.parametrize("case", [window_case, slice_case, resize_case, range_case])
 def test_random_attributes(case):
     rng, compared = random.Random(1), 0
     for _ in range(250):
@@ -246,6 +256,27 @@ MICROSOFT = {
         "w": np.ones((6, 1, 16), U8),
         "s": (6,),
     },
+    "y, z = com.microsoft.Attention<num_heads=2, past_present_share_buffer=1>(x, w, b)": {
+        "w": (32, 48),
+        "b": (48,),
+    },
+    """k = Slice(x, zero, half, last)
+    y, a, b, c = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, qk_output=1>(
+        x, k, k, p, p, l, t
+    )""": {
+        "zero": [0],
+        "half": [16],
+        "last": [2],
+        "p": (2, 1, 9, 16),
+        "l": np.int32([4, 4]),
+        "t": np.int32(5),
+    },
+    "y = com.microsoft.MatMulBnb4<K=32, N=16, block_size=16, quant_type=1>(x, w, g)": {
+        "w": np.ones(256, U8)
+    },
+    "y = com.microsoft.MatMulBnb4<K=16, N=32, block_size=16, quant_type=1, transB=0>(x, w, g)": {
+        "w": np.ones(256, U8)
+    },
     "y = com.microsoft.DynamicQuantizeMatMul(x, w, s)": {"w": np.ones((32, 3), U8), "s": F(1)},
     """q = QuantizeLinear(x, s, z)
     a = com.microsoft.QLinearAdd(q, s, z, q, s, z, s, z)
@@ -300,6 +331,22 @@ def test_less_common_operators(nodes, monkeypatch):
     assert is_exact(checked(model))
 
 
+@pytest.mark.parametrize(
+    ("op", "opset"),
+    [("SimplifiedLayerNormalization", 21), ("LayerNormalization", 13), ("RMSNormalization", 23)],
+)
+def test_a_normalization_takes_the_type_of_its_scale(op, opset):
+    model = model_of(f"(float16[5, 4] x) => (float[] y) {{ y = {op}(x, g) }}", opset, g=(4,))
+    assert sizes(spec_of(model))["y"] == 80
+    if op != "RMSNormalization":  # ONNX Runtime has no kernel for these types
+        checked(model)
+
+
+def test_a_slope_may_be_larger_than_the_input():
+    model = model_of("(float[3, 1] x) => (float[] y) { y = PRelu(x, s) }", s=(2, 1, 4))
+    assert sizes(checked(model))["y"] == 96
+
+
 def test_a_quantized_choice():
     nodes = "y = com.microsoft.QLinearWhere(c, a, s, z, b, s, z, s, z)"
     text = f"(bool[2, 1, 1] c, uint8[3, 1] a, uint8[4] b) => (uint8[] y) {{ {nodes} }}"
@@ -342,10 +389,13 @@ def test_classical_machine_learning():
 
 
 def test_a_real_transformer(run):
-    hub = pytest.importorskip("huggingface_hub")
     try:
-        path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        from huggingface_hub import hf_hub_download
+
+        path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     except Exception as error:
+        if os.environ.get("MEMPLAN_TEST_STRICT"):
+            raise
         pytest.skip(f"Xenova/all-MiniLM-L6-v2 cannot be downloaded: {error}")
     assert is_exact(checked(onnx.load(path), {"batch_size": 3, "sequence_length": 17}))
     spec = memplan.load(path, symbols={"batch_size": 1, "sequence_length": 128})

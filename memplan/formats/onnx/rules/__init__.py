@@ -38,6 +38,7 @@ _RANDOM = frozenset(
     {"Bernoulli", "Multinomial"}
     | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+MEASURING = frozenset({"Shape", "Size"})
 NEWEST_OPSET = 29
 """The rules have been held against the standard's own examples up to this version."""
 SELECTING = frozenset({*selection.RULES, "Slice", "Split", "TopK"})
@@ -49,7 +50,7 @@ def results_of(call: Call) -> list[Value] | None:
     op, count = call.node.op, len(call.node.outputs)
     is_typed = all(arg.element != UNTYPED for arg in call.given)
     if not is_typed and op in _SAME_BYTES:
-        return [Value(cap=call.arg().count)] * count
+        return [call.arg().rearranged(None)] * count
     if op in _RULES and is_typed:
         with suppress(NotStaticError):
             found = _RULES[op](call)

@@ -1,10 +1,10 @@
 """One node with what is known of its inputs: the argument of every rule."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from memplan.formats.onnx.graph import Node
-from memplan.formats.onnx.values import Array, Dim, Dims, Upto, Value
+from memplan.formats.onnx.values import Array, Dim, Dims, Upto, Value, either
 
 
 class NotStaticError(Exception):
@@ -15,9 +15,26 @@ class InvalidNodeError(ValueError):
     """The inputs or attributes are not such as the operator takes."""
 
 
+class Convention:
+    """Whose answer is taken where the standard and ONNX Runtime give different dims."""
+
+    def __init__(self, follows: Literal["standard", "runtime", "either"]) -> None:
+        self.follows = follows
+        self.disputed: dict[str, None] = {}
+        """The names of the nodes at which they have differed."""
+
+
 class Call(NamedTuple):
     node: Node
     args: Sequence[Value | None]
+    convention: Convention
+
+    def choose(self, standard: Dim, runtime: Dim) -> Dim:
+        """A dim for which the standard and ONNX Runtime each have a formula."""
+        if standard != runtime:
+            self.convention.disputed[self.node.name] = None
+        choices = {"standard": standard, "runtime": runtime, "either": either(standard, runtime)}
+        return choices[self.convention.follows]
 
     @property
     def given(self) -> list[Value]:

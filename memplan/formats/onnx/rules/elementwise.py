@@ -43,6 +43,11 @@ def _binary(call: Call, element: int) -> Value:
     return combined(element, [call.arg(0), call.arg(1)])
 
 
+def _parametric_relu(call: Call) -> Value:
+    """The standard broadcasts only the slope; ONNX Runtime also broadcasts the input to it."""
+    return _binary(call, call.arg().element)
+
+
 def _quantize(call: Call) -> Value:
     element = call.arg(2).element if call.has(2) else call.attribute("output_dtype", 0) or UINT8
     return call.arg().like(element)
@@ -58,6 +63,7 @@ RULES: dict[str, Rule] = {
         lambda call: call.arg().like(call.node.attributes.get("dtype")),
         "Bernoulli EyeLike RandomNormalLike RandomUniformLike",
     ),
+    "PRelu": _parametric_relu,
     "Where": lambda call: combined(call.arg(1).element, call.given),
     "Cast": lambda call: call.arg().like(call.attribute("to")),
     "CastLike": lambda call: call.arg().like(call.arg(1).element),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from memplan.formats.onnx.values import (
     Value,
     monotone,
     most,
+    product,
 )
 
 
@@ -66,8 +68,18 @@ def _einsum(call: Call) -> Value:
     return Value(call.arg().element, tuple(dim for label in labels for dim in lengths[label]))
 
 
-def _windows(call: Call, kernel: Sequence[Dim]) -> list[tuple[int, int, int, int]]:
-    """Per spatial axis: the span of the kernel, the stride, and the padding before and after."""
+class _Window(NamedTuple):
+    """A kernel along one spatial axis, and the padding that is stated for that axis."""
+
+    size: int
+    span: int
+    """Its size once dilated."""
+    stride: int
+    before: int
+    after: int
+
+
+def _windows(call: Call, kernel: Sequence[Dim]) -> list[_Window]:
     rank = len(kernel)
     dilations, strides = (call.attribute(name, [1] * rank) for name in ("dilations", "strides"))
     pads = call.attribute("pads", [0] * 2 * rank)
@@ -75,46 +87,71 @@ def _windows(call: Call, kernel: Sequence[Dim]) -> list[tuple[int, int, int, int
         pads = [0] * 2 * rank
     if not all(isinstance(length, int) for length in kernel):
         raise NotStaticError
-    if min((*dilations, *strides, *map(most, kernel))) < 1:
+    sizes = list(map(most, kernel))
+    if min((*dilations, *strides, *sizes)) < 1:
         raise InvalidNodeError("its kernel, strides and dilations must be 1 or more")
-    spans = [(most(k) - 1) * dilation + 1 for k, dilation in zip(kernel, dilations, strict=True)]
-    return list(zip(spans, strides, pads[:rank], pads[rank:], strict=True))
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
+    columns = zip(sizes, spans, strides, pads[:rank], pads[rank:], strict=True)
+    return [_Window(*each) for each in columns]
 
 
-def window_counts(call: Call, dims: Dims, kernel: Sequence[Dim]) -> Dims:
-    """The places that a kernel takes along each of the spatial `dims`."""
+def _pads_to_same(call: Call) -> bool:
+    return bool(call.attribute("auto_pad", "").startswith("SAME"))
 
-    def places(span: int, stride: int, before: int, after: int, length: int) -> int:
-        if call.attribute("auto_pad", "").startswith("SAME"):
-            return -(-length // stride)
-        room = before + length + after - span
-        if not call.attribute("ceil_mode", 0):
-            return (room if room >= 0 else min(room + stride - 1, 0)) // stride + 1
-        count = -(-room // stride) + 1
-        return count - ((count - 1) * stride >= before + length)  # none starts in the padding
 
-    pairs = zip(dims, _windows(call, kernel), strict=True)
-    return tuple(monotone(partial(places, *window), dim) for dim, window in pairs)
+def _places(window: _Window, length: int, rounds_up: bool = False, trims: bool = True) -> int:
+    """Where a window fits. With `trims`, rounding up adds none that starts in the padding."""
+    stride, room = window.stride, window.before + length + window.after - window.span
+    if not rounds_up:
+        return (room if room >= 0 else min(room + stride - 1, 0)) // stride + 1
+    count = -(-room // stride) + 1
+    return count - (trims and (count - 1) * stride >= window.before + length)
+
+
+def _standard_places(call: Call, window: _Window, length: int) -> int:
+    if _pads_to_same(call):
+        return -(-length // window.stride)
+    rounds_up = call.attribute("ceil_mode", 0) and call.attribute("auto_pad", "") != "VALID"
+    return _places(window, length, rounds_up, trims=call.node.version >= 22)
+
+
+def _runtime_places(call: Call, window: _Window, length: int) -> int:
+    """ONNX Runtime's pools pad for the undilated kernel, and always heed `ceil_mode`."""
+    if _pads_to_same(call):
+        padding = (-(-length // window.stride) - 1) * window.stride + window.size - length
+        before = int((padding + (call.attribute("auto_pad") == "SAME_LOWER")) / 2)
+        window = window._replace(before=before, after=padding - before)
+    return _places(window, length, call.attribute("ceil_mode", 0))
+
+
+def _pool_places(call: Call, window: _Window, dim: Dim) -> Dim:
+    runtime = monotone(partial(_runtime_places, call, window), dim)
+    if "." in call.node.op:  # the runtime's own operator
+        return runtime
+    return call.choose(monotone(partial(_standard_places, call, window), dim), runtime)
 
 
 def convolution(call: Call, weights: int, element: int) -> Value:
     (batch, channels, *space), (filters, depth, *kernel) = call.dims(), call.dims(weights)
     agreed(channels, monotone(lambda each: int(each * call.attribute("group", 1)), depth))
-    return Value(element, (batch, filters, *window_counts(call, tuple(space), kernel)))
+    pairs = zip(_windows(call, kernel), space, strict=True)
+    places = (monotone(partial(_standard_places, call, window), dim) for window, dim in pairs)
+    return Value(element, (batch, filters, *places))
 
 
 def _transposed_convolution(call: Call) -> Value:
     (batch, _, *space), (_, depth, *kernel) = call.dims(), call.dims(1)
 
-    def spread(span: int, stride: int, before: int, after: int, extra: int, length: int) -> int:
-        full = (length - 1) * stride + span + extra
-        is_same = call.attribute("auto_pad", "").startswith("SAME")
-        return min(full, length * stride) if is_same else full - before - after
+    def spread(window: _Window, extra: int, dim: Dim) -> Dim:
+        full = monotone(lambda length: (length - 1) * window.stride + window.span + extra, dim)
+        if not _pads_to_same(call):
+            return monotone(lambda length: length - window.before - window.after, full)
+        same = product((dim, window.stride))
+        return call.choose(same, monotone(min, same, full))  # the runtime only ever crops
 
     extras = call.attribute("output_padding", [0] * len(space))
     dims = call.attribute("output_shape", [])[-len(space) :] or [
-        monotone(partial(spread, *window, extra), dim)
-        for dim, window, extra in zip(space, _windows(call, kernel), extras, strict=True)
+        spread(*axis) for axis in zip(_windows(call, kernel), extras, space, strict=True)
     ]
     filters = monotone(lambda each: int(each * call.attribute("group", 1)), depth)
     return Value(call.arg().element, (batch, filters, *dims))
@@ -124,11 +161,10 @@ def pooled(call: Call, is_global: bool = False) -> Value:
     dims = call.dims()
     first = 1 if call.attribute("channels_last", 0) else 2
     space = dims[first : first + len(dims) - 2]
-    places = (
-        (1,) * len(space)
-        if is_global
-        else window_counts(call, space, call.attribute("kernel_shape"))
-    )
+    places: Dims = (1,) * len(space)
+    if not is_global:
+        pairs = zip(_windows(call, call.attribute("kernel_shape")), space, strict=True)
+        places = tuple(_pool_places(call, *pair) for pair in pairs)
     return Value(call.arg().element, (*dims[:first], *places, *dims[first + len(space) :]))
 
 
@@ -141,16 +177,30 @@ def _resize(call: Call) -> Value:
             sizes = _in_proportion([dims[axis] for axis in axes], sizes, policy)
     else:
         scales = call.numbers(2 if call.has(2) else 1, "scales") or []
-        pairs = zip(axes, scales, strict=True)
-        sizes = [monotone(partial(_scaled, scale), dims[axis]) for axis, scale in pairs]
+        columns = zip(axes, scales, _cropped_shares(call, len(axes)), strict=True)
+        sizes = [_scaled(call, dims[axis], scale, share) for axis, scale, share in columns]
     for axis, size in zip(axes, sizes, strict=True):
         dims[axis] = size
     return Value(call.arg().element, tuple(dims))
 
 
-def _scaled(scale: float, length: int) -> int:
-    """Runtimes multiply in single precision, where 10 * 0.7 is 7; in double it is 6.99."""
-    return length if scale == 1 else int(np.float32(scale) * np.float32(length))
+def _cropped_shares(call: Call, count: int) -> list[float]:
+    """The part of each axis that the region of interest covers. It may be more than the whole."""
+    crops = call.attribute("coordinate_transformation_mode", "") == "tf_crop_and_resize"
+    if not (crops and call.has(1) and call.arg(1).count):
+        return [1.0] * count
+    region = call.contents(1).ravel()
+    return list(map(float, abs(region[len(region) // 2 :] - region[: len(region) // 2])))
+
+
+def _scaled(call: Call, dim: Dim, scale: float, share: float) -> Dim:
+    """ONNX Runtime ignores the region, and multiplies in single precision, where 10 * 0.7 is 7."""
+    if scale == share == 1:
+        return dim
+    return call.choose(
+        monotone(lambda length: int(length * share * scale), dim),
+        monotone(lambda length: int(np.float32(scale) * np.float32(length)), dim),
+    )
 
 
 def _in_proportion(dims: list[Dim], sizes: list[Dim], policy: str) -> list[Dim]:
@@ -162,7 +212,7 @@ def _in_proportion(dims: list[Dim], sizes: list[Dim], policy: str) -> list[Dim]:
 
 
 def _reduced(call: Call, axes: Sequence[int], element: int) -> Value:
-    dims, keeps = call.dims(), call.attribute("keepdims", 1)
+    dims, keeps = call.dims(), call.attribute("keepdims", 1) == 1
     gone = {axis_of(axis, len(dims)) for axis in axes}
     kept = (1 if i in gone else dim for i, dim in enumerate(dims) if keeps or i not in gone)
     return Value(element, tuple(kept))
@@ -176,12 +226,14 @@ def _reduce(call: Call) -> Value:
 
 
 def layer_normalization(call: Call) -> list[Value]:
+    """The result has the type of the scale, which may be wider than that of the input."""
+    result = call.arg().like(call.arg(1).element)
     if len(call.node.outputs) == 1:
-        return [call.arg().like()]
+        return [result]
     dims = call.dims()
     axis = call.axis(len(dims), -1)
     statistic = Value(call.attribute("stash_type", FLOAT), dims[:axis] + (1,) * len(dims[axis:]))
-    return [call.arg().like(), statistic, statistic]
+    return [result, statistic, statistic]
 
 
 def recurrent(call: Call) -> list[Value]:
@@ -226,7 +278,9 @@ RULES: dict[str, Rule] = {
     **rules(_reduce, "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean"),
     **rules(_reduce, "ReduceMin ReduceProd ReduceSum ReduceSumSquare"),
     **rules(lambda call: _reduced(call, [call.attribute("axis", 0)], INT64), "ArgMax ArgMin"),
-    **rules(layer_normalization, "LayerNormalization SimplifiedLayerNormalization"),
+    **rules(
+        layer_normalization, "LayerNormalization RMSNormalization SimplifiedLayerNormalization"
+    ),
     **rules(recurrent, "GRU LSTM RNN"),
     "BatchNormalization": lambda call: [call.arg().like(), *[call.arg(3).like()] * 4],
     "GridSample": lambda call: Value(call.arg().element, call.dims()[:2] + call.dims(1)[1:-1]),

@@ -41,7 +41,7 @@ def _attention(call: Call, past: int, typed_by: int) -> list[Value]:
     (batch, steps, _), heads = call.dims(), call.attribute("num_heads")
     width = call.attribute("qkv_hidden_sizes", [_share(call.dims(1)[1], 3)])[-1]
     kept = call.dims(past)[3] if call.has(past) else 0
-    if not call.attribute("past_present_share_buffer", 0):
+    if not (call.has(past) and call.attribute("past_present_share_buffer", 0)):
         kept = total((kept, steps))
     present = (2, batch, heads, kept, _share(width, heads))
     return _typed(call.arg(typed_by).element, (batch, steps, width), present)
@@ -71,9 +71,13 @@ def _group_query_attention(call: Call) -> list[Value]:
     each = _share(width, heads if call.has(1) else heads + 2 * shared)
     past: Dims = call.dims(3) if call.has(3) else (batch, shared, 0, each)
     length = call.arg(6).known
-    kept = total((past[2], steps)) if length is None else monotone(max, past[2], int(length.item()))
+    attended = total((past[2], steps)) if length is None else int(length.item())
+    kept = monotone(max, past[2], attended)
     cache = Value(call.arg(3 if call.has(3) else 0).element, with_dim(past, 2, kept))
-    return [Value(call.arg().element, (batch, steps, product((heads, each)))), cache, cache]
+    result, scores = _typed(
+        call.arg().element, (batch, steps, product((heads, each))), (batch, heads, steps, attended)
+    )
+    return [result, cache, cache, scores]
 
 
 def _fused_matmul(call: Call) -> Value:
@@ -84,6 +88,11 @@ def _fused_matmul(call: Call) -> Value:
             dims = (*dims[1:-1], dims[0], dims[-1])
         operands.append(layers.transposed(dims, call.attribute(f"trans{side}", 0)))
     return Value(call.arg().element, layers.matmul(*operands))
+
+
+def _packed_matmul(call: Call, columns: str) -> Value:
+    """The weights are packed, so it is an attribute that gives the result's columns."""
+    return Value(call.arg().element, with_dim(call.dims(), -1, call.attribute(columns)))
 
 
 def _gather_block_quantized(call: Call) -> Value:
@@ -109,10 +118,8 @@ _RULES: dict[str, Rule] = {
     "MatMulIntegerToFloat": lambda call: Value(
         call.arg(2).element, layers.matmul(call.dims(), call.dims(1))
     ),
-    **rules(
-        lambda call: Value(call.arg().element, with_dim(call.dims(), -1, call.attribute("N"))),
-        "MatMulBnb4 MatMulNBits",
-    ),
+    "MatMulNBits": lambda call: _packed_matmul(call, "N"),
+    "MatMulBnb4": lambda call: _packed_matmul(call, "N" if call.attribute("transB", 1) else "K"),
     "FusedMatMul": _fused_matmul,
     "FusedConv": layers.RULES["Conv"],
     "FusedGemm": layers.RULES["Gemm"],

@@ -232,7 +232,14 @@ def _range(call: Call) -> Value:
         raise NotStaticError
     spans = {limit - start for start in starts[0] for limit in limits[0]}
     length = max(0, *(-(-s // step) if isinstance(s, int) else ceil(s / step) for s in spans))
-    return Value(call.arg().element, (length if len(spans) == 1 else Upto(length),))
+    if len(spans) > 1:
+        return Value(call.arg().element, (Upto(length),))
+    if call.arg().element != FLOAT:
+        return Value(call.arg().element, (length,))
+    # ONNX Runtime works in double precision. The standard leaves it open how the quotient rounds.
+    span = np.float32(spans.pop())
+    single = max(0, ceil(span / np.float32(step)), ceil(float(span) / step))
+    return Value(FLOAT, (call.choose(single, length),))
 
 
 def _blocks(call: Call, to_space: bool) -> Value:
