@@ -3,16 +3,16 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from io import TextIOWrapper
+from contextlib import ExitStack, contextmanager
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, Self
 
 import click
 
 from memplan.cli.options import FILE, Decorator, gathered
 from memplan.core.errors import InputError, Place
-from memplan.core.files import atomic_write, refuse_overwriting
+from memplan.core.files import abandon_stdout, about_to_write, atomic_write
 from memplan.reports.text import Terminal
 
 _SUFFIXES = {".txt": "text", ".md": "markdown", ".htm": "html", ".xml": "junit"}
@@ -28,16 +28,17 @@ class Destination(NamedTuple):
     def terminal(self) -> Terminal:
         return Terminal() if self.path or self.format != "text" else Terminal.of(sys.stdout)
 
-    def protect(self, *inputs: str) -> None:
-        """Refuse to write over any of these files."""
+    def claim(self) -> Self:
+        """From now on the command refuses to read this file, which it would then overwrite."""
         if self.path:
-            refuse_overwriting(self.path, inputs)
+            click.get_current_context().with_resource(about_to_write([self.path]))
+        return self
 
     def write(self, pieces: Iterable[str]) -> None:
         """A file is written whole or not at all. A reader that leaves early is no error."""
         try:
             if self.path:
-                with atomic_write(self.path) as file:
+                with _writing(self.path) as file:
                     file.writelines(c.encode(errors="backslashreplace") for c in _chunks(pieces))
             else:
                 is_data = self.format != "text" and not sys.stdout.isatty()
@@ -46,10 +47,26 @@ class Destination(NamedTuple):
                 sys.stdout.writelines(_chunks(pieces))
                 sys.stdout.flush()
         except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
+            failure = abandon_stdout(error)
             if not isinstance(error, BrokenPipeError):
-                cause = f"cannot write to standard output: {error.strerror}"
-                raise InputError(cause, "Make room, or send it elsewhere.") from error
+                raise failure from error
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[IO[bytes]]:
+    """A file is replaced, except for a GitHub step's summary, which other commands add to too."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not summary or os.path.realpath(summary) != os.path.realpath(path) or _is_stream(path):
+        with atomic_write(path) as file:
+            yield file
+        return
+    yield (report := BytesIO())
+    try:
+        with Path(path).open("ab") as file:
+            file.write(b"\n\n" * bool(file.tell()) + report.getvalue())
+    except OSError as error:
+        cause = f"cannot add to the step's summary: {error.strerror}"
+        raise InputError(cause, "Check that it is writable and has room.", Place(path)) from error
 
 
 def _chunks(pieces: Iterable[str]) -> Iterator[str]:
@@ -70,7 +87,7 @@ def destination_options(formats: Sequence[str]) -> Decorator:
         path = None if output == "-" else output
         suffix = Path(path or "").suffix.lower()
         implied = _SUFFIXES.get(suffix, suffix[1:])
-        return Destination(format or (implied if implied in formats else formats[0]), path)
+        return Destination(format or (implied if implied in formats else formats[0]), path).claim()
 
     return gathered(
         "destination",
@@ -94,7 +111,7 @@ def write_reports(
             if each.path is None or _is_stream(each.path):
                 streams.append(each)
             else:
-                file = staged.enter_context(atomic_write(each.path))
+                file = staged.enter_context(_writing(each.path))
                 file.writelines(piece.encode(errors="backslashreplace") for piece in render(each))
                 file.flush()
         for each in sorted(streams, key=lambda each: each.path is None):

@@ -14,6 +14,7 @@ import click
 from memplan import __version__
 from memplan.cli import commands
 from memplan.core.errors import MAX_FAULTS, MemplanError, suggest
+from memplan.core.files import abandon_stdout
 from memplan.core.text import printable, quoted
 
 BAD_INPUT = 2
@@ -87,4 +88,9 @@ def main() -> None:
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
         if reconfigure := getattr(getattr(sys, name), "reconfigure", None):
             reconfigure(errors="backslashreplace")
-    cli(prog_name="memplan")
+    try:
+        cli(prog_name="memplan")
+    except OSError as error:  # from the help or the version, which click writes itself
+        if error.filename is not None:
+            raise
+        _fail(abandon_stdout(error))

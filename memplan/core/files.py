@@ -5,6 +5,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from json import detect_encoding
 from pathlib import Path
 from typing import IO, NamedTuple, Self
@@ -30,6 +31,7 @@ class Source(NamedTuple):
     ) -> Self:
         """Read a file, or standard input for `-`. Only a model may pass the limit on text."""
         name = STDIN if path == "-" else os.fspath(path)
+        refuse_outputs_among(["/dev/stdin" if path == "-" else name])
         try:
             if path == "-" and sys.stdin is None:
                 raise ValueError("standard input is closed")
@@ -94,13 +96,27 @@ def _reason(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error).lower()
 
 
-def refuse_overwriting(output: str | os.PathLike[str], inputs: Iterable[str]) -> None:
-    target = Path(output)
-    for name in inputs:
-        if os.access(target, os.F_OK) and Path(name).is_file() and target.samefile(name):
-            raise InputError(
-                "the output would overwrite an input", "Choose another path.", Place(str(output))
-            )
+_outputs: ContextVar[tuple[str, ...]] = ContextVar("outputs", default=())
+
+
+@contextmanager
+def about_to_write(paths: Iterable[str]) -> Iterator[None]:
+    """Within this block, reading one of these files is refused, so that no input is lost."""
+    token = _outputs.set((*_outputs.get(), *filter(os.path.isfile, paths)))
+    try:
+        yield
+    finally:
+        _outputs.reset(token)
+
+
+def refuse_outputs_among(inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Whatever reads a file, or names one that belongs to the user's inputs, calls this."""
+    outputs = _outputs.get()
+    for name in filter(os.path.isfile, inputs) if outputs else ():
+        for output in outputs:
+            if os.access(output, os.F_OK) and Path(output).samefile(name):
+                cause = "the output would overwrite an input"
+                raise InputError(cause, "Choose another path.", Place(output))
 
 
 @contextmanager
@@ -137,3 +153,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             "Check that its folder exists, is writable and has room.",
             Place(os.fspath(path)),
         ) from error
+
+
+def abandon_stdout(error: OSError) -> InputError:
+    """Drop what could not be written, or the exit would try it again; the error to report."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    cause = f"cannot write to standard output: {error.strerror}"
+    return InputError(cause, "Make room, or send it elsewhere.")

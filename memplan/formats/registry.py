@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
-from memplan.core.files import Source
-from memplan.core.text import quoted
+from memplan.core.files import Source, refuse_outputs_among
+from memplan.core.text import listed, quoted
 from memplan.formats.base import Export, Reading, Unwrapped
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Spec
@@ -40,6 +40,8 @@ class Format(NamedTuple):
     """Whether it is always written with the plan's offsets."""
     options: tuple[str, ...] = ()
     """The fields of `Export` that a user may set for its writer."""
+    title: str = ""
+    """What files of it are called where the formats that memplan reads are listed."""
     wraps: str = ""
     """The format of the file that it holds. The spec is that file's, with that `format`."""
 
@@ -48,9 +50,21 @@ FORMATS = {
     format.name: format
     for format in (
         Format(
-            "yaml", (".yaml", ".yml", ".json"), "yaml.reader", "yaml.writer", options=("offsets",)
+            "yaml",
+            (".yaml", ".yml", ".json"),
+            "yaml.reader",
+            "yaml.writer",
+            options=("offsets",),
+            title="YAML and JSON specs",
         ),
-        Format("csv", (".csv", ".tsv"), "csv.reader", "csv.writer", options=("offsets",)),
+        Format(
+            "csv",
+            (".csv", ".tsv"),
+            "csv.reader",
+            "csv.writer",
+            options=("offsets",),
+            title="CSV traces",
+        ),
         Format(
             "c-header", (".h", ".hpp"), writer="c.header", holds_offsets=True, options=("prefix",)
         ),
@@ -62,6 +76,7 @@ FORMATS = {
             likeness=rb"(?i).{0,16384}?(?:\b0x0?0,\s*0x54,\s*0x46,\s*0x4c,\s*0x33,"
             rb"|\b0,\s*84,\s*70,\s*76,\s*51,|\\x?0+(?:TFL3|\\x54\\x46\\x4c\\x33))",
             runtime="tflm",
+            title="TFLite models as C arrays",
             wraps="tflite",
         ),
         Format(
@@ -72,6 +87,7 @@ FORMATS = {
             signature=rb"...\x00TFL3",
             is_model=True,
             runtime="tflm",
+            title="TFLite models",
             holds_offsets=True,
         ),
         Format(
@@ -81,6 +97,7 @@ FORMATS = {
             "onnx.writer",
             # The field `ir_version`, and the tag of one of those that can follow it.
             likeness=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]",
+            title="ONNX models",
             is_model=True,
         ),
     )
@@ -126,7 +143,14 @@ def read(source: Source, options: ReadOptions) -> Schedule:
     reader = import_module(f"memplan.formats.{format.reader}")
     if format.wraps:
         return _read_wrapped(reader.unwrap(source), options)
-    reading: Reading = reader.read(source, options)
+    try:
+        reading: Reading = reader.read(source, options)
+    except InputError:
+        _refuse_foreign(source, format)
+        raise
+    if reading.faults:
+        _refuse_foreign(source, format)
+    refuse_outputs_among(reading.spec.companions)
     spec = replace(
         reading.spec,
         window=options.window or reading.spec.window,
@@ -138,13 +162,23 @@ def read(source: Source, options: ReadOptions) -> Schedule:
     faults = list(reading.faults)
     if len(faults) < MAX_FAULTS:
         schedule = Schedule(spec, reading.excused)
-        faults += _unmatched_symbols(spec, options)
+        if not options.is_one_of_several:
+            faults += _unmatched_symbols(spec, options)
         faults += _unmatched_bounds(reading, options)
         faults += schedule.faults[:MAX_FAULTS]
         if not faults:
             return schedule
     placed = [fault._replace(place=fault.place or Place(source.name)) for fault in faults]
     raise InputError.of(sorted(dict.fromkeys(placed), key=lambda f: f.place or ())[:MAX_FAULTS])
+
+
+def _refuse_foreign(source: Source, format: Format) -> None:
+    """Any text is taken for a spec in the end, so that reader's advice may miss the point."""
+    if format.name == "yaml":
+        from memplan.formats.foreign import refuse_foreign
+
+        readable = listed([each.title for each in FORMATS.values() if each.reader], len(FORMATS))
+        refuse_foreign(source, readable, source.suffix in format.suffixes)
 
 
 def _read_wrapped(inner: Unwrapped, options: ReadOptions) -> Schedule:

@@ -8,8 +8,8 @@ import numpy as np
 from memplan.core.columns import ABSENT, Ints, Ragged, integers
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
 from memplan.core.text import quoted
-from memplan.planning.layout import check_layout, run_planner
-from memplan.planning.planner import NO_POLICY, SearchOptions
+from memplan.planning.layout import check_layout, pins_overlap, run_planner
+from memplan.planning.planner import NO_POLICY, Planner, RefusalError, SearchOptions
 from memplan.planning.planners import PlannerLike, get_planner
 from memplan.pool.buffers import Buffers, make_buffers
 from memplan.pool.groups import root_offset
@@ -56,11 +56,25 @@ def plan_layout(
         plain = make_buffers(schedule)
         declared = plain.split(homes[buffers.root.searchsorted(plain.root)], len(pools))
         proved = not has_choice  # a framework's rules bind no other planner
+        for pool, own, asked, layout in zip(pools, shares, declared, layouts, strict=True):
+            if asked and not layout.valid:
+                _refuse_crowded_pins(planner, pool, own, asked)
     planned = list(map(PoolLayout, pools, shares, layouts, declared))
     cannot_fit = (proved and not fits) or any(pool.cannot_fit for pool in planned)
     return TensorLayout(
         planner.name, planner.policy, schedule, planned, proved and fits, cannot_fit
     )
+
+
+def _refuse_crowded_pins(planner: Planner, pool: PoolSpec, own: Buffers, asked: Buffers) -> None:
+    """Pins that are safe as `asked` may collide once a framework pads or holds their tensors."""
+    pinned = own.select(np.isin(own.root, asked.root[asked.pin >= 0]))
+    if pins_overlap(pinned.problem_in(pool)) and not pins_overlap(asked.problem_in(pool)):
+        raise RefusalError(
+            f"planner {quoted(planner.name)} cannot honour these pins: its framework pads "
+            "tensors or holds them longer, so that pinned ones would overlap",
+            "Move the pins, or use another planner, such as 'best'.",
+        )
 
 
 def _pools_of(spec: Spec) -> list[PoolSpec]:

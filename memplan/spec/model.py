@@ -77,6 +77,8 @@ class ReadOptions:
     alignment: int | None = None
     bounds: Mapping[str, int] = field(default_factory=dict)
     """By name or pattern, the most bytes of a model's tensors whose size depends on data."""
+    is_one_of_several: bool = False
+    """Whether a symbol that is set may match nothing here, since it may be for another input."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

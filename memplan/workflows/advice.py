@@ -1,5 +1,6 @@
 """What would help a layout that is over budget. Every figure comes from planning the change."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,9 @@ from memplan.workflows.pipeline import Pipeline, run
 
 _NARROWER = {"float64": "float32", "float32": "float16", "float16": "int8", "bfloat16": "int8"}
 _NAMED = 5
+_BATCH = re.compile(
+    r"(?i)(?:(?:max|mini|micro|train|input|n|num)[_.-]?)?batch(?:[_.-]?(?:size|dim))?"
+)
 
 _Idea = tuple[str, str, TensorLayout, tuple[str, ...]]
 """A code, the change in words, its plan, and the tensors it edits."""
@@ -89,11 +93,7 @@ class _Adviser:
 
     def batch(self) -> Iterator[_Idea]:
         symbols = self._spec.symbols
-        name = (
-            "batch"
-            if "batch" in symbols
-            else next((s for s in symbols if "batch" in s.lower()), "")
-        )
+        name = "batch" if "batch" in symbols else next(filter(_BATCH.fullmatch, symbols), "")
         if symbols.get(name, 0) > 1:
             smallest = self._job.with_symbols({name: 1})
             found = FitSearch(smallest, name).largest(symbols[name])

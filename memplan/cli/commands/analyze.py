@@ -61,7 +61,6 @@ def command(
       memplan analyze spec.yaml --tensor fc1/out
       memplan analyze model.tflite --measure --budget 96KiB
     """
-    destination.protect(file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
         job = Job.open(file, reading, passes=passes, planner=chosen, budget=budget, arena=arena)

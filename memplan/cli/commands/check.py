@@ -12,6 +12,7 @@ from memplan.cli import options
 from memplan.cli.destination import Destination, check_writable, destination_options, write_reports
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError, suggest
+from memplan.core.files import refuse_outputs_among
 from memplan.core.text import counted, quoted
 from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
@@ -105,6 +106,7 @@ def command(
       memplan check --report junit=memplan.xml --report markdown=summary.md
     """
     context = click.get_current_context()
+    destinations = [destination, *(report.claim() for report in reports)]
     given = {
         **asdict(reading),
         **dict.fromkeys(passes, True),
@@ -116,18 +118,15 @@ def command(
     }
     choices = {k: v for k, v in given.items() if v is not False and v not in (None, (), {})}
     picked = bool(files and config)
-    targets, config, baseline = _targets(files, config, baseline, choices)
+    targets, baseline = _targets(files, config, baseline, choices)
     if tolerance is not None and baseline is None:
         raise InputError("--tolerance is for growth over a baseline", "Give --baseline FILE too.")
-    destinations = [destination, *reports]
-    written = [*(d.path for d in destinations), baseline if update else None]
-    check_writable([path for path in written if path])
-    inputs = [*(target.file for target in targets), *filter(None, [config, baseline])]
-    for each in destinations:
-        each.protect(*inputs)
+    outputs = [each.path for each in destinations if each.path]
+    check_writable([*outputs, baseline] if baseline and update else outputs)
+    refuse_outputs_among(filter(None, [baseline]))
 
     update_command = _update_command(context.meta[_ARGUMENTS])
-    rules = Rules(update, strict, search.time_limit, picked, update_command)
+    rules = Rules(update, strict, search.time_limit, picked, update_command, outputs)
     with Progress(checking := f"Checking {counted(len(targets), 'target')}") as progress:
         result = run_check(
             targets,
@@ -144,15 +143,16 @@ def command(
 
 def _targets(
     files: Sequence[str], config: str | None, baseline: str | None, choices: Choices
-) -> tuple[list[Target], str | None, str | None]:
-    """The targets, with the config and the baseline that apply."""
+) -> tuple[list[Target], str | None]:
+    """The targets, with the baseline that applies."""
     if config is None:
         # A shell's `*.yaml` or `*.json` takes in the gate's own files, which are no targets.
         configs = [file for file in files if Path(file).name in CONFIG_NAMES]
         own = [*configs, *CONFIG_NAMES, *filter(None, [baseline])]
         real = set(map(os.path.realpath, own))
+        refuse_outputs_among(files)
         if inputs := [file for file in files if os.path.realpath(file) not in real]:
-            return file_targets(inputs, choices, own), None, baseline
+            return file_targets(inputs, choices, own), baseline
         if len(configs) > 1:
             raise InputError("several configs are named", "Run 'check' once for each.")
         if files and not configs:
@@ -164,7 +164,7 @@ def _targets(
             "Run, for example: memplan check spec.yaml --budget 2MiB",
         )
     project = open_config(config)
-    return project.targets(choices, files), config, baseline or project.baseline
+    return project.targets(choices, files), baseline or project.baseline
 
 
 def _update_command(arguments: Sequence[str]) -> str:

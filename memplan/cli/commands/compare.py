@@ -91,7 +91,6 @@ def command(
       memplan compare spec.yaml --sweep batch=1,8,32
       memplan compare specs/*.yaml --planner all --planner mine:place
     """
-    destination.protect(*files)
     sweep, lineup = _swept(sweeps, reading), choose_planners(planners, against)
     with Progress() as progress:
         jobs, search = [], progress.watching(search)

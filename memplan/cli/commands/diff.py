@@ -49,7 +49,6 @@ def command(
     """
     if old == new == "-":
         raise InputError("both OLD and NEW are standard input", "Save one of them to a file.")
-    destination.protect(old, new)
     named = None if planner is None else get_planner(planner)
     with Progress(f"Reading {old} and {new}") as progress:
         sides = open_sides(old, new, reading)

@@ -72,7 +72,7 @@ def command(
       memplan export spec.yaml --to c-header -o plan.h
     """
     destination = _destination(kind, output, offsets, prefix)
-    destination.protect("/dev/stdin" if file == "-" else file)
+    destination.claim()
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
         job = Job.open(file, reading, passes=passes, planner=chosen, budget=budget, arena=arena)

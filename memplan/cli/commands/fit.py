@@ -45,7 +45,6 @@ def command(
       memplan fit spec.yaml --budget 2MiB
       memplan fit model.onnx --symbol sequence_length --batch 1 --budget 16MiB
     """
-    destination.protect(file)
     chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
         job = smallest_input(open_input(file), reading, symbol)

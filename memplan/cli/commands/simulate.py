@@ -61,7 +61,6 @@ def command(
       memplan simulate spec.yaml --batch 8
       memplan simulate spec.yaml --layout plan.json --backend opencl
     """
-    destination.protect(file, layout or file)
     if layout is not None:
         _refuse_planning_options()
     chosen = get_planner(planner)

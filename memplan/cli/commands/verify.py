@@ -45,7 +45,6 @@ def command(
       memplan verify solved.csv --budget 1MiB
       memplan verify spec.yaml --layout plan.json
     """
-    destination.protect(file, layout or file)
     with Progress(f"Reading {file}") as progress:
         given = given_layout(layout, file)
         job = Job.open(file, reading, passes=passes, budget=budget, arena=arena)

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from memplan.core.errors import InputError, PlannerError, suggest
+from memplan.core.files import refuse_outputs_among
 from memplan.core.text import quoted
 from memplan.planning.planner import Placement, Planner, SearchOptions
 from memplan.planning.problem import Problem
@@ -96,6 +97,9 @@ def _loaded(found: object, name: str) -> Planner:
     if not isinstance(found, Planner) and not callable(found):
         raise PlannerError(f"planner {quoted(name)} is not a function", _CONTRACT)
     planner = as_planner(found, name)
+    modules = [*sys.modules.values()]  # it may have imported others of the user's files
+    files = (vars(module).get("__file__") for module in modules if isinstance(module, ModuleType))
+    refuse_outputs_among(file for file in files if isinstance(file, str))
 
     def place(problem: Problem, options: SearchOptions) -> Placement:
         with _chatter_to_stderr():

@@ -6,6 +6,7 @@ from memplan.analysis.result import Advice, Analysis, Rewrite
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.formats.plans import moves_text
+from memplan.passes.base import PASSES
 from memplan.pool.layout import PoolLayout
 from memplan.reports.analysis.arena import arena_facts, arena_room
 from memplan.reports.analysis.selection import cut_note
@@ -37,7 +38,9 @@ def _standing(analysis: Analysis) -> Toned:
     gap = analysis.peak_bytes - analysis.lower_bound_bytes
     if not analysis.valid:
         return Toned("UNSAFE", "bad")
-    if analysis.optimal:
+    if analysis.optimal and analysis.layout.has_choice and gap:
+        words = "optimal in its use of the later pools"
+    elif analysis.optimal:
         words = "optimal"
     elif gap and analysis.lower_bound_bytes and analysis.layout.optimal_assignment:
         words = f"{format_percent(gap, analysis.lower_bound_bytes)} above the bound"
@@ -84,7 +87,9 @@ def _beside_bound(analysis: Analysis) -> str:
 
 def _verdict(analysis: Analysis) -> Toned:
     words, tone = _VERDICTS[analysis.verdict or "fits"]
-    if not analysis.over_budget and not analysis.valid:
+    if analysis.verdict == "cannot fit":
+        words = _proof(analysis)
+    elif not analysis.over_budget and not analysis.valid:
         words, tone = "within it, but unsafe", "bad"
     elif not analysis.over_budget and not analysis.passed and analysis.arena:
         words, tone = "within it, but the runtime cannot run this file", "bad"
@@ -98,6 +103,17 @@ def _verdict(analysis: Analysis) -> Toned:
     return Toned(
         f"{words}: limit {format_bytes(pool.capacity_bytes or 0)}, {_room(pool).text}", tone
     )
+
+
+def _proof(analysis: Analysis) -> str:
+    """A proof is for the order and the options given. Say so if another option makes it fit."""
+    for advice in analysis.advice:
+        if advice.fits and advice.code in PASSES:
+            scope = "in this order" if advice.code == "reorder" else "as it is"
+            return f"cannot fit {scope} (proved); with --{advice.code} it does"
+    if any(advice.fits for advice in analysis.advice):
+        return "cannot fit (proved) without a change that is advised below"
+    return _VERDICTS["cannot fit"].text
 
 
 def _room(pool: PoolLayout) -> Toned:

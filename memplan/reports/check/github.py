@@ -17,6 +17,12 @@ _MARKED_TENSORS = 5
 
 def render_annotations(result: CheckResult, style: Style) -> Iterator[str]:
     yield verdict(result, style).text + "\n"
+    # GitHub shows only the first ten notices of a step.
+    notes = list(update_notes(result))
+    if advice := update_advice(result):
+        notes.insert(0, f"{advice} {result.rules.update_command}")
+    for words in notes:
+        yield f"::notice title=memplan::{_escape(words)}\n"
     error = "warning" if style.warn_only else "error"
     levels = {"error": error, "warning": error if result.rules.strict else "warning"}
     for outcome in result.outcomes:
@@ -32,11 +38,6 @@ def render_annotations(result: CheckResult, style: Style) -> Iterator[str]:
                 yield _command(
                     "notice", "tensor", outcome, message, outcome.places.get(change.name)
                 )
-    notes = list(update_notes(result))
-    if advice := update_advice(result):
-        notes.append(f"{advice} {result.rules.update_command}")
-    for words in notes:
-        yield f"::notice title=memplan::{_escape(words)}\n"
 
 
 def _command(level: str, code: str, outcome: Outcome, message: str, place: Place | None) -> str:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from memplan.core.errors import InputError, Place, suggest
 from memplan.core.files import Source, atomic_write
@@ -40,10 +40,24 @@ class Baseline(NamedTuple):
     file: str
     entries: Mapping[str, Entry]
     """By a target's name in its config, or else by its `path`."""
+    folder: Path
+    """Where the entries' paths start."""
+
+    @classmethod
+    def of(cls, file: str, entries: Mapping[str, Entry]) -> Self:
+        """Paths start from the folder of the file itself, whichever link leads to it.
+
+        Only a baseline that was written with paths from its link's folder goes on that way.
+        """
+        given = cls(file, entries, Path(file).parent)
+        if not Path(file).is_symlink():
+            return given
+        real = given._replace(folder=Path(os.path.realpath(file)).parent)
+        return max(real, given, key=lambda way: sum(map(way.is_on_disk, entries.values())))
 
     def path_of(self, target: Target) -> str:
         """Links are followed only where that shortens the way, as for a linked home folder."""
-        file, folder = Path(target.file), Path(self.file).parent
+        file, folder = Path(target.file), self.folder
         try:
             ways = [
                 os.path.relpath(file, folder),
@@ -57,7 +71,7 @@ class Baseline(NamedTuple):
         return target.label or self.path_of(target)
 
     def is_on_disk(self, entry: Entry) -> bool:
-        file = Path(self.file).parent / entry.path
+        file = self.folder / entry.path
         return os.access(file, os.F_OK) or os.access(os.path.normpath(file), os.F_OK)
 
 
@@ -95,7 +109,7 @@ def _locked(folder: Path) -> Iterator[None]:
 def open_baseline(path: str, update_command: str) -> Baseline:
     """A damaged baseline is never written over: it may hold targets that this run does not."""
     try:
-        return Baseline(path, _read(Records(Source.open(path))))
+        return Baseline.of(path, _read(Records(Source.open(path))))
     except InputError as error:
         cause, remedy, place = error.faults[0]
         if not Path(path).is_file() or remedy.startswith(("Upgrade", "Run: git lfs")):

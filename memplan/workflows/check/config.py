@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memplan.core.errors import InputError, suggest
-from memplan.core.files import Source
+from memplan.core.files import Source, refuse_outputs_among
 from memplan.core.text import quoted
 from memplan.formats.text.document import Document
 from memplan.formats.text.fields import FieldReader, mapping, require_version, text
@@ -106,6 +106,7 @@ def open_config(path: str) -> Config:
             entries += _entries(reader, listed, i, folder, [path, baseline or path])
     if faults := reader.faults():
         raise InputError.of(sorted(faults, key=lambda fault: fault.place or ()))
+    refuse_outputs_among([*filter(None, [baseline]), *(entry.file for entry in entries)])
     return Config(source.name, baseline, defaults, entries)
 
 

@@ -35,6 +35,8 @@ class Rules(NamedTuple):
     """Whether only some of a config's targets run. The others' files need not be there."""
     update_command: str = "memplan check --update"
     """What a user types to accept this run's figures."""
+    outputs: Sequence[str] = ()
+    """The files that the reports will go to, which no target may need."""
 
 
 class Task(NamedTuple):

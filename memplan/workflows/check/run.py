@@ -87,7 +87,7 @@ def _baseline(file: str | None, rules: Rules) -> Baseline | None:
     if not rules.update:
         remedy = f"Check the path, or write it with: {rules.update_command}"
         raise InputError("the baseline does not exist", remedy, Place(file))
-    return Baseline(file, {})
+    return Baseline.of(file, {})
 
 
 def _mismatches(

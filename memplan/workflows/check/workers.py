@@ -10,6 +10,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 
 from memplan.core.errors import Fault, MemplanError, Place
+from memplan.core.files import about_to_write
 from memplan.formats.registry import open_input
 from memplan.planning.planners import is_built_in
 from memplan.workflows.check.outcome import Outcome, Task, check_target
@@ -52,7 +53,8 @@ def run_tasks(tasks: Sequence[Task], processes: int) -> Iterator[Attempt]:
 
 def _attempt(task: Task) -> Attempt:
     try:
-        return check_target(task)
+        with about_to_write(task.rules.outputs):
+            return check_target(task)
     except MemplanError as error:
         return [f._replace(place=f.place or Place(task.target.file)) for f in error.faults]
 

@@ -18,10 +18,17 @@ Side = Job | Snapshot
 
 
 def open_sides(old: str, new: str, reading: ReadOptions) -> list[Side]:
-    return [
-        saved_analysis(source) or Job.open(source, reading)
-        for source in map(open_input, (old, new))
-    ]
+    """A symbol that is set need be in only one side: the change may be what brought it."""
+    sources, lenient = [*map(open_input, (old, new))], replace(reading, is_one_of_several=True)
+    sides = [saved_analysis(source) or Job.open(source, lenient) for source in sources]
+    known = {
+        name for side in sides for name in (side.spec if isinstance(side, Job) else side).symbols
+    }
+    for source, side in zip(sources, sides, strict=True):
+        if isinstance(side, Job) and not known.issuperset(reading.symbols):
+            unknown = {name: n for name, n in reading.symbols.items() if name not in known}
+            Job.open(source, replace(reading, symbols=unknown))  # it says which, and what is near
+    return sides
 
 
 def diff_sides(
