@@ -11,7 +11,7 @@ SPEC = "symbols: {batch: 1}\ntensors: [{name: x, dims: [batch, 16], exec_order: 
 COMMANDS = [
     "analyze FILE",
     "compare FILE",
-    "verify FILE --layout plan.json",
+    "verify FILE",
     "simulate FILE",
     "fit FILE --budget 1MiB",
     "diff FILE FILE",

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from memplan.core.errors import InputError, Place
-from memplan.core.files import refuse_overwriting
 from memplan.core.text import quoted
 from memplan.formats.base import Export
 from memplan.formats.onnx.functions import inline
@@ -55,8 +54,6 @@ def _ranks(nodes: Sequence[Node], steps: dict[int, int]) -> list[float]:
 def _check_external_weights(locations: Sequence[str], source: str, output: str | None) -> None:
     """A model names its weight files relative to itself, and runtimes refuse a path upwards."""
     for location in locations:
-        if output is not None:
-            refuse_overwriting(output, [str(Path(source).parent / location)])
         if output is None or not _finds(Path(output).parent, Path(source).parent, location):
             raise InputError(
                 f"the model keeps weights in {quoted(location)}, where the output would not "

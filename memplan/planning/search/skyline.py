@@ -37,7 +37,8 @@ class SkylinePasses:
             np.searchsorted(nearness[order], 3 * _spread(np.arange(len(step) + 1))),
             *(column[pins] for column in (lo, hi, pin, pin + size)),
         ]
-        self._kernel = Skyline(len(step), *map(cells, columns))
+        del free, nearness, order  # the kernel's trees are the peak of a large run's memory
+        self._kernel = Skyline(len(step), *(cells(columns.pop(0)) for _ in range(len(columns))))
 
     def run(self, priority: NDArray[np.float64]) -> Ints:
         """Offsets from one pass that prefers buffers of high priority."""
