@@ -89,6 +89,7 @@ FORMATS = {
             runtime="tflm",
             title="TFLite models",
             holds_offsets=True,
+            options=("offsets",),
         ),
         Format(
             "onnx",

@@ -5,22 +5,23 @@ from collections.abc import Iterator
 from memplan.analysis.result import Analysis
 from memplan.core.text import counted
 from memplan.core.units import format_exact
+from memplan.devices.tflm.equivalence import RUNS, Evidence
 from memplan.reports.analysis.arena import Fact, describe
 from memplan.reports.analysis.summary import rewrite_facts
 from memplan.reports.blocks import Block, Facts, Heading, Toned
-from memplan.workflows.offline_plan import RUNS, ModelExport
+from memplan.workflows.offline_plan import ModelExport
 
 
 def export_blocks(export: ModelExport, budget: int | None) -> Iterator[Block]:
     before, after = export.before.measured, export.after.measured
     if export.plan is None:
-        words = "no plan that was tried is as good as the runtime's; none is added"
+        words = "no plan that was tried makes the arena smaller; none is added"
     elif before and after:
         words = f"head {_change(after.head_bytes, before.head_bytes)}"
     else:
         change = _change(export.after.peak_bytes, export.before.peak_bytes)
         words = f"tensors take {change}, unmeasured"
-    is_sure = export.plan and export.compared
+    is_sure = export.plan and export.evidence.would_show_a_fault and export.gain_bytes >= 0
     yield Heading(f"{export.analysis.name}: {words}", "good" if is_sure else "warning", 1)
     verdict = [] if budget is None else [("Budget", _verdict(export, budget))]
     yield Facts([*verdict, *_facts(export)])
@@ -43,33 +44,40 @@ def _verdict(export: ModelExport, budget: int) -> Toned:
 
 def _facts(export: ModelExport) -> Iterator[Fact]:
     analysis, before, after = export.analysis, export.before.measured, export.after.measured
-    if export.replaces_unsafe:
-        yield "Old plan", Toned("unsafe, and dropped; 'before' is the model without it", "warning")
+    if export.old_plan_fault:
+        words = f"dropped, as {export.old_plan_fault}; 'before' is the model without it"
+        yield "Old plan", Toned(words, "warning")
     if export.objection:
         yield "Passed over", f"the plan by '{analysis.planner}': {export.objection}"
     if export.plan:
         yield "Plan", export.plan + (f", of {export.tried} tried" if export.tried > 1 else "")
         if moved := len(analysis.moves):
             yield "Order", f"{counted(moved, 'operator')} moved"
+    else:
+        state = "leaves every tensor to the runtime" if export.old_plan_fault else "unchanged"
+        yield "Model", f"{state}; --offsets writes a plan even if it gains nothing"
     if before and after:
         yield "Before", describe(before)
         yield "After", describe(after)
         yield "Arena", f"{format_exact(after.needed_bytes)} on this host"
     if export.plan:
         yield from _cautions(export)
+    elif export.unmeasured:
+        yield "Unmeasured", f"{export.unmeasured}, so only the tensors' part was compared"
+    if export.drops_alias:
+        yield "--alias", "not used: the arena is as small without it"
 
 
 def _cautions(export: ModelExport) -> Iterator[Fact]:
     if export.unmeasured:
         words = f"{export.unmeasured}. Kernel scratch can make the real arena larger than before."
         yield "Unmeasured", Toned(words, "warning")
-    elif export.compared:
-        yield "Outputs", f"identical for {RUNS} seeded inputs"
     else:
-        yield "Outputs", Toned("not compared: the model does not run on this host", "warning")
-    if export.drops_alias:
-        yield "--alias", "not used: the arena is as small without it"
-    elif export.aliases:
+        yield "Outputs", _outputs(export.evidence)
+    if export.gain_bytes < 0:
+        words = f"written as asked, though it takes {-export.gain_bytes:,} B more than before"
+        yield "--offsets", Toned(words, "warning")
+    if export.aliases:
         words = (
             "tensors overlap on purpose, so the device's kernels must work in place too. Give "
             "'verify' and 'check' --alias as well, or they call this plan unsafe."
@@ -81,6 +89,18 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
             "compare outputs on the device"
         )
         yield "Subgraphs", Toned(words, "warning")
+
+
+def _outputs(evidence: Evidence) -> str | Toned:
+    if not evidence.outputs:
+        return Toned("not compared: the model does not run on this host", "warning")
+    if evidence.outputs_vary:
+        return f"identical for {RUNS} seeded inputs"
+    dull = f"an output is constant or NaN for {RUNS} seeded inputs"
+    if evidence.intermediates:
+        inner = counted(evidence.intermediates, "intermediate tensor")
+        return f"{dull}, so the check took in {inner} too: all identical"
+    return Toned(f"the check was blind: {dull}, and so is every other tensor tried", "warning")
 
 
 def order_blocks(analysis: Analysis) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""A model with an offline plan, chosen so that its real arena is never larger than before."""
+"""A model with an offline plan, if one is found that makes its arena smaller."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,6 +12,7 @@ from memplan.core.text import quoted
 from memplan.core.units import align_up
 from memplan.devices.runtime import ArenaOptions, ArenaSize, Runtime
 from memplan.devices.tflm import interpreter
+from memplan.devices.tflm.equivalence import RUNS, Evidence, Reference
 from memplan.devices.tflm.interpreter import InterpreterError, Trial, try_model
 from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.formats.tflite.reader import accelerator_of
@@ -19,23 +20,21 @@ from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.tensors import ALIGNMENT
 from memplan.formats.tflite.writer import Offsets, embed, model_source, offsets_of
 from memplan.planning.planner import SearchOptions
+from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import lower
-from memplan.spec.model import Spec
+from memplan.spec.model import DAMAGED_PLAN, Spec
 from memplan.spec.tensors import TensorRequest
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline, run
-
-RUNS = 4
-"""How many seeded inputs the outputs are compared on."""
 
 
 class ModelExport(NamedTuple):
     data: bytes
     analysis: Analysis
-    """The plan that was asked for."""
+    """The plan that was asked for. If it has not `passed`, there is nothing fit to write."""
     plan: str | None
-    """Words for the plan that `data` holds; None if none was as good as the file."""
+    """Words for the plan that `data` holds; None if the model is better without a new one."""
     before: ArenaSize
     after: ArenaSize
     tried: int = 1
@@ -43,10 +42,9 @@ class ModelExport(NamedTuple):
     """Why `data` does not hold the plan that was asked for."""
     unmeasured: str = ""
     """Why the interpreter was not used."""
-    compared: bool = False
-    """Whether the outputs were compared, and so are identical."""
-    replaces_unsafe: bool = False
-    """Whether the file held an unsafe plan. `before` is then for the model without it."""
+    evidence: Evidence = Evidence()
+    old_plan_fault: str = ""
+    """What is wrong with the plan that the file held. `before` is then for the model without it."""
     subgraphs: int = 1
     aliases: bool = False
     """Whether tensors overlap on purpose, for `--alias`."""
@@ -55,6 +53,15 @@ class ModelExport(NamedTuple):
 
     def exceeds(self, budget: int | None) -> bool:
         return budget is not None and (self.after.needed_bytes or 0) > budget
+
+    @property
+    def gain_bytes(self) -> int:
+        """By how much the arena, or else the tensors' part of it, is smaller than before."""
+        return _least_arena(self.before) - _least_arena(self.after)
+
+
+def _least_arena(size: ArenaSize) -> int:
+    return size.measured.needed_bytes if size.measured else size.peak_bytes
 
 
 class _Candidate(NamedTuple):
@@ -67,68 +74,164 @@ class _Candidate(NamedTuple):
         return self.trial.measurement.needed_bytes, self.trial.measurement.total_bytes
 
 
-def export_model(job: Job, tell: Callable[[str], None]) -> ModelExport:
+def export_model(job: Job, tell: Callable[[str], None], offsets: bool = False) -> ModelExport:
     """Plan the model afresh, and embed the plan. `tell` hears what is being done.
 
-    Tensors overlap for `--alias` only if the arena is the smaller for it.
+    A plan that gains nothing is embedded only with `offsets`, since a device's kernels may find
+    less room for scratch around it. Tensors overlap for `--alias` only if that gains something.
     """
     runtime = Pipeline(job).runtime
     model = Model(model_source(job.spec, "--to tflite"))
     assert runtime
     _refuse_unsound(job.spec, model)
-    export = _export(model, job, runtime, tell)
-    if export.aliases and export.plan:
-        plain = _export(model, replace(job, passes=job.passes - {"alias"}), runtime, tell)
-        if _cost(plain) <= _cost(export):
+    export = _Export(model, job, runtime, offsets).run(tell)
+    if export.aliases and not export.plan:
+        return export._replace(drops_alias=True)
+    if export.aliases:
+        job = replace(job, passes=job.passes - {"alias"})
+        plain = _Export(model, job, runtime, offsets).run(tell)
+        if _least_arena(plain.after) <= _least_arena(export.after):
             return plain._replace(drops_alias=True)
     return export
 
 
-def _cost(export: ModelExport) -> int:
-    measured = export.after.measured
-    return measured.needed_bytes if measured else export.after.peak_bytes
+class _Export:
+    """One choice between the model as it is and the plans for it."""
+
+    def __init__(self, model: Model, job: Job, runtime: Runtime, offsets: bool) -> None:
+        self._model, self._job, self._runtime, self._needs_plan = model, job, runtime, offsets
+        spec = job.spec
+        afresh = Job(lower(_afresh(spec)), job.reading, job.passes, job.planner, job.search)
+        data, as_is = model.data, Pipeline(replace(job, passes=frozenset())).layout_as_is
+        if fault := model.plan_fault or ("" if as_is.valid else "the offline plan is unsafe"):
+            data, as_is = embed(model, spec, {}), Pipeline(afresh).layout_as_is
+        self._analysis = analysis = run(replace(afresh, must_load=True))
+        _refuse_unsafe(analysis.layout, "Use another planner.")
+        before = runtime.arena_size(as_is.peak_bytes, None)
+        self._kept = ModelExport(
+            data,
+            analysis,
+            None,
+            before,
+            before,
+            old_plan_fault=fault,
+            subgraphs=len(model.graphs),
+            aliases="alias" in job.passes,
+        )
+        self._words = f"the plan by '{analysis.planner}'"
+
+    def run(self, tell: Callable[[str], None]) -> ModelExport:
+        if not self._analysis.passed:
+            return self._kept
+        asked = self._with(offsets_of(self._analysis.layout))
+        tell("Measuring")
+        baseline = _baseline(self._kept.data, self._job.spec, self._job.arena)
+        if isinstance(baseline, str):
+            self._refuse_untested(baseline)
+            return self._unmeasured(asked)._replace(unmeasured=baseline)
+        reference = Reference(baseline, self._analysis.spec, lambda: self._with({}))
+        if baseline.outputs is None:
+            self._refuse_untested("the model does not run on this host")
+        elif self._kept.aliases and not reference.evidence.would_show_a_fault:
+            self._refuse_untested("the model's results are constant or NaN for seeded inputs")
+        return self._measured(asked, reference)
+
+    def _with(self, offsets: Offsets) -> bytes:
+        return embed(self._model, self._analysis.spec, offsets)
+
+    def _refuse_untested(self, why: str) -> None:
+        if self._kept.aliases:
+            cause = "--alias counts on kernels that can work in place, which must be tested"
+            raise InputError(f"{cause}, and {why}", "Drop --alias.", self._model.place)
+
+    def _peak_of(self, data: bytes) -> int:
+        """What `check` will find for the tensors of a written model, which is verified anew."""
+        job = self._job
+        written = Job.open(Source(job.spec.name, data), job.reading, passes=job.passes)
+        layout = Pipeline(written).layout_as_is
+        _refuse_unsafe(layout, "This is a fault in memplan. Please report it with the model.")
+        return layout.peak_bytes
+
+    def _unmeasured(self, asked: bytes) -> ModelExport:
+        """Variables that go back to the tail still count, since the reserve leaves them out."""
+        kept, peak = self._kept, self._peak_of(asked)
+        if not kept.old_plan_fault:
+            variables = (r for r in self._job.spec.tensors if r.lifespan.is_long)
+            peak += sum(align_up(request.nbytes, ALIGNMENT) for request in variables)
+        if peak >= kept.before.peak_bytes and not self._needs_plan:
+            return kept._replace(objection=f"its tensors take {peak:,} B")
+        after = self._runtime.arena_size(peak, None)
+        return kept._replace(data=asked, plan=self._words, after=after)
+
+    def _measured(self, asked: bytes, reference: Reference) -> ModelExport:
+        """The plan asked for, unless it gains nothing or another leaves scratch more room."""
+        unchanged = _Candidate(None, self._kept.data, reference.trial)
+        trial = reference.attempt(asked)
+        sound = [_Candidate(self._words, asked, trial)] if trial else []
+        if trial is None:
+            objection = "the interpreter does not load it"
+        elif not reference.agrees(asked, trial):
+            sound, objection = [], "it changes the model's outputs"
+        elif _grows(trial, reference.trial):
+            objection = f"it grows the head to {trial.measurement.head_bytes:,} B"
+        else:
+            objection = ""
+        overhead = trial.measurement.head_bytes - self._analysis.peak_bytes if trial else 0
+        others: list[_Candidate] = []
+        if self._analysis.planner == "best":
+            is_beatable = bool(objection) or overhead > 0
+        else:
+            is_beatable = bool(objection) and not (self._needs_plan and sound)
+        if is_beatable:
+            others = list(self._others(asked, overhead, reference))
+        harmless = [c for c in (*sound, *others) if not _grows(c.trial, reference.trial)]
+        gainful = [c for c in harmless if self._needs_plan or c.cost < unchanged.cost]
+        agreeing = (
+            c
+            for c in sorted(gainful, key=lambda c: c.cost)
+            if c.data is asked or reference.agrees(c.data, c.trial)
+        )
+        best = next(agreeing, sound[0] if self._needs_plan and sound else unchanged)
+        if best.data is asked:
+            objection = ""
+        elif trial and not objection and best is unchanged:
+            objection = "it gains nothing"
+        elif trial and not objection:
+            objection = f"it needs an arena of {trial.measurement.needed_bytes:,} B"
+        peak = self._peak_of(best.data) if best.plan else self._kept.before.peak_bytes
+        return self._kept._replace(
+            data=best.data,
+            plan=best.plan,
+            before=self._runtime.arena_size(
+                self._kept.before.peak_bytes, reference.trial.measurement
+            ),
+            after=self._runtime.arena_size(peak, best.trial.measurement),
+            tried=1 + len(others),
+            objection=objection,
+            evidence=reference.evidence,
+        )
+
+    def _others(self, asked: bytes, overhead: int, reference: Reference) -> Iterator[_Candidate]:
+        tried = {asked}
+        for words, offsets in alternatives(self._analysis, overhead):
+            if (data := self._with(offsets)) in tried or (self._needs_plan and not offsets):
+                continue
+            tried.add(data)
+            if trial := reference.attempt(data):
+                yield _Candidate(words, data, trial)
+                is_tight = trial.measurement.head_bytes <= self._analysis.lower_bound_bytes
+                if is_tight and trial.outputs == reference.trial.outputs:
+                    return
 
 
-def _export(model: Model, job: Job, runtime: Runtime, tell: Callable[[str], None]) -> ModelExport:
-    spec, options, aliases = job.spec, job.arena, "alias" in job.passes
-    afresh = Job(lower(_afresh(spec)), passes=job.passes, planner=job.planner, search=job.search)
-    data, as_is = model.data, Pipeline(replace(job, passes=frozenset())).layout_as_is
-    if is_unsafe := not as_is.valid:
-        data, as_is = embed(model, spec, {}), Pipeline(afresh).layout_as_is
-    analysis = run(afresh)
-    if not analysis.valid:
-        raise UnsafeLayoutError(
-            f"the layout is unsafe: {analysis.layout.first_hazard()}", "Use another planner."
-        )
-    before = runtime.arena_size(as_is.peak_bytes, None)
-    kept = ModelExport(
-        data,
-        analysis,
-        None,
-        before,
-        before,
-        replaces_unsafe=is_unsafe,
-        subgraphs=len(model.graphs),
-        aliases=aliases,
-    )
-    asked = embed(model, analysis.spec, offsets_of(analysis.layout))
-    tell("Measuring")
-    baseline = _baseline(data, spec, options)
-    if aliases and (isinstance(baseline, str) or baseline.outputs is None):
-        raise InputError(
-            "--alias counts on kernels that can work in place, which must be tested, and "
-            + (baseline if isinstance(baseline, str) else "the model does not run on this host"),
-            "Drop --alias.",
-            model.place,
-        )
-    if isinstance(baseline, Trial):
-        return _measured(kept, asked, model, baseline, job, runtime)
-    kept = kept._replace(unmeasured=baseline)
-    moved = sum(align_up(r.nbytes, ALIGNMENT) for r in spec.tensors if r.lifespan.is_long)
-    peak = analysis.peak_bytes + (0 if is_unsafe else moved)
-    if peak > as_is.peak_bytes:
-        return kept._replace(objection=f"its tensors take {peak:,} B")
-    return kept._replace(data=asked, plan=_words(analysis), after=runtime.arena_size(peak, None))
+def _grows(trial: Trial, baseline: Trial) -> bool:
+    new, old = trial.measurement, baseline.measurement
+    return new.needed_bytes > old.needed_bytes or new.total_bytes > old.total_bytes
+
+
+def _refuse_unsafe(layout: TensorLayout, remedy: str) -> None:
+    if not layout.valid:
+        raise UnsafeLayoutError(f"the layout is unsafe: {layout.first_hazard()}", remedy)
 
 
 def _refuse_unsound(spec: Spec, model: Model) -> None:
@@ -154,11 +257,8 @@ def _afresh(spec: Spec) -> Spec:
         )
         for request in spec.tensors
     ]
-    return replace(spec, tensors=tensors)
-
-
-def _words(analysis: Analysis) -> str:
-    return f"the plan by '{analysis.planner}'"
+    notes = [note for note in spec.notes if note.code != DAMAGED_PLAN]
+    return replace(spec, tensors=tensors, notes=notes)
 
 
 def _baseline(data: bytes, spec: Spec, options: ArenaOptions) -> Trial | str:
@@ -171,64 +271,6 @@ def _baseline(data: bytes, spec: Spec, options: ArenaOptions) -> Trial | str:
         if options.measure:
             raise
         return error.faults[0].cause
-
-
-def _measured(
-    kept: ModelExport, asked: bytes, model: Model, baseline: Trial, job: Job, runtime: Runtime
-) -> ModelExport:
-    """The plan asked for, unless it does harm or a variation of `best` leaves scratch more room."""
-    analysis = kept.analysis
-    trial = _try(asked, analysis.spec, baseline)
-    objection = _objection(trial, baseline)
-    passed = [_Candidate(_words(analysis), asked, trial)] if trial and not objection else []
-    overhead = trial.measurement.head_bytes - analysis.peak_bytes if trial else 0
-    tried = {asked}
-    if objection or (overhead > 0 and analysis.planner == "best"):
-        for words, offsets in alternatives(analysis, overhead):
-            if (data := embed(model, analysis.spec, offsets)) in tried:
-                continue
-            tried.add(data)
-            other = _try(data, analysis.spec, baseline)
-            if other and not _objection(other, baseline):
-                passed.append(_Candidate(words, data, other))
-                if other.measurement.head_bytes <= analysis.lower_bound_bytes:
-                    break
-    best = min(passed, key=lambda c: c.cost, default=_Candidate(None, kept.data, baseline))
-    if trial and not objection and best.data is not asked:
-        objection = f"it needs {trial.measurement.needed_bytes:,} B"
-    return kept._replace(
-        data=best.data,
-        plan=best.plan,
-        before=runtime.arena_size(kept.before.peak_bytes, baseline.measurement),
-        after=runtime.arena_size(_peak_of(best.data, job), best.trial.measurement),
-        tried=len(tried),
-        objection=objection,
-        compared=baseline.outputs is not None,
-    )
-
-
-def _peak_of(data: bytes, job: Job) -> int:
-    """What `check` will find for the tensors of the model that is written."""
-    written = Job.open(Source(job.spec.name, data), job.reading, passes=job.passes)
-    return Pipeline(written).layout_as_is.peak_bytes
-
-
-def _try(data: bytes, spec: Spec, baseline: Trial) -> Trial | None:
-    try:
-        return try_model(data, spec, 0 if baseline.outputs is None else RUNS)
-    except InterpreterError:
-        return None
-
-
-def _objection(trial: Trial | None, baseline: Trial) -> str:
-    if trial is None:
-        return "the interpreter does not load it"
-    if trial.outputs != baseline.outputs:
-        return "it changes the model's outputs"
-    new, old = trial.measurement, baseline.measurement
-    if new.needed_bytes > old.needed_bytes or new.total_bytes > old.total_bytes:
-        return f"it grows the head to {new.head_bytes:,} B"
-    return ""
 
 
 _BRIEF = SearchOptions(effort=0.2)

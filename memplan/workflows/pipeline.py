@@ -165,10 +165,11 @@ class Pipeline:
         return arena.as_is.cost < arena.planned.cost
 
     def _as_is(self, lost: TensorLayout, arena: Arena) -> tuple[TensorLayout, Arena]:
+        part = "the tensors take" if arena.planned.needed_bytes is None else "the arena needs"
         message = (
-            f"The layout shown is the one that the file gets as it is. The plan by 'best' takes "
-            f"{format_exact(arena.planned.peak_bytes)} for the tensors, but an arena of "
-            f"{format_exact(arena.planned.cost)} against {format_exact(arena.as_is.cost)}."
+            f"The layout shown is the one that the file gets as it is: {part} "
+            f"{format_exact(arena.as_is.cost)}, against {format_exact(arena.planned.cost)} with "
+            "the plan by 'best'."
         )
         own = self.layout_as_is
         schedule = noted(own.schedule, Note("own-layout", "info", message))

@@ -33,8 +33,8 @@ def real(tflm, capfd):
                 values = rng.normal(size=shape) * (1 if dtype.kind == "f" else 30)
                 values = np.full(shape, run % 2) if dtype.kind == "b" else values
                 interpreter.set_input(values.astype(dtype), i)
-            interpreter.invoke()
-            outputs += [interpreter.get_output(i).tobytes() for i in range(len(graph.outputs))]
+            if not interpreter.invoke():  # an invocation that ends early has no outputs
+                outputs += [interpreter.get_output(i).tobytes() for i in range(len(graph.outputs))]
         capfd.readouterr()
         interpreter.print_allocations()
         sizes = dict(re.findall(r"allocation (\w+) (\d+)", capfd.readouterr().err))
@@ -53,6 +53,20 @@ def report(run, write):
         return json.loads(result.stdout)
 
     return analyze
+
+
+@pytest.fixture
+def export(run, write, tmp_path):
+    """The exported model, and what was said of it."""
+
+    def invoke(data, *flags):
+        source = write(data, "in.tflite")
+        result = run("export", source, "-o", "out.tflite", *flags)
+        assert result.exit_code == 0, result.output
+        assert source.read_bytes() == data
+        return (tmp_path / "out.tflite").read_bytes(), " ".join(result.stdout.split())
+
+    return invoke
 
 
 @pytest.fixture

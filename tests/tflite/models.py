@@ -10,6 +10,7 @@ import pytest
 flatbuffers = pytest.importorskip("flatbuffers", reason="needs the 'tflite' extra")
 
 TYPES = {"float32": 0, "int32": 2, "uint8": 3, "string": 5, "bool": 6, "int8": 9}
+TYPES |= {"float16": 1, "int64": 4, "int16": 7, "uint32": 15}
 TYPES |= {"resource": 13, "int4": 17, "future": 99}
 # The operator's code, and the type of its options.
 KINDS = {
@@ -31,6 +32,25 @@ KINDS = {
     "ASSIGN_VARIABLE": (144, 113),
     "FUTURE": (900, 0),
 }
+_MORE_KINDS = """
+    ABS 101 0, ARG_MAX 56 40, ARG_MIN 79 57, AVERAGE_POOL_2D 1 5, BATCH_MATMUL 126 101,
+    BATCH_TO_SPACE_ND 37 0, BROADCAST_TO 130 0, CAST 53 37, CEIL 104 0, CONV_2D 3 1, COS 108 0,
+    CUMSUM 128 102, DEPTHWISE_CONV_2D 4 2, DEPTH_TO_SPACE 5 94, DEQUANTIZE 6 0, DIV 42 29,
+    DYNAMIC_UPDATE_SLICE 151 0, ELU 111 0, EMBEDDING_LOOKUP 7 0, EQUAL 71 0, EXP 47 0,
+    EXPAND_DIMS 70 0, FILL 94 0, FLOOR 8 0, FLOOR_DIV 90 0, FLOOR_MOD 95 0, GATHER 36 23,
+    GATHER_ND 107 0, GELU 150 0, GREATER 61 0, GREATER_EQUAL 62 0, HARD_SWISH 117 0,
+    L2_NORMALIZATION 11 12, L2_POOL_2D 12 5, LEAKY_RELU 98 75, LESS_EQUAL 63 0, LOG 73 0,
+    LOGICAL_AND 86 0, LOGICAL_NOT 87 0, LOGICAL_OR 84 0, LOGISTIC 14 0, LOG_SOFTMAX 50 0,
+    MAXIMUM 55 0, MAX_POOL_2D 17 5, MEAN 40 27, MINIMUM 57 0, MIRROR_PAD 100 77, MUL 18 21,
+    NEG 59 0, NOT_EQUAL 72 0, PACK 83 59, PAD 34 0, PADV2 60 0, POW 78 0, PRELU 54 0,
+    QUANTIZE 114 0, REDUCE_ALL 140 27, REDUCE_MAX 82 27, REDUCE_MIN 89 27, RELU6 21 0,
+    RESIZE_BILINEAR 23 15, RESIZE_NEAREST_NEIGHBOR 97 74, REVERSE_V2 105 0, ROUND 116 0,
+    RSQRT 76 0, SELECT_V2 123 0, SIN 66 0, SLICE 65 0, SOFTMAX 25 9, SPACE_TO_BATCH_ND 38 0,
+    SPACE_TO_DEPTH 26 19, SPLIT 49 35, SPLIT_V 102 79, SQRT 75 0, SQUARE 92 0,
+    SQUARED_DIFFERENCE 99 0, SQUEEZE 43 30, STRIDED_SLICE 45 32, SUB 41 28, SUM 74 27, TILE 69 0,
+    TRANSPOSE 39 0, TRANSPOSE_CONV 67 49, UNPACK 88 64, ZEROS_LIKE 93 0
+"""
+KINDS |= {kind: (int(a), int(b)) for kind, a, b in map(str.split, _MORE_KINDS.split(","))}
 
 
 @dataclass
@@ -39,6 +59,8 @@ class Graph:
     ops: list = field(default_factory=list)
     inputs: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
+    quantization: dict = field(default_factory=dict)
+    """By tensor, its scale and zero point."""
 
     def tensor(self, name, shape, dtype="float32", data=b"", variable=False, signature=None):
         self.tensors.append((name, shape, dtype, data, variable, signature))
@@ -92,6 +114,11 @@ class _Builder(flatbuffers.Builder):
     def text(self, text):
         return "offset", self.CreateString(text)
 
+    def option(self, value):
+        if isinstance(value, str):
+            return self.text(value)
+        return "Float32" if isinstance(value, float) else "Int32", value
+
     def ints(self, values):
         return "offset", self.CreateNumpyVector(np.array(values, "<i4"))
 
@@ -112,26 +139,38 @@ def plan_bytes(offsets):
     return struct.pack(f"<{3 + len(offsets)}i", 0, 1, len(offsets), *offsets)
 
 
-def build(*graphs, plan=None, metadata=(), alignment=16, newer=False, outside=None):
-    """`newer` adds fields that no schema has yet; `outside` is a buffer's (offset, size)."""
+def build(*graphs, plan=None, metadata=(), alignment=16, newer=False, outside=None, detached=()):
+    """`newer` adds fields that no schema has yet; `outside` is a buffer's (offset, size).
+
+    The tensors named in `detached` have that buffer as their value.
+    """
     b, datas, codes = _Builder(), {b"": 0}, {}
 
-    def tensor(name, shape, dtype, data, variable, signature):
+    def tensor(name, shape, dtype, data, variable, signature, quantization):
         fields = {0: b.ints(shape), 1: ("Int8", TYPES[dtype]), 3: b.text(name)}
         fields |= {2: ("Uint32", datas.setdefault(data, len(datas))), 5: ("Bool", variable)}
+        if name in detached:
+            fields[2] = "Uint32", len({b"", *(t[3] for graph in graphs for t in graph.tensors)})
+        if quantization:
+            scale = b.CreateNumpyVector(np.array(quantization[:1], "<f4"))
+            zero_point = b.CreateNumpyVector(np.array(quantization[1:], "<i8"))
+            fields[4] = "offset", b.table({2: ("offset", scale), 3: ("offset", zero_point)})
         fields |= {7: b.ints(signature)} if signature else {}
         return b.table(fields | ({20: b.text("newer in a tensor")} if newer else {}))
 
     def operator(kind, custom, inputs, outputs, options, intermediates):
-        values = [b.text(v) if isinstance(v, str) else ("Int32", v) for v in options]
+        values = [b.option(value) for value in options] if KINDS[kind][1] else []
+        own = {5: ("offset", b.CreateByteVector(options))} if custom and options else {}
         fields = {0: ("Uint32", codes.setdefault((kind, custom), len(codes)))}
-        fields |= {1: b.ints(inputs), 2: b.ints(outputs), 8: b.ints(intermediates)}
+        fields |= {1: b.ints(inputs), 2: b.ints(outputs), 8: b.ints(intermediates)} | own
         if options_type := KINDS[kind][1]:
             fields |= {3: ("Uint8", options_type), 4: ("offset", b.table(dict(enumerate(values))))}
         return b.table(fields)
 
     def subgraph(graph):
-        tensors = b.tables([tensor(*t) for t in graph.tensors])
+        tensors = b.tables(
+            [tensor(*t, graph.quantization.get(i)) for i, t in enumerate(graph.tensors)]
+        )
         ops = b.tables([operator(*op) for op in graph.ops])
         return b.table({0: tensors, 1: b.ints(graph.inputs), 2: b.ints(graph.outputs), 3: ops})
 
@@ -246,9 +285,9 @@ def with_strays(*widths):
     return graph
 
 
-def random_graph(seed, scratch=False):
+def random_graph(seed, scratch=False, widest=60):
     rng, graph = random.Random(seed), Graph()
-    made = [graph.input(f"in{i}", (1, rng.randint(1, 60))) for i in range(rng.randint(1, 2))]
+    made = [graph.input(f"in{i}", (1, rng.randint(1, widest))) for i in range(rng.randint(1, 2))]
     for i in range(rng.randint(5, 14)):
         x, other, name = rng.choice(made[-3:]), rng.choice(made), rng.choice(["", "t", f"t{i}"])
         width, kind = graph.tensors[x][1][1], rng.randrange(6)
@@ -258,8 +297,8 @@ def random_graph(seed, scratch=False):
             shape = (1, width + graph.tensors[other][1][1])
             made.append(graph.apply("CONCATENATION", name, x, other, shape=shape, options=[1]))
         elif kind == 2 and scratch:
-            made.append(graph.svdf(name, x, rng.randint(1, 60)))
+            made.append(graph.svdf(name, x, rng.randint(1, widest)))
         else:
-            made.append(graph.dense(name, x, rng.randint(1, 60)))
+            made.append(graph.dense(name, x, rng.randint(1, widest)))
     graph.outputs = sorted({made[-1], rng.choice(made[2:])})
     return graph

@@ -1,5 +1,8 @@
 import pytest
 
+import memplan
+from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.writer import embed, offsets_of
 from tests.tflite import models
 from tests.tflite.models import Graph, build
 
@@ -121,3 +124,43 @@ def test_simulate_says_when_it_did_not_run_the_file_s_own_plan(run, write):
     assert "UNSAFE, and not simulated" in run("simulate", path).stdout
     own = run("simulate", path, "--planner", "tflm")
     assert "CORRUPTED" in own.stdout and "not simulated" not in own.stdout
+
+
+def test_the_file_s_own_layout_is_the_plan_where_its_arena_is_smaller(report, real, write):
+    losses = 0
+    for seed in range(60):
+        data = build(models.random_graph(seed, scratch=True, widest=400))
+        spec = memplan.load(write(data, "model.tflite"))
+        planned = embed(Model(spec.source), spec, offsets_of(memplan.analyze(spec).layout))
+        if real(planned).head <= real(data).head:
+            continue
+        arena = report(data, "--measure")["arena"]
+        assert arena["needed_bytes"] == arena["as_is"]["needed_bytes"]
+        document = report(data, "--measure", "--budget", arena["needed_bytes"])
+        assert document["verdict"] == "fits"
+        losses += "own-layout" in [d["code"] for d in document["diagnostics"]]
+        if losses:
+            break
+    assert losses
+
+
+def test_the_audio_preprocessor_fits_as_it_is(public_data, report, tflm):
+    data = (public_data / "models/audio_preprocessor_int8.tflite").read_bytes()
+    document = report(data, "--measure", "--budget", 10_224)
+    assert (document["verdict"], document["peak_bytes"]) == ("fits", 3_040)
+    report(data, "--measure", "--budget", 10_224, "--planner", "basic", exit_code=1)
+
+
+def test_verify_checks_the_runtime_s_layout_of_a_model_without_a_plan(report, real):
+    data = build(models.loose())
+    document = report(data, command="verify")
+    assert document["valid"] and document["peak_bytes"] == real(data).head
+    assert "no offline plan" in document["diagnostics"][0]["message"]
+
+
+@pytest.mark.parametrize("plan", [[0] * 7, [0, -1, 0, -1, -1, -1, -1]])
+def test_verify_does_not_refer_to_itself(plan, run, write):
+    path = write(build(models.loose(), plan=plan), "m.tflite")
+    assert "see 'memplan verify'" in words(run("analyze", path))
+    said = words(run("verify", path))
+    assert "UNSAFE" in said and "memplan verify" not in said

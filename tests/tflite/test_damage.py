@@ -91,3 +91,36 @@ def test_mutants_are_planned_or_refused(run, write, without_interpreter):
         flags = rng.choice([[], ["--alias"], ["--reorder"], ["--planner", "tflm"]])
         codes.add(run(*command, path, "--effort", "0", *flags).exit_code)
     assert {0, 2} <= codes <= {0, 1, 2}
+
+
+DAMAGED_PLANS = {
+    "has 2 offsets, and the model has 7 tensors": lambda: build(models.loose(), plan=[0, 0]),
+    "says it has 9 offsets": lambda: build(models.loose(), plan=[0] * 9),
+    "has the offset -16": lambda: build(models.loose(), plan=[-16] * 7),
+    "has 0 offsets": lambda: build(models.loose(), metadata=[("OfflineMemoryAllocation", b"?")]),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGED_PLANS)
+def test_a_damaged_plan_fails_only_what_depends_on_it(cause, report, run, export):
+    data, budget = DAMAGED_PLANS[cause](), ("--reserve", "0", "--budget", "1KiB")
+    document = report(data, *budget)
+    assert (document["peak_bytes"], document["verdict"]) == (448, "fits once exported")
+    assert cause in document["diagnostics"][0]["message"]
+    assert run("check", "model.tflite", *budget).exit_code == 1
+    verified = run("verify", "model.tflite")
+    assert verified.exit_code == 2 and cause in verified.stderr
+    planned, said = export(data)
+    assert cause in said and report(planned, command="verify")["peak_bytes"] == 448
+
+
+def test_a_model_is_measured_without_its_damaged_plan(report, real):
+    as_is = report(build(models.loose(), plan=[0, 0]), "--measure")["arena"]["as_is"]
+    assert not as_is["valid"]
+    assert as_is["measured"]["total_bytes"] == real(build(models.loose())).total
+
+
+def test_an_accelerator_s_damaged_plan_cannot_be_replaced(run, write):
+    data = build(models.loose(), plan=[0, 0], metadata=[("vela_version", b"4")])
+    result = run("analyze", write(data, "model.tflite"))
+    assert result.exit_code == 2 and "has 2 offsets" in result.stderr

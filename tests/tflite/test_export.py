@@ -8,20 +8,6 @@ from tests.tflite import models
 from tests.tflite.models import Graph, build, flatbuffers
 
 
-@pytest.fixture
-def export(run, write, tmp_path):
-    """The exported model, and what was said of it."""
-
-    def invoke(data, *flags):
-        source = write(data, "in.tflite")
-        result = run("export", source, "-o", "out.tflite", *flags)
-        assert result.exit_code == 0, result.output
-        assert source.read_bytes() == data
-        return (tmp_path / "out.tflite").read_bytes(), " ".join(result.stdout.split())
-
-    return invoke
-
-
 class Table(flatbuffers.table.Table):
     """Raw access through the flatbuffers library, by slot."""
 
@@ -67,7 +53,7 @@ def test_unmeasured_plans_are_sound_too(flags, export, real, report, without_int
     cases += [models.conditional(calls=2), models.loop(), models.accumulator()]
     for graphs in [*cases, [models.with_strays(3)], [models.with_strays(150, 101)]]:
         data = build(*graphs)
-        planned, said = export(data, *flags)
+        planned, said = export(data, "--offsets", *flags)
         assert "unmeasured" in said
         assert real(planned).outputs == real(data).outputs
         assert real(planned).head == report(data, *flags)["peak_bytes"]
@@ -252,3 +238,59 @@ def test_kernel_scratch_does_not_grow_the_audio_preprocessor(public_data, export
     planned, said = export(data)
     assert "grows the head to 3,120 B" in said
     assert real(planned) == real(data)
+
+
+@pytest.mark.parametrize("setting", ["tflm", "without_interpreter"])
+def test_a_plan_that_gains_nothing_is_written_only_on_request(setting, export, report, request):
+    request.getfixturevalue(setting)
+    data = build(models.chain(8, 8, 8, 8))
+    unchanged, said = export(data)
+    assert unchanged == data and "unchanged; --offsets" in said
+    assert report(data, command="verify")["planner"] == "tflm"
+    planned, _ = export(data, "--offsets")
+    assert report(planned, command="verify")["arena"]["as_is"]["offline_plan"]
+    larger, said = export(data, "--offsets", "--planner", "basic")
+    assert report(larger, command="verify")["peak_bytes"] == 128
+    if setting == "without_interpreter":
+        assert "64 B more than before" in said
+
+
+def test_offsets_does_not_write_a_plan_that_changes_the_outputs(run, write, tflm, monkeypatch):
+    monkeypatch.setattr(
+        "memplan.workflows.offline_plan.offsets_of", lambda _: {"input": 0, "dense1": 0}
+    )
+    monkeypatch.setattr("memplan.workflows.offline_plan.alternatives", lambda *_: [])
+    result = run("export", write(build(models.loose()), "m.tflite"), "-o", "o.tflite", "--offsets")
+    assert result.exit_code == 1 and "Nothing was written" in result.stderr
+
+
+def with_dull_output(kind):
+    """Whatever comes before it, the output is zero, or the root of a negative number."""
+    graph = models.loose()
+    x = graph.outputs[0]
+    if kind == "NaN":
+        x = graph.apply("SQRT", "y", graph.apply("NEG", "minus", graph.apply("EXP", "plus", x)))
+    else:
+        x = graph.apply("ZEROS_LIKE", "y", x)
+    graph.outputs = [x]
+    return build(graph)
+
+
+@pytest.mark.parametrize("kind", ["NaN", "constant"])
+def test_a_fault_behind_dull_outputs_is_seen(kind, export, tflm, monkeypatch):
+    data = with_dull_output(kind)
+    assert "intermediate tensors too: all identical" in export(data, "--offsets")[1]
+    monkeypatch.setattr(
+        "memplan.workflows.offline_plan.offsets_of", lambda _: {"input": 0, "dense1": 0}
+    )
+    assert "changes the model's outputs" in export(data)[1]
+
+
+def test_a_blind_check_says_so_and_does_not_vouch_for_alias(export, run, tflm):
+    graph = Graph()
+    zeros = graph.apply("ZEROS_LIKE", "zeros", graph.input("x", (1, 64)))
+    graph.outputs = [graph.apply("TANH", "y", zeros)]
+    _, said = export(build(graph), "--offsets")
+    assert "the check was blind" in said and "identical" not in said
+    result = run("export", "in.tflite", "-o", "other.tflite", "--alias")
+    assert result.exit_code == 2 and "constant or NaN" in result.stderr

@@ -41,7 +41,12 @@ if TYPE_CHECKING:
     help="Default: by the suffix of -o.",
 )
 @click.option("-o", "--output", type=options.FILE, metavar="FILE", help="Write to this file.")
-@click.option("--offsets", is_flag=True, help="For yaml and csv: pin each buffer where it is.")
+@click.option(
+    "--offsets",
+    is_flag=True,
+    help="For yaml and csv: pin each buffer where it is. For tflite: write the plan even if it "
+    "gains nothing.",
+)
 @click.option("--prefix", metavar="NAME", help="For c-header: how every macro begins.")
 @options.planner_option
 @options.read_options
@@ -64,7 +69,8 @@ def command(
 ) -> None:
     """Plan FILE, and write it as a spec, a trace, a C header or a model.
 
-    An unsafe layout is never written, nor are offsets that are over budget: the exit status is 1.
+    An unsafe layout is never written, nor are offsets that are over budget, nor a model that its
+    runtime does not support: the exit status is 1.
 
     \b
     Examples:
@@ -81,13 +87,13 @@ def command(
         if FORMATS[destination.format].runtime:
             from memplan.workflows.offline_plan import export_model
 
-            result: Analysis | ModelExport = export_model(job, progress.show)
+            result: Analysis | ModelExport = export_model(job, progress.show, offsets)
         else:
             result = run(job)
     if isinstance(result, Analysis):
         _deliver(result, destination, offsets, prefix)
     else:
-        _deliver_model(result, destination, Pipeline(job).limits[0].capacity)
+        _deliver_model(result, destination, Pipeline(job).limits[0].capacity, offsets)
 
 
 def _destination(
@@ -127,10 +133,15 @@ def _deliver(
     raise SystemExit(0 if analysis.passed else 1)
 
 
-def _deliver_model(export: "ModelExport", destination: Destination, budget: int | None) -> None:
+def _deliver_model(
+    export: "ModelExport", destination: Destination, budget: int | None, offsets: bool
+) -> None:
     from memplan.reports.export import export_blocks
 
-    if export.exceeds(budget):
+    if not export.analysis.passed:
+        _tell(diagnostic_blocks([d for d in export.analysis.diagnostics if d.severity == "error"]))
+        _withhold()
+    if export.exceeds(budget) or (offsets and export.plan is None):
         _tell(export_blocks(export, budget))
         _withhold()
     _write_model(destination, export.data, export_blocks(export, budget))

@@ -38,7 +38,8 @@ def command(
     """Check a layout for overlaps, misalignment and overflow, without planning.
 
     Sizes and lifetimes come from FILE. Offsets come from --layout, or else from FILE itself: a
-    spec's or a trace's offsets, or a model's offline plan.
+    spec's or a trace's offsets, or a model's offline plan. For a model without one, the layout
+    that its runtime would make is checked.
 
     \b
     Examples:

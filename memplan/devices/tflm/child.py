@@ -1,41 +1,66 @@
-"""The program that runs in the child process: `child.py ARENA_BYTES RUNS`, the model on stdin.
+"""The program that runs in the child process: `child.py TASK`, with the model on stdin.
 
+The task is JSON. It either measures and runs the model, or runs the model cut short in some places.
 It prints each result as soon as it has it, so that a crash loses only what came after.
 """
 
+import json
 import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
 from resource import RLIMIT_CORE, setrlimit
 from signal import alarm
+from struct import pack_into
 from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 _ALIGNMENT = 16
 _PROBE_SECONDS = 60
+_MOST_ATTEMPTS = 64  # for one whole run
 
 
 def main() -> None:
     setrlimit(RLIMIT_CORE, (0, 0))
-    arena_bytes, runs = map(int, sys.argv[1:])
-    model = sys.stdin.buffer.read()
+    task, model = json.loads(sys.argv[1]), sys.stdin.buffer.read()
     runtime = import_module("tflite_micro").runtime
+    # The package counts variables by name alone, and so makes room for too few in two containers.
+    runtime.count_resource_variables = lambda _: task["variables"]
 
-    def load(size: int) -> Any:
-        return runtime.Interpreter.from_bytes(model, arena_size=size)
+    def load(size: int, data: bytes = model) -> Any:
+        return runtime.Interpreter.from_bytes(data, arena_size=size)
 
-    interpreter = load(arena_bytes)
+    def observe(interpreter: Any, data: bytes) -> str:
+        graph = runtime.schema_fb.Model.GetRootAs(data).Subgraphs(0)
+        return _observe(interpreter, graph, task["runs"])
+
+    for position, words in task["cuts"]:
+        cut = _patched(model, words)
+        with suppress(RuntimeError, ValueError):  # such as a type that the package cannot return
+            print(position, observe(load(task["arena_bytes"], cut), cut), flush=True)
+    if task["cuts"]:
+        return
+    interpreter = load(task["arena_bytes"])
     head, tail, total = _allocations(interpreter)
-    needed = total if _loads(load, total) else _least_arena(load, total, arena_bytes)
+    needed = total if _loads(load, total) else _least_arena(load, total, task["arena_bytes"])
     print("arena", head, tail, total, needed, flush=True)
-    if runs:
-        graph = runtime.schema_fb.Model.GetRootAs(model).Subgraphs(0)
-        print("outputs", _outputs(interpreter, graph, runs), flush=True)
+    if task["runs"]:
+        print("outputs", observe(interpreter, model), flush=True)
+
+
+def _patched(model: bytes, words: list[list[int]]) -> bytes:
+    data = bytearray(model)
+    for position, word in words:
+        pack_into("<i", data, position, word)
+    return bytes(data)
 
 
 def _allocations(interpreter: Any) -> list[int]:
@@ -76,26 +101,47 @@ def _loads(load: Callable[[int], Any], size: int) -> bool:
     return os.waitpid(fork, 0)[1] == 0
 
 
-def _outputs(interpreter: Any, graph: Any, runs: int) -> str:
-    """A digest of the outputs for seeded inputs. State carries over from run to run."""
-    random, digest = np.random.RandomState(0), sha256()
-    for run in range(runs):
+def _observe(interpreter: Any, graph: Any, runs: int) -> str:
+    """A digest of the outputs for seeded inputs, then 1 if each output varied with them, else 0.
+
+    State carries over from run to run. A run that an operator ends early leaves no outputs.
+    """
+    random = np.random.RandomState(0)
+    seen: list[list[Array]] = []
+    for attempt in range(runs * _MOST_ATTEMPTS):
         for index in range(graph.InputsLength()):
             details = interpreter.get_input_details(index)
             shape, dtype = tuple(details["shape"]), np.dtype(details["dtype"])
-            if dtype.kind == "b":
-                values = (np.arange(np.prod(shape, dtype=int)) + run) % 2
-            elif dtype.kind not in "iu":
-                values = random.uniform(-1, 1, shape)
-            elif dtype.itemsize > 2:  # these are mostly indices and counts
-                values = random.randint(0, 2, shape)
-            else:
-                values = random.randint(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+            values = _values(random, shape, dtype, attempt, is_mild=len(seen) < runs // 2)
             interpreter.set_input(np.array(values, dtype).reshape(shape), index)
-        interpreter.invoke()
-        for index in range(graph.OutputsLength()):
-            digest.update(interpreter.get_output(index).tobytes())
-    return digest.hexdigest()
+        if not interpreter.invoke():
+            seen.append([interpreter.get_output(i).copy() for i in range(graph.OutputsLength())])
+        if len(seen) == runs:
+            break
+    digest = sha256(b"".join(output.tobytes() for outputs in seen for output in outputs))
+    varied = [_varies(np.stack(output)) for output in zip(*seen, strict=True)]
+    return f"{digest.hexdigest()} {int(bool(varied) and all(varied))}"
+
+
+def _values(
+    random: np.random.RandomState, shape: Any, dtype: np.dtype[Any], attempt: int, is_mild: bool
+) -> Any:
+    """Mild values are small and positive, so that fewer results saturate or are NaN."""
+    if dtype.kind == "b":
+        return (np.arange(np.prod(shape, dtype=int)) + attempt) % 2
+    if dtype.kind not in "iu":
+        return random.uniform(0 if is_mild else -1, 1, shape)
+    if dtype.itemsize > 2:  # these are mostly indices and counts
+        return random.randint(0, 2, shape)
+    limits = np.iinfo(dtype)
+    low, high = (0, limits.max // 4) if is_mild else (limits.min, limits.max)
+    return random.randint(low, high + 1, shape)
+
+
+def _varies(runs: Array) -> bool:
+    """Whether an element has two finite values. NaN stays NaN whatever is overwritten."""
+    finite = np.isfinite(runs)
+    return any(((runs != run) & finite & np.isfinite(run)).any() for run in runs)
 
 
 if __name__ == "__main__":

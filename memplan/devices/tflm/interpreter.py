@@ -3,17 +3,22 @@
 The interpreter trusts its input and prints to file descriptor 2, so it is kept out of this one.
 """
 
+import json
 import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from memplan.core.errors import InputError, require
+from memplan.core.files import Source
 from memplan.core.units import align_up
 from memplan.devices.runtime import Measurement
+from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.writer import cut_after
 from memplan.spec.model import Spec
 
 _PACKAGE = "tflite_micro"
@@ -26,41 +31,76 @@ class InterpreterError(InputError):
     """The interpreter does not load the model."""
 
 
+class Observation(NamedTuple):
+    """What a model gives for seeded inputs."""
+
+    digest: str
+    is_telling: bool
+    """Whether each output varied with the inputs. One that is constant or NaN shows no fault."""
+
+
 class Trial(NamedTuple):
     measurement: Measurement
-    outputs: str | None
-    """A digest of the outputs; None if the model was not run, or failed when it was."""
+    outputs: Observation | None
+    """None if the model was not run, or failed when it was."""
 
 
 def is_installed() -> bool:
     return find_spec(_PACKAGE) is not None
 
 
-def try_model(model: bytes, spec: Spec, runs: int = 0) -> Trial:
+def try_model(data: bytes, spec: Spec, runs: int = 0) -> Trial:
     """Load a version of the model that `spec` was read from, and run it `runs` times."""
-    if not is_installed():
-        require(_PACKAGE, "tflm", "measuring a model")
-    stored = max((request.stored_offset or 0 for request in spec.tensors), default=0)
-    ample = stored + 4 * sum(r.nbytes for r in spec.tensors) + 8 * len(model) + _SPARE_BYTES
-    size = min(align_up(ample, 16), _MOST_BYTES)  # the tail's padding depends on where it ends
-    stdout, stderr, ending = _run_child(model, size, runs)
-    results = dict(re.findall(r"^(arena|outputs) (.+)$", stdout, re.MULTILINE))
+    results, failure = _ask(Model(Source(spec.name, data)), spec, runs, ())
     if "arena" not in results:
         raise InterpreterError(
-            f"TFLite Micro's interpreter does not load the model: {_reason(stderr) or ending}",
-            "Measure the rest of the arena on the device, and give it as --reserve SIZE.",
+            f"TFLite Micro's interpreter does not load the model: {failure}",
+            "Find the least arena that loads it on the device, and give what that has beyond the "
+            "peak as --reserve SIZE.",
             spec.place,
         )
-    return Trial(Measurement(*map(int, results["arena"].split())), results.get("outputs"))
+    measurement = Measurement(*map(int, results["arena"].split()))
+    return Trial(measurement, _observation(results["outputs"]) if "outputs" in results else None)
 
 
-def _run_child(model: bytes, arena_bytes: int, runs: int) -> tuple[str, str, str]:
+def intermediates(
+    data: bytes, spec: Spec, runs: int, positions: Iterable[int]
+) -> dict[int, Observation]:
+    """The results of the operators at these positions, as far as the interpreter can show them.
+
+    It shows only a model's outputs, so it runs a copy that ends there, under the same plan.
+    """
+    model = Model(Source(spec.name, data))
+    cuts = [(at, list(words.items())) for at in positions if (words := cut_after(model, at))]
+    results = _ask(model, spec, runs, cuts)[0] if cuts else {}
+    return {int(position): _observation(line) for position, line in results.items()}
+
+
+def _observation(line: str) -> Observation:
+    digest, varied = line.split()
+    return Observation(digest, varied == "1")
+
+
+def _ask(model: Model, spec: Spec, runs: int, cuts: Sequence[object]) -> tuple[dict[str, str], str]:
+    """The child's lines by their first word, and why some may be missing."""
+    if not is_installed():
+        require(_PACKAGE, "tflm", "measuring a model")
+    stored = max(model.plan or [0])
+    ample = stored + 4 * sum(r.nbytes for r in spec.tensors) + 8 * len(model.data) + _SPARE_BYTES
+    size = min(align_up(ample, 16), _MOST_BYTES)  # the tail's padding depends on where it ends
+    task = {"arena_bytes": size, "runs": runs, "cuts": cuts, "variables": model.resources.variables}
+    stdout, stderr, ending = _run_child(model.data, json.dumps(task))
+    lines = re.findall(r"^(arena|outputs|\d+) (.+)\n", stdout, re.MULTILINE)
+    return dict(lines), _reason(stderr) or ending
+
+
+def _run_child(model: bytes, task: str) -> tuple[str, str, str]:
     """What it wrote to stdout and stderr, and how it ended."""
     program = Path(__file__).with_name("child.py")
     done: subprocess.CompletedProcess[bytes] | subprocess.TimeoutExpired
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-W", "ignore", program, str(arena_bytes), str(runs)],
+            [sys.executable, "-P", "-W", "ignore", program, task],
             input=model,
             capture_output=True,
             timeout=_SECONDS,

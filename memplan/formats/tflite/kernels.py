@@ -54,7 +54,7 @@ _BUILTIN = {
     "BROADCAST_ARGS": ("T T -> T: int32 int64",),
     "BROADCAST_TO": ("_ int32|int64 -> _",),
     "CALL_ONCE WHILE": ("->",),
-    "CAST": ("float32|int8|int16|int32|uint32|bool -> float32|int8|int16|int32|uint32",),
+    "CAST": (f"float32|int8|int16|int32|uint32|bool -> T: {_BASIC} int32 uint32 bool",),
     "CONCATENATION": (f"T ... -> T: {_BASIC} int32 int64 bool",),
     "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED": _CONVOLUTION,
     "DEQUANTIZE": ("int8|int16|uint8 -> float32",),

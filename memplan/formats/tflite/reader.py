@@ -29,6 +29,9 @@ from memplan.spec.tensors import PoolSpec, TensorRequest
 
 def read(source: Source, options: ReadOptions) -> Reading:
     model = Model(source)
+    accelerator = accelerator_of(model)
+    if accelerator and model.plan_fault:  # only its compiler knows the offsets
+        raise model.damaged(model.plan_fault)
     tensors = Tensors(model, options.bounds)
     if faults := tensors.faults[:MAX_FAULTS]:
         raise InputError.of([fault._replace(place=model.place) for fault in faults])
@@ -44,7 +47,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         graph.names(model.graphs[0].outputs),
         alignment=ALIGNMENT,
         notes=[
-            *_plan_notes(model),
+            *_plan_notes(model, tensors.requests),
             *_support_notes(model, tensors.requests),
             *_shape_notes(tensors),
         ],
@@ -54,17 +57,25 @@ def read(source: Source, options: ReadOptions) -> Reading:
         left_to_runtime={r.name for r in kept_online if r.lifespan == Lifespan.ITERATION},
     )
     spec = with_strays(spec, graph)
-    if accelerator := accelerator_of(model):
+    if accelerator:
         spec = with_fixed_plan(_with_fast_memory(spec, model), accelerator)
     else:
         spec = replace(spec, notes=[*spec.notes, *_sharing_notes(spec)])
     return Reading(spec, bounds_used=tensors.bounds_used)
 
 
-def _plan_notes(model: Model) -> Iterator[Note]:
+def _plan_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[Note]:
     if fault := model.plan_fault:
         message = f"{fault[0].upper()}{fault[1:]}. 'memplan export --to tflite' replaces it."
         yield Note(DAMAGED_PLAN, "warning", message)
+    if placed := tuple(request.name for request in requests if request.lifespan.is_long):
+        message = (
+            f"The offline plan places {counted(len(placed), 'variable')}, such as "
+            f"{quoted(placed[0])}. TFLite Micro frees one after its last reader, and may then put "
+            "kernel scratch, or a tensor that the plan leaves to it, over the state. "
+            "'export --offsets' moves variables back to the tail."
+        )
+        yield Note("planned-variable", "warning", message, placed)
 
 
 def _support_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[Note]:

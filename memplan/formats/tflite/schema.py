@@ -154,6 +154,7 @@ class Model:
             _numbered(table.integers(_Graph.outputs), own),
             [self._node(operator, own) for operator in table.tables(_Graph.operators)],
             table.vector(_Graph.operators, 4),
+            table.vector(_Graph.outputs, 4),
             own,
         )
 

@@ -80,6 +80,22 @@ def embed(model: Model, spec: Spec, offsets: Offsets) -> bytes:
     return rewrite(model, plan, [op.origin for op in spec.ops if op.origin >= 0])
 
 
+def cut_after(model: Model, position: int) -> dict[int, int]:
+    """The words to overwrite so that the model ends with that operator, and gives its result.
+
+    An offline plan still holds for what is left. Empty if the operator has no result to show.
+    """
+    main = model.graphs[0]
+    results = [i for i in main.nodes[position].outputs if i not in model.resources.handles]
+    if not results or not main.output_entries:
+        return {}
+    return {
+        main.node_entries.start - 4: position + 1,
+        main.output_entries.start - 4: 1,
+        main.output_entries.start: max(results, key=lambda i: model.tensors[i].nbytes),
+    }
+
+
 _PLAN_VERSION = 0
 _LEAST_ALIGNMENT = 64
 _MOST_ALIGNMENT = 1 << 14
