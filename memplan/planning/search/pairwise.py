@@ -25,15 +25,19 @@ _SLICE = 1_000_000
 
 
 class Pairs:
-    """The choices of a problem whose pins do not overlap, and how much each has mattered."""
+    """The choices of a problem whose pins do not overlap, and how much each has mattered.
 
-    def __init__(self, problem: Problem, effort: Effort) -> None:
+    No free buffer goes below `ground`. A pinned one stays where it is, even above the peak.
+    """
+
+    def __init__(self, problem: Problem, effort: Effort, ground: int = 0) -> None:
         effort.spend(300_000 + 500 * count_meetings(problem))
         self.problem, self.effort = problem, effort
         self.choices, self.combs = find_choices(problem)
         self._pinned = problem.pin != UNPINNED
         self.alignment = np.where(self._pinned, 1, problem.alignment)
-        self.lowest = problem.base + problem.lowest
+        lowest = problem.base + np.where(self._pinned, problem.pin, ground)
+        self.lowest = lowest + -lowest % self.alignment
         self.period = period(self.alignment)
         width = self.choices.above - self.choices.below
         self.activity = (width / width.max(initial=1) * 2**20).astype(np.int64)
@@ -42,7 +46,7 @@ class Pairs:
         """Per buffer, the greatest address within this peak."""
         address = self.problem.base + peak - self.problem.size
         address -= address % self.alignment
-        return np.where(self._pinned, np.minimum(address, self.lowest), address)
+        return np.where(self._pinned, self.lowest, address)
 
     def next_peak(self, peak: int) -> int:
         """The least peak above this one that gives some buffer more room."""

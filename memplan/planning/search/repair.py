@@ -9,10 +9,11 @@ begin again from an *anchored* skyline: one that first stacks the buffers spanni
 stretch of time, which leaves no gap among them there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.exact import Answer, ExactSearch
@@ -135,16 +136,21 @@ _PASSES = 200
 """Before starting afresh, which also keeps the weights within range."""
 
 
-def rerank(part: Part) -> Iterator[None]:
-    """Buffers that end high gain weight, and so do their sections, for every buffer in them."""
+def rerank(
+    part: Part, greedy: Callable[[NDArray[np.float64]], Ints] | None = None
+) -> Iterator[None]:
+    """Buffers that end high gain weight, and so do their sections, for every buffer in them.
+
+    `greedy` makes a layout from priorities. The default is a skyline pass.
+    """
     problem, random = part.problem, part.random.random
     _, load, lo, hi = problem.sections
     while True:
-        passes = SkylinePasses(problem, part.effort.spend, random() < 0.5)
+        run = greedy or SkylinePasses(problem, part.effort.spend, random() < 0.5).run
         weight, section_weight = np.sqrt(np.sqrt(problem.size)), np.ones(len(load))
         for _ in range(_PASSES):
             before = np.append(0, np.cumsum(section_weight))
-            offsets = passes.run((before[hi + 1] - before[lo]) * weight)
+            offsets = run((before[hi + 1] - before[lo]) * weight)
             part.learn(Answer(offsets))
             yield
             part.effort.spend(150_000 + 60 * len(problem))
