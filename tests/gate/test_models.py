@@ -53,7 +53,7 @@ def test_a_measured_arena_that_grows_is_a_regression(write, run, data):
     assert target["change_bytes"] == 0 and codes(target) == ["regression"]
 
 
-def test_verify_checks_an_offline_plan(write, data, refused):
+def test_verify_checks_an_offline_plan(write, data):
     def model(plan):
         graph = models.Graph()
         x = graph.input("x", [1, 16])
@@ -65,7 +65,7 @@ def test_verify_checks_an_offline_plan(write, data, refused):
     assert "overlap" in codes(data("verify", model([0, 48, -1]), status=1))
     partial = data("verify", model([0, -1, 0]))
     assert "planned-at-run-time" in codes(partial) and partial["peak_bytes"] == 128
-    assert "no offline plan" in refused("verify", model(None))
+    assert data("verify", model(None))["peak_bytes"] == 128
 
 
 def test_the_real_arena_of_a_public_model(public_data, data):

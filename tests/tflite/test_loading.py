@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+import memplan
 from tests.tflite import models
 from tests.tflite.models import Graph, build
 
@@ -57,6 +58,13 @@ def test_a_variable_in_a_subgraph_keeps_its_memory(export, real, report):
         before, after = real(data), real(export(data, "--offsets")[0])
         assert (after.tail, after.outputs) == (before.tail, before.outputs)
         assert real(export(data)[0]).head <= min(report(data)["peak_bytes"], before.head), seed
+
+
+def test_a_spec_of_the_model_knows_what_is_left_to_the_runtime(report, run):
+    peak = report(build(*with_variables_in_a_branch(1)))["peak_bytes"]
+    run("export", "model.tflite", "-o", "model.yaml")
+    spec = memplan.load("model.yaml")
+    assert spec.left_to_runtime and memplan.analyze(spec).peak_bytes == peak
 
 
 def test_a_plan_that_leaves_a_variable_without_memory_is_damaged(run, write):

@@ -25,16 +25,17 @@ SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
     {"$schema", "version", "name", "symbols", "alignment", "window", "keep", "pools"}
     | {"tensors", "inputs", "outputs", "ops", "layers", "phases", "step_names"}
-    | {"unread", "runtime", "residents", "notes"}
+    | {"unread", "runtime", "left_to_runtime", "residents", "notes"}
 )
 POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "when"})
 NOTE_KEYS = frozenset({*Note._fields, "when"})
 RESIDENT_KEYS = frozenset(Residents._fields)
 
 _LISTS = {"tensors", "ops", "layers", "pools", "notes", "inputs", "outputs", "keep", "unread"}
+_LISTS |= {"left_to_runtime"}
 _NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - {
     *("name", "extend", "view", "in_place", "pool", "until", "when"),
-    *("inputs", "outputs", "keep", "unread", "reads", "writes", "after"),
+    *("inputs", "outputs", "keep", "unread", "left_to_runtime", "reads", "writes", "after"),
 }
 """The keys that YAML's null leaves unset. For the others it is a name like any other."""
 
@@ -77,6 +78,8 @@ class _SpecReader:
         entries.losses = int(tensors_lost)
         found |= self._graph(top)
         found["unread_by_design"] = frozenset(reader.get(top, "unread", self._tensor_names) or ())
+        left = reader.get(top, "left_to_runtime", self._tensor_names)
+        found["left_to_runtime"] = frozenset(left or ())
         found |= reader.get_all(top, self._settings())
         found |= self._pools_and_tensors(top)
 

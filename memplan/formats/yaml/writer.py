@@ -62,6 +62,7 @@ def _settings(spec: Spec) -> dict[str, object]:
         "outputs": _names(spec.outputs),
         "keep": _names(keep),
         "unread": _names([t.name for t in spec.tensors if t.name in spec.unread_by_design]),
+        "left_to_runtime": _names([t.name for t in spec.tensors if t.name in spec.left_to_runtime]),
     }
 
 
