@@ -30,20 +30,20 @@ ModelSlot = IntEnum(
     "signature_defs external_buffer_groups external_buffers",
     start=0,
 )
-_Graph = IntEnum("_Graph", "tensors inputs outputs operators name", start=0)
-_Tensor = IntEnum(
-    "_Tensor",
+GraphSlot = IntEnum("GraphSlot", "tensors inputs outputs operators name", start=0)
+TensorSlot = IntEnum(
+    "TensorSlot",
     "shape type buffer name quantization is_variable sparsity shape_signature has_rank "
     "variant_tensors external_buffer",
     start=0,
 )
-_Operator = IntEnum(
-    "_Operator",
+OperatorSlot = IntEnum(
+    "OperatorSlot",
     "opcode_index inputs outputs options_type options custom_options custom_options_format "
     "mutating_variable_inputs intermediates large_options_offset large_options_size",
     start=0,
 )
-_Code = IntEnum("_Code", "deprecated_builtin_code custom_code version builtin_code", start=0)
+CodeSlot = IntEnum("CodeSlot", "deprecated_builtin_code custom_code version builtin_code", start=0)
 _Quantization = IntEnum("_Quantization", "min max scale zero_point", start=0)
 _VarHandle = IntEnum("_VarHandle", "container shared_name", start=0)
 BufferSlot = IntEnum("BufferSlot", "data offset size", start=0)
@@ -144,39 +144,39 @@ class Model:
 
     def _graph(self, table: Table) -> Graph:
         first = len(self.tensors)
-        if first + len(table.vector(_Graph.tensors, 4)) > MAX_TENSORS:
+        if first + len(table.vector(GraphSlot.tensors, 4)) > MAX_TENSORS:
             raise too_many_tensors(self.place)
-        self.tensors += map(self._tensor, table.tables(_Graph.tensors))
+        self.tensors += map(self._tensor, table.tables(GraphSlot.tensors))
         own = range(first, len(self.tensors))
-        table.text(_Graph.name)
+        table.text(GraphSlot.name)
         return Graph(
-            _numbered(table.integers(_Graph.inputs), own),
-            _numbered(table.integers(_Graph.outputs), own),
-            [self._node(operator, own) for operator in table.tables(_Graph.operators)],
-            table.vector(_Graph.operators, 4),
-            table.vector(_Graph.outputs, 4),
+            _numbered(table.integers(GraphSlot.inputs), own),
+            _numbered(table.integers(GraphSlot.outputs), own),
+            [self._node(operator, own) for operator in table.tables(GraphSlot.operators)],
+            table.vector(GraphSlot.operators, 4),
+            table.vector(GraphSlot.outputs, 4),
             own,
         )
 
     def _tensor(self, table: Table) -> Tensor:
-        shape = table.integers(_Tensor.shape)
+        shape = table.integers(TensorSlot.shape)
         if len(shape) > MAX_RANK:
             raise DamageError(f"a tensor has {len(shape):,} dimensions")
-        scales, zero_point, is_symmetric = self._quantization(table.table(_Tensor.quantization))
-        buffer = table.number(_Tensor.buffer, "I")
+        scales, zero_point, is_symmetric = self._quantization(table.table(TensorSlot.quantization))
+        buffer = table.number(TensorSlot.buffer, "I")
         data = self._buffer(buffer) if buffer or self.buffers else range(0)
-        is_external = bool(table.number(_Tensor.external_buffer, "I"))
+        is_external = bool(table.number(TensorSlot.external_buffer, "I"))
         return Tensor(
-            table.text(_Tensor.name),
+            table.text(TensorSlot.name),
             shape,
             shape,
-            type_name(table.number(_Tensor.type, "b")),
+            type_name(table.number(TensorSlot.type, "b")),
             data,
             is_constant=bool(data) or is_external,
-            is_variable=bool(table.number(_Tensor.is_variable, "B")),
-            is_dynamic=min(shape + table.integers(_Tensor.shape_signature), default=0) < 0,
+            is_variable=bool(table.number(TensorSlot.is_variable, "B")),
+            is_dynamic=min(shape + table.integers(TensorSlot.shape_signature), default=0) < 0,
             is_detached=self._detached[buffer] if data else is_external,
-            is_sparse=bool(table.field(_Tensor.sparsity)),
+            is_sparse=bool(table.field(TensorSlot.sparsity)),
             scales=scales,
             zero_point=zero_point,
             is_symmetric=is_symmetric,
@@ -204,11 +204,13 @@ class Model:
         return self.buffers[_within(index, len(self.buffers), "buffer")]
 
     def _node(self, table: Table, own: range) -> Node:
-        code = _within(table.number(_Operator.opcode_index, "I"), len(self._codes), "operator code")
+        code = _within(
+            table.number(OperatorSlot.opcode_index, "I"), len(self._codes), "operator code"
+        )
         kind, is_custom, is_old_code = self._codes[code]
-        options = table.table(_Operator.options)
-        custom = table.vector(_Operator.custom_options)
-        self._outside(table, _Operator.large_options_offset, _Operator.large_options_size)
+        options = table.table(OperatorSlot.options)
+        custom = table.vector(OperatorSlot.custom_options)
+        self._outside(table, OperatorSlot.large_options_offset, OperatorSlot.large_options_size)
         calls: tuple[int, ...] = ()
         if kind in CALLS and not is_custom:
             if options is None:
@@ -221,7 +223,7 @@ class Model:
         if is_custom and kind in CUSTOM_KERNELS and len(custom) <= _MOST_OPTION_BYTES:
             self._file.spend(len(custom))
             settings = flexbuffer_integers(self.data[custom.start : custom.stop])
-        if not is_custom and table.field(_Operator.custom_options):
+        if not is_custom and table.field(OperatorSlot.custom_options):
             flaw = "is a builtin with custom options, which TFLite Micro refuses"
         elif calls and is_old_code:
             flaw = "has only the old operator code, so TFLite Micro does not plan what it calls"
@@ -232,15 +234,15 @@ class Model:
             resource = container if has_container else None, options.text(_VarHandle.shared_name)
         operands = tuple(
             i if i == ABSENT else own[_within(i, len(own), "tensor")]
-            for i in table.integers(_Operator.inputs)
+            for i in table.integers(OperatorSlot.inputs)
         )
         return Node(
             kind,
             is_custom,
             tuple(i for i in operands if i != ABSENT),
             operands,
-            _numbered(table.integers(_Operator.outputs), own),
-            _numbered(table.integers(_Operator.intermediates), own),
+            _numbered(table.integers(OperatorSlot.outputs), own),
+            _numbered(table.integers(OperatorSlot.intermediates), own),
             calls,
             settings,
             resource,
@@ -294,12 +296,12 @@ def _options(kind: str, table: Table | None) -> dict[str, int]:
 def _operator_code(table: Table) -> tuple[str, bool, bool]:
     """The operator's kind, whether it is a custom one, and whether only the old field has it."""
     old, new = (
-        table.number(_Code.deprecated_builtin_code, "b"),
-        table.number(_Code.builtin_code, "i"),
+        table.number(CodeSlot.deprecated_builtin_code, "b"),
+        table.number(CodeSlot.builtin_code, "i"),
     )
     kind = kind_of(max(old, new))
     if kind == "CUSTOM":
-        return table.text(_Code.custom_code) or kind, True, old > new
+        return table.text(CodeSlot.custom_code) or kind, True, old > new
     return kind, False, old > new
 
 
