@@ -51,6 +51,7 @@ OPTIONS = {
     "DEPTH_TO_SPACE": "block_size",
     "GATHER": "axis batch_dims",
     "SPACE_TO_DEPTH": "block_size",
+    "STRIDED_SLICE": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset:b",
     "SVDF": "rank",
     "TRANSPOSE_CONV": f"{_WINDOW} activation:b",
 }

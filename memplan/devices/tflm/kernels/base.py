@@ -104,6 +104,17 @@ class Axis(NamedTuple):
     padding: int
     """Before the first element."""
 
+    @classmethod
+    def of(cls, call: Call, dim: int, window: int) -> "Axis":
+        """Dimension 1 or 2 of a convolution or a pool."""
+        size, letter = call.input().shape[dim], "h" if dim == 1 else "w"
+        stride = call.options[f"stride_{letter}"]
+        dilation = call.options.get(f"dilation_{letter}", 1)
+        span = (window - 1) * dilation + 1
+        count = window_count(size, span, stride, call.options["padding"])
+        padding = max((count - 1) * stride + span - size, 0) // 2
+        return cls(size, window, call.output().shape[dim], stride, dilation, padding)
+
 
 class Convolution(NamedTuple):
     rows: Axis
@@ -116,15 +127,8 @@ class Convolution(NamedTuple):
     @classmethod
     def of(cls, call: Call) -> "Convolution":
         x, weights, y = call.input().shape, call.input(1).shape, call.output().shape
-
-        def axis(dim: int, letter: str) -> Axis:
-            stride, dilation = (call.options[f"{name}_{letter}"] for name in ("stride", "dilation"))
-            span = (weights[dim] - 1) * dilation + 1
-            count = window_count(x[dim], span, stride, call.options["padding"])
-            padding = max((count - 1) * stride + span - x[dim], 0) // 2
-            return Axis(x[dim], weights[dim], y[dim], stride, dilation, padding)
-
-        return cls(axis(1, "h"), axis(2, "w"), x[0], x[3], weights[3], y[3])
+        rows, columns = Axis.of(call, 1, weights[1]), Axis.of(call, 2, weights[2])
+        return cls(rows, columns, x[0], x[3], weights[3], y[3])
 
     @property
     def taps(self) -> int:

@@ -8,7 +8,7 @@ from memplan.devices.tflm.kernels import reference
 from memplan.devices.tflm.kernels.base import Call, Convolution, Kernel, is_quantized
 from memplan.devices.tflm.requests import Use
 
-_MVE_CHANNEL_BLOCK = 124
+MVE_CHANNEL_BLOCK = 124
 _REVERSED_ABOVE_CHANNELS = 16
 
 
@@ -17,14 +17,34 @@ def _im2col_bytes(window: int, variant: str) -> int:
     return 4 * align_up(window, 16 if variant == "mve" else 4)
 
 
-def _is_pointwise(conv: Convolution) -> bool:
+def is_pointwise(conv: Convolution) -> bool:
     return conv.taps == 1 and not conv.is_dilated
+
+
+def is_one_row(conv: Convolution) -> bool:
+    """Whether it goes to the kernel for an input of one row, which only MVE has code for."""
+    is_flat = (conv.rows.input, conv.rows.filter, conv.columns.dilation) == (1, 1, 1)
+    return is_flat and conv.columns.stride * conv.channels % 4 == 0
+
+
+def depthwise_is_convolution(conv: Convolution, variant: str) -> bool:
+    """Whether an int8 depthwise convolution runs as a plain one, on transposed weights."""
+    return variant == "mve" and conv.channels == 1 < conv.output_channels
+
+
+def depthwise_is_optimized(conv: Convolution) -> bool:
+    return conv.channels == conv.output_channels and conv.batches == 1 and not conv.is_dilated
+
+
+def dense_is_convolution(call: Call) -> bool:
+    """Whether an int8 fully connected layer runs as a pointwise convolution."""
+    return len(call.output().shape) > 2 and call.input(1).shape[-1] % 4 == 0
 
 
 def _one_row_bytes(conv: Convolution) -> int | None:
     """MVE's kernel for an input of one row copies only the padded ends. None if it is not used."""
-    size, window, count, stride, dilation, padding = conv.columns
-    if (conv.rows.input, conv.rows.filter, dilation) != (1, 1, 1) or stride * conv.channels % 4:
+    size, window, count, stride, _, padding = conv.columns
+    if not is_one_row(conv):
         return None
     total = (count - 1) * stride + window - size
     uneven = total % 2 if total >= 0 else -(total % 2)  # as C rounds
@@ -36,7 +56,7 @@ def _one_row_bytes(conv: Convolution) -> int | None:
 
 def _convolution_bytes(conv: Convolution, variant: str) -> int:
     if conv.channels == conv.filter_channels:
-        if _is_pointwise(conv):
+        if is_pointwise(conv):
             return 0
         if variant == "mve" and (size := _one_row_bytes(conv)) is not None:
             return size
@@ -56,15 +76,15 @@ def _convolution(call: Call) -> None:
 
 
 def _depthwise_bytes(conv: Convolution, variant: str, is_int4: bool) -> int:
-    if variant == "mve" and not is_int4 and conv.channels == 1 < conv.output_channels:
-        # It runs as a plain convolution, on a transposed copy of the weights. The runtime asks
-        # for the size without setting the strides, so this takes the most that it can get.
-        columns = 0 if _is_pointwise(conv) else _im2col_bytes(conv.taps, variant)
+    if not is_int4 and depthwise_is_convolution(conv, variant):
+        # The runtime asks for the size without setting the strides, so this takes the most that
+        # it can get.
+        columns = 0 if is_pointwise(conv) else _im2col_bytes(conv.taps, variant)
         return columns + conv.taps * conv.output_channels
-    if conv.channels != conv.output_channels or conv.batches != 1 or conv.is_dilated:
+    if not depthwise_is_optimized(conv):
         return 0
     if variant == "mve":
-        return 4 * _MVE_CHANNEL_BLOCK * conv.taps
+        return 4 * MVE_CHANNEL_BLOCK * conv.taps
     if is_int4 or (variant == "dsp" and not conv.is_3x3):
         return 2 * conv.channels * conv.taps
     return 0
@@ -96,8 +116,8 @@ def _fully_connected(call: Call) -> None:
     reference.weight_multipliers(call)
     if call.input().type != "int8" or weights.type == "int4":
         return
-    if len(shape) > 2 and weights.shape[-1] % 4 == 0:
-        if weights.scales <= 1:  # it runs as a convolution, which wants a multiplier a channel
+    if dense_is_convolution(call):
+        if weights.scales <= 1:  # a convolution wants a multiplier a channel
             call.scratch(8 * shape[-1])
     elif call.variant == "mve":
         if weights.is_constant and (bias is None or bias.is_constant):
