@@ -7,7 +7,7 @@ from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.text import listed, quoted
 from memplan.pool.layout import PoolLayout
 from memplan.pool.lifetimes import uses, why_held
-from memplan.spec.tensors import TensorRequest
+from memplan.spec.tensors import TensorRequest, Trail
 
 
 def step_label(analysis: Analysis, step: int) -> str:
@@ -70,6 +70,10 @@ LISTED = 100
 
 def names(tensors: Sequence[str]) -> str:
     return listed([quoted(name) for name in tensors[:5]], total=len(tensors))
+
+
+def distances_text(trails: Sequence[Trail]) -> str:
+    return "; or ".join(trail.distances for trail in trails)
 
 
 def in_pool(analysis: Analysis, pool: PoolLayout) -> str:

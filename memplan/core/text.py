@@ -33,3 +33,8 @@ def listed(items: Sequence[str], limit: int = 5, total: int | None = None) -> st
 def step_range(first: int, last: int) -> str:
     """`step 3` or `steps 3-7`; both ends are included."""
     return f"step {first}" if first == last else f"steps {first}-{last}"
+
+
+def bytes_text(count: int) -> str:
+    """An exact number of bytes, which may be negative."""
+    return f"{count:,} byte{'' if abs(count) == 1 else 's'}"

@@ -13,6 +13,8 @@ from memplan.core.text import printable
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Note, Spec
 
+EMPTY = Note("empty", "warning", "The input lists no tensors, so there is nothing to plan.")
+
 
 class Reading(NamedTuple):
     """As much of a spec as could be read, so that all its faults are reported in one run."""

@@ -20,6 +20,8 @@ from memplan.formats.text.records import (
     words,
 )
 from memplan.formats.text.table import Table, cell_name
+from memplan.pool.boxes import Box
+from memplan.spec.tensors import NO_LIMIT, Trail
 
 ANALYSIS_SCHEMA = 1
 """The version of the JSON reports that can be read back."""
@@ -96,6 +98,21 @@ def _order_in(records: Records, top: dict[str, Any]) -> SavedOrder:
     names = [words(name) for _, name in records.each(fields, (*route, "order"))]
     moves = records.get(fields, route, "moves", optional(lambda text: _moves(words(text))), None)
     return SavedOrder(moves, names)
+
+
+def occupancy_fields(pieces: Sequence[Box] | None, trails: Sequence[Trail]) -> dict[str, object]:
+    """A tensor's `pieces` and `trails` in JSON, each only if it has them."""
+    fields: dict[str, object] = {}
+    if pieces is not None:
+        fields["pieces"] = [{"steps": box[:2], "bytes": box[2:]} for box in pieces]
+    if trails:
+        fields["trails"] = [
+            {"tensor": name, "distance": least}
+            | ({"most": most} if most != NO_LIMIT else {})
+            | ({"multiple": multiple} if multiple != 1 else {})
+            for name, least, most, multiple in trails
+        ]
+    return fields
 
 
 def moves_text(moves: Iterable[tuple[int, int]]) -> str:

@@ -98,6 +98,7 @@ def _free_tensors(schedule: Schedule) -> dict[str, TensorRequest]:
         and request.writes
         and request.writes == (request.orders or ())[:1]
         and request.offset is None
+        and not request.gaps
         and request.parent is None
         and request.name not in parents
         and request.nbytes

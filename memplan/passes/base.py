@@ -10,6 +10,7 @@ from memplan.spec.model import Spec
 
 PASSES = {
     "alias": "Make a model's reshapes views and its element-wise operators in place.",
+    "trim": "Let each byte of a group live only while a tensor in it needs that byte.",
     "reorder": "Run the operators in the order that needs least.",
 }
 """In the order in which they run, each with the help of its option. `NAME.py` defines `PASS`."""

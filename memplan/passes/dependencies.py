@@ -7,7 +7,7 @@ its phase.
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from memplan.pool.lifetimes import why_held
 from memplan.pool.overlap import share_bytes, spans_that_meet
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import Step, number_steps, outermost_steps
-from memplan.spec.tensors import step_of
+from memplan.spec.tensors import Gap, step_of
 
 _MOST_EDGES = 500_000
 """Past this many between views, or between phases, a simpler and stricter rule is used."""
@@ -34,6 +34,7 @@ class OperatorGraph:
             number_steps(spec.ops),
         )
         self._window = start, end = schedule.window
+        self.whole = schedule.whole_window
         self.complete = True
         """Whether the graphs allow every lawful order."""
         self.outermost = list(outermost_steps(spec.ops))
@@ -54,6 +55,7 @@ class OperatorGraph:
         self._follow_data()
         self._follow_keys()
         self._follow_phases()
+        self._follow_gaps()
 
     def graph(self, pool: int | None = None) -> Graph:
         """With every buffer, or with those whose first choice is this pool."""
@@ -134,6 +136,23 @@ class OperatorGraph:
                 self._must_precede(number, self._number[op.until])
         for earlier, later in pairwise(step.number for step in self._steps if step.op.effects):
             self._must_precede(earlier, later)
+
+    def uses_around(self, tensor: int, gap: Gap) -> tuple[list[int], list[int]]:
+        """The steps at which the tensor's group is used before a gap, and after it."""
+        whole, steps = self.whole, set[int]()
+        for member in self._schedule.members(self._groups.root_of(tensor)):
+            orders = (*(member.orders or ()), *(first for first, _ in member.busy))
+            steps.update(step_of(order, whole) for order in orders if order != member.held_from)
+        first, last = step_of(gap.first, whole), step_of(gap.last, whole)
+        return [step for step in steps if step < first], [step for step in steps if step > last]
+
+    def _follow_gaps(self) -> None:
+        """No use passes from one side of a gap to the other."""
+        requests = self._schedule.requests
+        for tensor in requests.where("gaps"):
+            for gap in requests[tensor].gaps:
+                for earlier, later in product(*self.uses_around(tensor, gap)):
+                    self._must_precede(earlier, later)
 
     def _follow_phases(self) -> None:
         ranges = [[step_of(step, self._window) for step in p[:2]] for p in self.spec.phases]

@@ -1,6 +1,6 @@
 """`--reorder`: the same operators in the order that needs the least memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -12,10 +12,11 @@ from memplan.passes.dependencies import OperatorGraph
 from memplan.planning.graph import Graph
 from memplan.planning.ordering import best_order
 from memplan.planning.planner import SearchOptions
+from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import Spec, number_steps
-from memplan.spec.tensors import as_steps
+from memplan.spec.tensors import Gap, PoolSpec, as_steps, step_of
 
 _BRIEF = SearchOptions(effort=0.02)
 _FEW_OPERATORS = 12
@@ -39,27 +40,41 @@ def propose(schedule: Schedule) -> Proposal:
         full = [i for i, pool in enumerate(plan.pools) if pool.excess_bytes][:_MOST_POOLS]
         orders += (best_order(operators.graph(pool)).order for pool in full)
     rivals = graph.orders() if 1 < len(given) <= _FEW_OPERATORS else iter(())
+    # The graph counts whole buffers. With gaps or trails, its figures rule no order out.
+    is_plain = not _may_share_bytes(schedule)
     # Alignment or fragmentation can keep the order with the fewest live bytes from being the
     # best to plan, so for a few operators plan any other order that still has a chance.
     hopeful = (
         order
         for order in islice(rivals, _MOST_ORDERS_SEEN)
-        if max(graph.loads(order)) < least[-1] or (len(pools) > 1 and any(least[:-1]))
+        if not is_plain
+        or max(graph.loads(order)) < least[-1]
+        or (len(pools) > 1 and any(least[:-1]))
     )
+    tried = [plan]
     for order in chain(orders, islice(hopeful, _MOST_ORDERS_PLANNED)):
         if order == given:
             continue
         candidate = Schedule(replace(_in_order(operators, order, "").spec, pools=pools))
-        if not candidate.faults and (cost := plan_layout(candidate, "best", _BRIEF).cost) < least:
-            best, least = order, cost
-        if not any(least[:-1]) and least[-1] <= found.live_bytes:
+        if not candidate.faults:
+            layout = plan_layout(candidate, "best", _BRIEF)
+            tried += [] if is_plain else [layout]
+            if layout.cost < least:
+                best, least = order, layout.cost
+        if is_plain and not any(least[:-1]) and least[-1] <= found.live_bytes:
             break
+    if not is_plain:
+        is_every_order = len(given) <= _FEW_OPERATORS and next(rivals, None) is None
+        if not (is_every_order or _is_chain(graph)) or not operators.complete:
+            return _in_order(operators, best, "limited search")
+        is_hopeless = _is_chain(graph) or all(_cannot_fit(layout, limited) for layout in tried)
+        return _in_order(operators, best, "exact search")._replace(nothing_fits=lambda: is_hopeless)
     if not found.exact or not operators.complete:
         return _in_order(operators, best, "limited search" if found.exact else "beam search")
 
     def nothing_fits() -> bool:
-        if all(op - 1 in earlier for op, earlier in enumerate(graph.before) if op):
-            return True  # there is no other order
+        if _is_chain(graph):
+            return True
         limits = {i: pool.capacity for i, pool in enumerate(limited) if pool.capacity is not None}
         if plan.has_choice:
             alike = len(limits) == len(pools) and len({pool.pad_to for pool in pools}) == 1
@@ -67,6 +82,25 @@ def propose(schedule: Schedule) -> Proposal:
         return any(_exceeds(operators.graph(pool), limit) for pool, limit in limits.items())
 
     return _in_order(operators, best, "exact search")._replace(nothing_fits=nothing_fits)
+
+
+def _may_share_bytes(schedule: Schedule) -> bool:
+    """Whether, in some order, a buffer may not be whole or an output may trail."""
+    if schedule.spec.trim and schedule.groups.members:
+        return True
+    return bool(schedule.ops.where("trail") or any(map(schedule.requests.where, ("gaps", "trail"))))
+
+
+def _is_chain(graph: Graph) -> bool:
+    """Then there is no other order."""
+    return all(op - 1 in earlier for op, earlier in enumerate(graph.before) if op)
+
+
+def _cannot_fit(layout: TensorLayout, limited: Sequence[PoolSpec]) -> bool:
+    """A single pool is planned without its limit."""
+    if len(limited) > 1:
+        return layout.cannot_fit
+    return limited[0].capacity is not None and layout.lower_bound_bytes > limited[0].capacity
 
 
 def _restore(schedule: Schedule, saved: SavedOrder) -> Iterator[Proposal]:
@@ -131,13 +165,27 @@ def _in_order(operators: OperatorGraph, order: Sequence[int], method: str) -> Pr
         followed = {
             i: as_steps(moved.get(s, s) for s in orders[i]) for i in tensors.where("orders")
         }
+        gaps = {i: tuple(_moved_gaps(operators, i, moved)) for i in tensors.where("gaps")}
         spec = replace(
             spec,
             ops=[step.op for step in steps],
-            tensors=tensors.with_values("orders", followed),
+            tensors=tensors.with_values("orders", followed).with_values("gaps", gaps),
             step_names={moved.get(step, step): name for step, name in spec.step_names.items()},
         )
     return Proposal(spec, method, tuple(Move(op.name, moved[was], was) for was, op, _ in steps))
+
+
+def _moved_gaps(operators: OperatorGraph, tensor: int, moved: Mapping[int, int]) -> Iterator[Gap]:
+    """Each end of a gap stays as far from the uses on its side. A gap left with no steps goes."""
+    for gap in operators.spec.tensors[tensor].gaps:
+        before, after = operators.uses_around(tensor, gap)
+        first, last = (step_of(end, operators.whole) for end in gap[:2])
+        if before:
+            first += max(moved.get(step, step) for step in before) - max(before)
+        if after:
+            last += min(moved.get(step, step) for step in after) - min(after)
+        if first <= last:
+            yield gap._replace(first=first, last=last)
 
 
 PASS = Pass(

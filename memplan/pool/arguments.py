@@ -6,9 +6,21 @@ from typing import SupportsIndex, TypeVar
 
 from memplan.core.errors import InputError
 from memplan.core.limits import INT_LIMIT, MAX_RANK
+from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
 from memplan.planning.planner import SearchOptions
-from memplan.spec.tensors import END, Padding, PoolSpec, Steps, TensorRequest, Window, as_steps
+from memplan.spec.tensors import (
+    END,
+    NO_LIMIT,
+    Gap,
+    Padding,
+    PoolSpec,
+    Steps,
+    TensorRequest,
+    Trail,
+    Window,
+    as_steps,
+)
 
 T = TypeVar("T")
 
@@ -91,6 +103,27 @@ def padding(pairs: Iterable[Iterable[int]], request: TensorRequest) -> Padding:
     return tuple((before, after) for before, after in sides)
 
 
+def gaps(given: object, request: TensorRequest) -> tuple[Gap, ...]:
+    found = []
+    for item in _several(given):
+        numbers = [whole("an entry of a gap", value) for value in _several(item)]
+        if len(numbers) not in (2, 4) or numbers[1] < numbers[0]:
+            raise InputError(
+                f"a gap of {quoted(request.name)} is {item!r}",
+                "Give a list of (first, last), both included; or of (first, last, start, stop) "
+                "to hold the bytes [start, stop) meanwhile.",
+            )
+        found.append(Gap(*numbers))
+    return tuple(found)
+
+
+def trails(distances: Mapping[str, int] | None) -> tuple[Trail, ...]:
+    return tuple(
+        Trail(name, whole(f"the distance from {quoted(name)}", distance, -NO_LIMIT))
+        for name, distance in by_name("trail", distances).items()
+    )
+
+
 def layout(name: object, shape: Sequence[int]) -> str:
     """NHWC is also what tensors of other ranks report."""
     upper = str(name).upper()
@@ -124,6 +157,7 @@ def pool_specs(pools: Sequence[PoolSpec], alignment: int | None) -> list[PoolSpe
             None if pool.capacity is None else parse_bytes(pool.capacity),
             optional_whole("alignment", alignment if pool.alignment is None else pool.alignment, 1),
             whole("pad_to", pool.pad_to, 1),
+            whole("base", pool.base),
         )
         for pool in pools or [PoolSpec()]
     ]

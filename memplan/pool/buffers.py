@@ -1,6 +1,6 @@
 """One buffer for each tensor or group that needs memory, with everything its members ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import lcm
 
@@ -14,6 +14,7 @@ from memplan.planning.planner import NO_POLICY, Policy, RefusalError
 from memplan.planning.problem import Problem
 from memplan.pool.groups import root_offset
 from memplan.pool.lifetimes import lifetimes
+from memplan.pool.occupancy import Occupancy, find_occupancy
 from memplan.pool.schedule import Schedule
 from memplan.spec.tensors import PoolSpec, natural_alignments_of
 
@@ -38,12 +39,15 @@ class Buffers:
     """For each, a tuple: the positions of the pools that it may go to, the preferred one first."""
     preferred: Ints
     has_choice: Mask
+    occupancy: Occupancy | None = None
+    """Not a column: it goes by root, and a selection keeps all of it."""
 
     def __len__(self) -> int:
         return len(self.root)
 
     def select(self, which: Ints | Mask) -> "Buffers":
-        return Buffers(*(column[which] for column in vars(self).values()))
+        *columns, _ = vars(self).values()
+        return replace(Buffers(*(column[which] for column in columns)), occupancy=self.occupancy)
 
     def split(self, homes: Ints, pool_count: int) -> list["Buffers"]:
         """The buffers of each pool, given the pool of each buffer."""
@@ -61,8 +65,25 @@ class Buffers:
         natural = self.natural_alignment
         alignment = _lcm(self.alignment, np.where(natural, pool.alignment or natural, 1))
         extents = self.extents_in(pool)
+        pieces = distances = None
+        if self.occupancy:
+            pad_to = _lcm(self.pad_to, pool.pad_to)
+            pieces, distances = self.occupancy.among(
+                self.root, self.first, self.last, extents, pad_to
+            )
         return Problem(
-            self.first, self.last, extents, alignment, self.pin, self.weight_gradient, self.depth
+            *(
+                self.first,
+                self.last,
+                extents,
+                alignment,
+                self.pin,
+                self.weight_gradient,
+                self.depth,
+            ),
+            pieces=pieces,
+            distances=distances,
+            base=pool.base,
         )
 
 
@@ -108,6 +129,7 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
         requests.numbers("weight_gradient")[root],
         _depths(schedule, first[root], last[root]) if policy.bodies_apart else 0 * root,
         *_allowed_pools(schedule, root),
+        find_occupancy(schedule, policy, first, last),
     )
 
 

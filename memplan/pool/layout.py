@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from memplan.core.columns import ABSENT, Columns, Numbers, Sparse, integers
+from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Sparse, integers
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted, step_range
 from memplan.planning.bounds import lower_bound
 from memplan.planning.layout import Layout
 from memplan.planning.planner import Policy
 from memplan.planning.problem import Problem
+from memplan.pool.boxes import Box, boxes_without
 from memplan.pool.buffers import Buffers
 from memplan.pool.lifetimes import Clobber, clobbers, own_lifetimes
 from memplan.pool.live import LiveBytes
 from memplan.pool.schedule import Schedule
+from memplan.pool.trails import Trailing
 from memplan.spec.model import Spec
-from memplan.spec.tensors import PoolSpec, Window
+from memplan.spec.tensors import PoolSpec, Trail, Window
 
 GIVEN = "given"
 """The planner's name in a layout whose offsets were made elsewhere."""
@@ -42,6 +44,17 @@ class PlacedTensor(NamedTuple):
     strides: tuple[int, ...] | None
     """In bytes, for a view that is not contiguous."""
     lifespan: Lifespan
+    pieces: tuple[Box, ...] | None = None
+    """What it holds, counted in the pool; None if that is its whole extent for its whole life."""
+    trails: tuple[Trail, ...] = ()
+    """The inputs that it may overlap in this plan, whether it does or not."""
+
+    def boxes(self) -> tuple[Box, ...]:
+        """Its pieces, or the one box of a whole tensor."""
+        if self.pieces is not None or self.first is None or self.last is None:
+            return self.pieces or ()
+        start = self.offset or 0
+        return (Box(self.first, self.last, start, start + self.extent),)
 
 
 class PoolLayout:
@@ -54,7 +67,8 @@ class PoolLayout:
         self.spec, self.name, self.capacity_bytes = spec, spec.name, spec.capacity
         self.roots, self.problem, self.offsets = buffers.root, layout.problem, layout.offsets
         self.peak_bytes, self.verdict, self.stop = layout.peak_bytes, layout.verdict, layout.stop
-        self.valid = layout.valid
+        self.valid, self.whole_buffers = layout.valid, layout.whole_buffers
+        self._occupancy = buffers.occupancy
         self.declared = buffers if declared is None else declared
         self.demand = layout.problem if declared is None else declared.problem_in(spec)
         """The problem of the declared buffers. A framework's rounding counts only in its peak."""
@@ -68,6 +82,24 @@ class PoolLayout:
         """No plan needs less in this pool, whatever the planner and the choice of pools."""
         tied = ~self.declared.has_choice
         return self.demand_bound if tied.all() else lower_bound(self.demand.select(tied))
+
+    @cached_property
+    def pieces(self) -> dict[int, list[Box]]:
+        """By root, what each buffer holds that is not whole, counted in the pool."""
+        found: dict[int, list[Box]] = {}
+        for i, first, last, start, stop in np.transpose(self.problem.pieces or []).tolist():
+            boxes, offset = found.setdefault(self.roots.item(i), []), self.offsets.item(i)
+            boxes += [Box(first, last, offset + start, offset + stop)] if start < stop else []
+        return found
+
+    @cached_property
+    def trails(self) -> list[Trailing]:
+        """Those that count, with both their tensors in this pool."""
+        if self._occupancy is None or self.problem.distances is None:
+            return []
+        output, input = (self.roots[column].tolist() for column in self.problem.distances[:2])
+        pairs = set(zip(output, input, strict=True))
+        return [t for t in self._occupancy.trails if (t.output_root, t.input_root) in pairs]
 
     @property
     def live_bytes(self) -> int:
@@ -151,7 +183,7 @@ class TensorLayout:
     @property
     def total_bound_bytes(self) -> int:
         """A bound on the peak that also counts the buffers with a choice, which go somewhere."""
-        if not self.has_choice:
+        if not self.has_choice or any(pool.declared.occupancy for pool in self.pools):
             return self.lower_bound_bytes
         columns = np.hstack(
             [[p.declared.first, p.declared.last, p.declared.size] for p in self.pools]
@@ -238,4 +270,23 @@ class TensorLayout:
             shares=Sparse(count, None, {i: names[link.parent] for i, link in children.items()}),
             strides=Sparse(count, None, {i: link.strides for i, link in children.items()}),
             lifespan=Numbers(lifespan, cache(Lifespan)),
+            **self._occupancy_columns(offset, extent, first, last),
         )
+
+    def _occupancy_columns(
+        self, offset: Ints, extent: Ints, first: Ints, last: Ints
+    ) -> dict[str, Sequence[Any]]:
+        schedule, count = self.schedule, len(offset)
+        pieces = {root: tuple(boxes) for p in self.pools for root, boxes in p.pieces.items()}
+        for i in schedule.requests.where("gaps"):
+            root = schedule.groups.root_of(i)
+            if root != i and root in pieces and offset[i] >= 0:
+                whole = Box(first.item(i), last.item(i), offset.item(i), int(offset[i] + extent[i]))
+                own = boxes_without(box.within(whole) for box in pieces[root])
+                pieces |= {i: tuple(own)} if extent[i] and own != [whole] else {}
+        trails: dict[int, tuple[Trail, ...]] = {}
+        for each in (each for pool in self.pools for each in pool.trails):
+            trails[each.output] = (*trails.get(each.output, ()), *each.trails)
+        if not pieces and not trails:
+            return {}
+        return {"pieces": Sparse(count, None, pieces), "trails": Sparse(count, (), trails)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.core.columns import ABSENT, Ints, Mask, Ragged, integers
+from memplan.core.columns import ABSENT, Ints, Ragged, integers
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.planning.planner import NO_POLICY, Policy
@@ -69,29 +69,56 @@ def lifetimes(schedule: Schedule, owners: Ints, policy: Policy = NO_POLICY) -> t
     `owners` gives the tensor whose buffer each one lies in. Both steps are `ABSENT` for a tensor
     that owns none, and for a buffer that needs no memory in the window.
     """
-    (start, end), used, count = schedule.window, all_uses(schedule), len(owners)
+    found = needs(schedule, policy)
+    inner = np.flatnonzero(owners != np.arange(len(owners)))
+    for row in found if len(inner) else ():
+        np.maximum.at(row, owners[inner], row[inner])
+    first, last = lifetimes_from(found)
+    first[inner] = last[inner] = ABSENT
+    return first, last
+
+
+def needs(schedule: Schedule, policy: Policy, of_own_bytes: bool = False) -> Ints:
+    """A column for each tensor, of all that decides a lifetime.
+
+    Tensors that share bytes need the greatest of each row, and zeros need nothing. With
+    `of_own_bytes`, what happens only to other parts of a group is left out.
+    """
+    (start, end), used, requests = schedule.window, all_uses(schedule), schedule.requests
     held = _held(schedule, policy)
     held = held[used.firsts(END)[held] <= end]
-    buffers = np.concatenate([owners[used.rows], owners[held]])
-    steps = np.concatenate([used.values, np.full(len(held), end)])
+    tensors, steps = used.rows, used.values
+    more = [(i, end) for i in held.tolist()]
+    if of_own_bytes:
+        is_own = steps != requests.numbers("held_from")[tensors]
+        tensors, steps, busy = tensors[is_own], steps[is_own], requests.column("busy")
+        more += [(i, first) for i in requests.where("busy") for first, _ in busy[i]]
+    tensors = np.concatenate([tensors, integers(i for i, _ in more)])
+    steps = np.concatenate([steps, integers(step for _, step in more)])
 
-    def any_of(selected: Ints) -> Mask:
-        return np.bincount(selected, minlength=count) > 0
-
+    found = np.zeros((7, len(used)), dtype=np.int64)
+    opens, closes, before, onward, is_needed, lasts_from, lasts_until = found
     inside = (start <= steps) & (steps <= end)
-    first, last = np.full(count, END), np.full(count, ABSENT)
-    np.minimum.at(first, buffers[inside], steps[inside])
-    np.maximum.at(last, buffers[inside], steps[inside])
+    np.maximum.at(opens, tensors[inside], END - steps[inside])
+    np.maximum.at(closes, tensors[inside], steps[inside] + 1)
+    before[tensors[steps < start]] = END - start
+    onward[tensors[steps >= start]] = end + 1
+    is_needed[tensors] = is_needed[used.omitted] = 1
+    is_long = schedule.lifespans > Lifespan.ITERATION
+    lasts_from[is_long], lasts_until[is_long] = END - start, end + 1
+    return found
+
+
+def lifetimes_from(needs: Ints) -> tuple[Ints, Ints]:
+    opens, closes, before, onward, is_needed, lasts_from, lasts_until = needs
     # A value that is used before the window and again later is carried into it.
-    carried = any_of(buffers[steps < start]) & any_of(buffers[steps >= start])
-    first[carried] = start
-    last[carried & (last < 0)] = end
+    carried = (before > 0) & (onward > 0)
+    opens = np.where(carried, before, opens)
+    closes = np.where(carried & (closes == 0), onward, closes)
     # A long lifespan lasts throughout, unless the tensor is declared to be never used.
-    lasting = any_of(owners[schedule.lifespans > Lifespan.ITERATION])
-    lasting &= any_of(buffers) | any_of(owners[used.omitted])
-    first[lasting], last[lasting] = start, end
-    first[last < 0] = ABSENT
-    return first, last
+    opens = np.maximum(opens, lasts_from * is_needed)
+    closes = np.maximum(closes, lasts_until * is_needed)
+    return np.where(closes, END - opens, ABSENT), closes - 1
 
 
 def own_lifetimes(schedule: Schedule, policy: Policy = NO_POLICY) -> tuple[Ints, Ints]:
@@ -116,6 +143,14 @@ def unread(schedule: Schedule) -> list[int]:
     return list(np.flatnonzero((writes.lengths > 0) & (reads.lengths == 0)).tolist())
 
 
+def goes_on(request: TensorRequest, step: int) -> bool:
+    """Whether it is needed for the whole of this step, and not just by the operator there."""
+    orders = request.orders or ()
+    if request.continuous and orders and orders[0] <= step < orders[-1] < INT_LIMIT:
+        return True
+    return any(first <= step <= last for first, last in request.busy)
+
+
 def clobbers(schedule: Schedule) -> Iterator[Clobber]:
     """In-place writes that come before the last step of an earlier value in their group."""
     if not schedule.requests.where("in_place"):
@@ -125,6 +160,10 @@ def clobbers(schedule: Schedule) -> Iterator[Clobber]:
     until = own_lifetimes(schedule)[1]
     outlasts = schedule.lifespans > Lifespan.ITERATION
     outlasts[schedule.requests.where("held")] = True
+    # A transfer is at work throughout its last step, a loop comes back after it, and so on.
+    at_work = {i for i in groups.links if goes_on(schedule.requests[i], until.item(i))}
+    at_work -= set(np.flatnonzero(outlasts).tolist())
+    until[list(at_work)] += 1
     until[outlasts & (until >= 0)] = end + 1
 
     def last_need(tensors: Sequence[int]) -> tuple[int, int]:
@@ -156,5 +195,5 @@ def clobbers(schedule: Schedule) -> Iterator[Clobber]:
         for step, depth, _, value in sorted(births):
             last, victim = max(earlier, inherited[value])
             if depth and step <= end and last > step:
-                yield Clobber(value, victim, step, min(last, end))
+                yield Clobber(value, victim, step, min(last - (victim in at_work), end))
             earlier = max(earlier, needed[value])

@@ -16,21 +16,29 @@ class LiveBytes:
 
     def __init__(self, problem: Problem, roots: Ints) -> None:
         self._problem, self._roots = problem, roots
-        edges = np.concatenate([problem.first, problem.last + 1])
-        steps, position = np.unique(edges, return_inverse=True)
-        count = len(problem)
+        _, first, last, start, stop = problem.rectangles
+        steps, position = np.unique(np.concatenate([first, last + 1]), return_inverse=True)
+        count = len(first)
         self.steps: Ints = steps
-        self.totals = covering_sum(position[:count], position[count:] - 1, problem.size, len(steps))
+        self.totals = covering_sum(position[:count], position[count:] - 1, stop - start, len(steps))
         self.peak_bytes = problem.live_bytes
         self.peak_step = int(steps[self.totals.argmax()]) if count else None
         """The first step at which the most bytes are live."""
 
     def during(self, first: int, last: int) -> list[tuple[int, int]]:
-        """The buffers that are live at any of these steps, as (root, bytes), the largest first."""
+        """The buffers that are live at any of these steps, as (root, bytes), the largest first.
+
+        One that is not whole counts with the pieces that it holds then.
+        """
         problem = self._problem
-        live = np.flatnonzero((problem.first <= last) & (first <= problem.last))
-        live = live[np.argsort(-problem.size[live], kind="stable")]
-        return list(zip(self._roots[live].tolist(), problem.size[live].tolist(), strict=True))
+        held = problem.rectangles
+        held = held.select((held.first <= last) & (first <= held.last))
+        held = held.select((held.start < held.stop) | (problem.size[held.buffer] == 0))
+        starts = np.flatnonzero(np.diff(held.buffer, prepend=-1))
+        live = held.buffer[starts]
+        size = np.minimum(np.add.reduceat(held.stop - held.start, starts), problem.size[live])
+        order = np.argsort(-size, kind="stable")
+        return list(zip(self._roots[live[order]].tolist(), size[order].tolist(), strict=True))
 
     def lifetime(self, root: int) -> tuple[int, int]:
         """The first and last step of a root's buffer."""

@@ -20,11 +20,12 @@ from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.patterns import match_patterns
 from memplan.core.text import quoted
+from memplan.pool import declarations
+from memplan.pool.declarations import OUTPUT
 from memplan.pool.groups import GroupRequest, Groups, merge_group
 from memplan.spec.model import Operator, Spec, Step, number_steps
-from memplan.spec.tensors import END, TensorRequest, Window, sizes_of
+from memplan.spec.tensors import END, TensorRequest, Trail, Window, sizes_of
 
-_OUTPUT = "an output"
 _NEVER = END + 1
 
 
@@ -44,6 +45,7 @@ class Schedule:
     """
 
     def __init__(self, spec: Spec, excused: Container[str] = ()) -> None:
+        spec = declarations.with_scratch_tensors(spec)
         self.spec, self._excused = spec, excused
         self.faults: list[Fault] = []
         self.requests = spec.tensor_columns
@@ -63,6 +65,7 @@ class Schedule:
         self.last_step = max(int(named.max(initial=0)), len(self.ops))
         self.faults += self.groups.faults
         self.faults += islice(self._request_faults(), MAX_FAULTS)
+        self.faults += islice(self._occupancy_faults(), MAX_FAULTS)
         self.merged: dict[int, GroupRequest] = {}
         """By root, what all the members of a group ask for together."""
         for root in self.groups.members:
@@ -74,6 +77,11 @@ class Schedule:
     @property
     def window(self) -> Window:
         return self.spec.window or (0, self.last_step)
+
+    @property
+    def whole_window(self) -> Window:
+        """Every step, be it planned or not."""
+        return 0, max(self.last_step, self.window[1])
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -96,7 +104,7 @@ class Schedule:
         return [self.requests[i] for i in self.groups.members.get(root, (root,))]
 
     def changed(self, **fields: Any) -> "Schedule":
-        """The same schedule, with another `window`, `alignment`, `notes` or pools' figures."""
+        """The same schedule, with another `window`, `alignment`, `notes`, `trim` or `pools`."""
         other = copy(self)
         other.spec = replace(self.spec, **fields)
         return other
@@ -129,10 +137,15 @@ class Schedule:
         self._check_reads(reads, writes, outputs)
 
         first_uses = np.minimum.reduce([uses.firsts(_NEVER) for uses in (declared, reads, writes)])
+        scratch = [(self.index[self.ops[i].scratch_name], i + 1) for i in self.ops.where("scratch")]
+        for tensor, step in scratch:
+            first_uses[tensor] = step
         busy = self._busy_ranges(first_uses)
         held = self._held(outputs)
         more = [(i, last) for i, ranges in busy.items() for _, last in ranges]
-        more += self._starts_of_holding(held, first_uses, declared.lengths + writes.lengths > 0)
+        has_own_start = declared.lengths + writes.lengths > 0
+        held_from = dict(self._starts_of_holding(held, first_uses, has_own_start))
+        more += *scratch, *held_from.items()
         tensors = np.concatenate(
             [declared.rows, reads.rows, writes.rows, integers(i for i, _ in more)]
         )
@@ -148,7 +161,22 @@ class Schedule:
             .with_values("busy", {i: tuple(sorted(ranges)) for i, ranges in busy.items()})
             .with_values("is_input", dict.fromkeys(inputs.tolist(), True))
             .with_values("held", held)
+            .with_values("held_from", {i: s for i, s in held_from.items() if s < first_uses[i]})
+            .with_values("trail", dict(self._trails(first_uses)))
         )
+
+    def _trails(self, first_uses: Ints) -> Iterator[tuple[int, tuple[Trail, ...]]]:
+        """Each output with what it may trail. That takes a first write, and an input read once."""
+        for i in self.ops.where("trail"):
+            op = self.ops[i]
+            if faults := list(declarations.operator_trail_faults(op)):
+                self.faults += faults
+            elif (output := self.index.get(op.writes[0])) is not None and first_uses[output] > i:
+                once = (
+                    t for t in op.trail if op.reads.count(t.input) == 1 and t.input in self.index
+                )
+                own = (trail for trail in once if trail.input != op.writes[0])
+                yield output, (*self.requests.column("trail")[output], *own)
 
     def _accesses(self, key: str) -> tuple[Ints, Ints]:
         """The tensor and the step of each of the operators' reads, or writes."""
@@ -204,10 +232,12 @@ class Schedule:
     def _busy_ranges(self, first_uses: Ints) -> dict[int, set[Window]]:
         """By tensor, the ranges of steps throughout which a transfer or a body is at work on it."""
         busy: defaultdict[int, set[Window]] = defaultdict(set)
-        reads, writes = self.ops.column("reads"), self.ops.column("writes")
+        reads, writes, scratch = map(self.ops.column, ("reads", "writes", "scratch"))
 
         def operands(step: int) -> Iterator[int]:
             names = (*reads[step - 1], *writes[step - 1])
+            if scratch[step - 1]:
+                names += (self.ops[step - 1].scratch_name,)
             return (self.index[name] for name in names if name in self.index)
 
         for step, end in self._operator_ends().items():
@@ -279,7 +309,7 @@ class Schedule:
         return {
             **dict.fromkeys(kept, "kept by --keep"),
             **{i: declared[i] for i in self.requests.where("held")},
-            **dict.fromkeys(outputs.tolist(), _OUTPUT),
+            **dict.fromkeys(outputs.tolist(), OUTPUT),
         }
 
     def _starts_of_holding(
@@ -292,8 +322,17 @@ class Schedule:
                 continue
             if born[i] < _NEVER:
                 yield i, int(born[i])
-            elif reason == _OUTPUT:
+            elif reason == OUTPUT:
                 yield i, len(self.ops)  # a constant, or a long-lived state
+
+    def _occupancy_faults(self) -> Iterator[Fault]:
+        requests, declared = self.requests, self.spec.tensor_columns
+        if self.ops.where("scratch"):
+            yield from declarations.scratch_faults(self.ops, requests, self.index, self.spec)
+        for i in declared.where("trail"):
+            yield from declarations.tensor_trail_faults(declared[i], self.index, self._excused)
+        for i in requests.where("gaps"):
+            yield from declarations.gap_faults(requests[i], self.whole_window)
 
     def _request_faults(self) -> Iterator[Fault]:
         is_short = (self.lifespans > 0) & (self.lifespans <= Lifespan.ITERATION)

@@ -29,10 +29,13 @@ class TensorPool:
     """Named tensors with the steps that touch them, planned into as little memory as possible.
 
     `alignment` is the default for every offset. `pools` lists separate address spaces; without
-    it there is one, named `default`.
+    it there is one, named `default`. `trim` is as in a spec.
     """
 
-    def __init__(self, *, alignment: int | None = None, pools: Sequence[PoolSpec] = ()) -> None:
+    def __init__(
+        self, *, alignment: int | None = None, pools: Sequence[PoolSpec] = (), trim: bool = False
+    ) -> None:
+        self._trim = bool(trim)
         self._requests: list[TensorRequest] = []
         self._index: dict[str, int] = {}
         self._groups = Groups(self._requests, self._index)
@@ -59,6 +62,8 @@ class TensorPool:
         weight_gradient: bool = False,
         padding: Iterable[Iterable[int]] = (),
         layout: str = "NHWC",
+        gaps: Iterable[Iterable[int]] = (),
+        trail: Mapping[str, int] | None = None,
     ) -> Tensor:
         """Declare a tensor. The arguments mean what the keys of a spec mean.
 
@@ -75,6 +80,8 @@ class TensorPool:
             weight_gradient=bool(weight_gradient),
             padding=arguments.padding(padding, request),
             layout=arguments.layout(layout, request.shape),
+            gaps=arguments.gaps(gaps, request),
+            trail=arguments.trails(trail),
         )
         return self._declare(request)
 
@@ -89,9 +96,14 @@ class TensorPool:
         dtype: object = None,
         *,
         size: int | str | None = None,
+        gaps: Iterable[Iterable[int]] = (),
+        trail: Mapping[str, int] | None = None,
     ) -> Tensor:
         """Declare a tensor inside another, from element `start` or from an N-d origin."""
-        request = _new_request(name, dims, size, dtype, exec_order, lifespan)._replace(
+        request = _new_request(name, dims, size, dtype, exec_order, lifespan)
+        request = request._replace(
+            gaps=arguments.gaps(gaps, request),
+            trail=arguments.trails(trail),
             view_of=self.request(of).name,
             start=(
                 arguments.dimensions("start", start)
@@ -276,7 +288,7 @@ class TensorPool:
 
     def _schedule(self, start: int, end: int | None) -> Schedule:
         self._invalidate()
-        schedule = lower(Spec("", self._requests, pools=self._pools))
+        schedule = lower(Spec("", self._requests, pools=self._pools, trim=self._trim))
         window = arguments.window(start, schedule.last_step if end is None else end)
         return schedule.changed(window=window)
 

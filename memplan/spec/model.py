@@ -10,6 +10,7 @@ from memplan.core.errors import Place
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.spec.tensors import PoolSpec, Requests, TensorRequest, Window
+from memplan.spec.tensors import Trail as Trail
 
 Severity = Literal["error", "warning", "info"]
 
@@ -33,6 +34,16 @@ class Operator(NamedTuple):
     aliasing: Literal["", "reshape", "elementwise"] = ""
     """For `--alias`: its one output is its first read's bytes under other dims; or each element
     of it depends only on the same element of any read of the same size."""
+    trail: tuple[Trail, ...] = ()
+    """How its one output may overlap what it reads. Entries for one input are alternatives."""
+    scratch: int = 0
+    """Bytes of working memory. Lowering makes them the tensor `scratch_name`."""
+    cost: int | None = None
+    """The work of running it once, in any one unit; None if it is not known."""
+
+    @property
+    def scratch_name(self) -> str:
+        return f"{self.name}/scratch"
 
 
 class Phase(NamedTuple):
@@ -117,6 +128,8 @@ class Spec:
     """The name of that file's format."""
     companions: tuple[Path, ...] = ()
     """Other files that belong to the input, such as a model's external weights."""
+    trim: bool = False
+    """Whether each byte of a group lives only from the first to the last use that covers it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", Columns.of(TensorRequest, self.tensors))

@@ -11,7 +11,7 @@ from memplan.core.dtypes import BYTE, FLOAT32, DType
 from memplan.core.errors import Fault, InputError, Place
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
-from memplan.core.text import quoted
+from memplan.core.text import bytes_text, quoted
 
 END = 2**63 - 2
 """The order that stands for the window's last step; `END - n` is n steps before it."""
@@ -22,6 +22,47 @@ Window = tuple[int, int]
 Padding = tuple[tuple[int, int], ...]
 """Per dimension, the unused elements before and after the tensor's own; empty if there are none."""
 
+NO_LIMIT = INT_LIMIT - 1
+
+
+class Gap(NamedTuple):
+    """From step `first` through `last`, a tensor holds only its bytes [start, stop)."""
+
+    first: int
+    last: int
+    start: int = 0
+    stop: int = 0
+
+
+class Trail(NamedTuple):
+    """An output may overlap `input` if the *lead*, input offset - output offset, suits it.
+
+    The lead must lie from `least` through `most`, and be a multiple of `multiple`.
+    """
+
+    input: str
+    least: int
+    most: int = NO_LIMIT
+    multiple: int = 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every lead from `least` on will do."""
+        return self.most == NO_LIMIT and self.multiple == 1
+
+    @property
+    def distances(self) -> str:
+        """In words, such as `48 bytes or more`."""
+        words = f"{self.least:,} to {bytes_text(self.most)}"
+        if self.most == self.least:
+            words = f"exactly {bytes_text(self.least)}"
+        elif self.most == NO_LIMIT:
+            words = f"{bytes_text(self.least)} or more"
+        return words + (f", in multiples of {self.multiple:,}" if self.multiple > 1 else "")
+
+    def allows(self, lead: int) -> bool:
+        return self.least <= lead <= self.most and lead % self.multiple == 0
+
 
 class PoolSpec(NamedTuple):
     """One address space, such as a bank of SRAM."""
@@ -30,6 +71,8 @@ class PoolSpec(NamedTuple):
     capacity: int | None = None
     alignment: int | None = None
     pad_to: int = 1
+    base: int = 0
+    """The address of its first byte. Alignments are of addresses; offsets count from here."""
 
 
 class TensorRequest(NamedTuple):
@@ -70,6 +113,12 @@ class TensorRequest(NamedTuple):
     padding: Padding = ()
     layout: str = "NHWC"
     """What the four `dims` of an image mean, in their order: NHWC or NCHW."""
+    gaps: tuple[Gap, ...] = ()
+    """Where several cover a step, it holds the bytes that any of them names."""
+    trail: tuple[Trail, ...] = ()
+    """The inputs that it may overlap while it is first written, as `Operator.trail` gives them."""
+    held_from: int | None = None
+    """The order at which a held tensor is not used, but its views or its base are first written."""
 
     @property
     def element(self) -> DType:

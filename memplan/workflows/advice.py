@@ -165,6 +165,7 @@ class _Adviser:
             alignment=self._spec.alignment,
             pools=analysis.spec.pools,
             window=layout.window,
+            trim=analysis.spec.trim,
         )
         change = f"Offload {quoted(name)} after step {out}, and bring it back for step {back}."
         yield "offload", change, self._plan(input=lower(split), passes=frozenset()), (name,)
@@ -175,6 +176,7 @@ def _returned(request: TensorRequest, orders: tuple[int, ...]) -> TensorRequest:
     return request._replace(
         name=f"\0{request.name}",
         orders=orders,
+        trail=(),
         view_of=request.view_of and f"\0{request.view_of}",
         in_place=request.in_place and f"\0{request.in_place}",
     )

@@ -33,6 +33,7 @@ def load(
     bounds: Mapping[str, int | str] | None = None,
     alias: bool = False,
     reorder: bool = False,
+    trim: bool = False,
 ) -> Spec:
     """Read a spec, a trace or a model. The keywords act as the command line's options do."""
     if not isinstance(path, str | os.PathLike):
@@ -48,7 +49,7 @@ def load(
         alignment=arguments.optional_whole("alignment", alignment, 1),
         bounds={k: parse_bytes(size) for k, size in arguments.by_name("bounds", bounds).items()},
     )
-    passes = frozenset(compress(("alias", "reorder"), (alias, reorder)))
+    passes = frozenset(compress(("alias", "reorder", "trim"), (alias, reorder, trim)))
     job = Job.open(path, options, passes=passes)
     for each in get_passes(passes):
         each.require(job.spec)

@@ -44,7 +44,7 @@ def test_optional_columns():
         (4, 0, ("x",)),
         (None, None, ("y",)),
     ]
-    assert [(note.code, note.tensors) for note in spec.notes] == [("gaps", ("a",))]
+    assert [t.gaps for t in spec.tensors] == [((2, 2, 0, 0),), ()] and not spec.notes
 
 
 def test_offsets_count_from_the_pools_base():
@@ -72,7 +72,6 @@ def test_the_format_of_standard_input_is_recognized():
     ("text", "start"),
     [
         ("a,0,1,8\n", "1:1: no header row"),
-        ("id,lower,upper,size\n", "1:1: there are no rows"),
         (CLEAN.replace("size", "size (KB)"), "1:1: the header lacks 'size'"),
         (CLEAN.replace("size", "size,end"), "1:1: the header has both"),
         (CLEAN.replace("size", "size,begin"), "1:1: 'lower' and 'begin' are the same column"),

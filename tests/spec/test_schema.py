@@ -13,6 +13,7 @@ from memplan.core.dtypes import DTYPES, parse_dtype
 from memplan.core.lifespans import Lifespan, parse_lifespan
 from memplan.formats.yaml.entries import REPEAT_KEYS
 from memplan.formats.yaml.graph import LAYER_KEYS, OPERATOR_KEYS
+from memplan.formats.yaml.occupancy import GAP_KEYS, LEAD_KEYS
 from memplan.formats.yaml.reader import NOTE_KEYS, POOL_KEYS, RESIDENT_KEYS, SPEC_KEYS
 from memplan.formats.yaml.tensors import EXTEND_KEYS, TENSOR_KEYS, VIEW_KEYS
 from tests.spec.reading import exported, faults_of, spec_of
@@ -25,6 +26,8 @@ KEYS = {
     "tensor": TENSOR_KEYS - {"extend"},
     "extension": EXTEND_KEYS,
     "view": VIEW_KEYS,
+    "gap": GAP_KEYS,
+    "leads": LEAD_KEYS,
     "operator": OPERATOR_KEYS,
     "pool": POOL_KEYS,
     "layer": LAYER_KEYS,

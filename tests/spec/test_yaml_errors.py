@@ -141,7 +141,6 @@ def test_reading_stops_after_fifty_faults():
         ("# nothing\n", "1:1: the file is empty"),
         ("- a\n", "1:1: the file does not hold a mapping"),
         ("name: a\n", "1:1: the spec has no tensors"),
-        ("tensors: []\n", "1:1: the spec has no tensors"),
         ("tensors: a\n", "1:1: tensors: this is not a list"),
         ("name: a\nVersion: 2\nnew: 1\n", "2:1: the spec has version '2'"),
         ("name: a\n---\nname: b\n", "3:1: the file holds 2 YAML documents"),

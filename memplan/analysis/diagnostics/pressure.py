@@ -11,6 +11,7 @@ from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.wording import in_pool, step_label
 from memplan.core.text import counted, listed, quoted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.planning.sections import distinct
 from memplan.pool.layout import GIVEN, PoolLayout
 from memplan.pool.lifetimes import uses, why_held
 from memplan.spec.tensors import TensorRequest
@@ -51,7 +52,7 @@ def _costliest(analysis: Analysis, pool: PoolLayout) -> str:
     best, words = 0, ""
     lifetimes = {root: pool.live.lifetime(root) for root, _ in pool.at_peak[:_PAIRED]}
     for (a, _), (b, smaller) in combinations(pool.at_peak[:_PAIRED], 2):
-        if smaller <= best:
+        if smaller <= best or a in pool.pieces or b in pool.pieces:
             continue
         one, other = lifetimes[a], lifetimes[b]
         first, last = max(one[0], other[0]), min(one[1], other[1])
@@ -147,6 +148,8 @@ def _movable(analysis: Analysis, pool: PoolLayout) -> Iterator[tuple[int, int, l
     start, end = window = analysis.window
     for root, size in pool.at_peak[:_CONSIDERED]:
         members = analysis.schedule.members(root)
+        if root in pool.pieces:
+            continue  # what it would save differs from step to step
         if size and not any(member.lifespan.is_long or why_held(member) for member in members):
             steps = sorted(
                 {s for member in members for s in uses(member, window) if start <= s <= end}
@@ -166,7 +169,7 @@ def fragmentation(analysis: Analysis) -> Iterator[Diagnostic]:
         excess = pool.peak_bytes - bound
         if not pool.valid or excess <= 0:
             continue
-        in_bound = bound - pool.live_bytes
+        in_bound = max(bound - pool.live_bytes, 0)
         rules = min(excess, max(pool.problem.live_bytes - demand.live_bytes - in_bound, 0))
         padding = min(excess - rules, max(_padding(pool) - in_bound, 0))
         parts = [
@@ -185,10 +188,22 @@ def fragmentation(analysis: Analysis) -> Iterator[Diagnostic]:
 def _padding(pool: PoolLayout) -> int:
     """The bytes skipped only to align a tensor, among those live at the tightest step."""
     problem, offsets, step = pool.problem, pool.offsets, pool.peak_step or 0
-    live = np.flatnonzero((problem.first <= step) & (step <= problem.last) & (problem.size > 0))
+    held = problem.rectangles
+    live = distinct(held.buffer[(held.first <= step) & (step <= held.last) & (held.stop > 0)])
     live = live[np.argsort(offsets[live])]
-    tops = (offsets + problem.size)[live[:-1]]
+    tops = (problem.base + offsets + problem.size)[live[:-1]]
     return int((-tops % problem.alignment[live[1:]]).sum())
+
+
+def whole_buffers(analysis: Analysis) -> Iterator[Diagnostic]:
+    for pool in analysis.pools:
+        if pool.whole_buffers:
+            message = (
+                f"Planner {quoted(analysis.planner)} cannot use gaps, trimmed groups or trails, so "
+                f"it planned whole buffers{in_pool(analysis, pool)}. That is safe, but proves "
+                "nothing about this input. --planner best uses them."
+            )
+            yield Diagnostic("whole-buffers", "info", message, pool=pool.name)
 
 
 def _recovery(analysis: Analysis, pool: PoolLayout) -> str:

@@ -1,10 +1,10 @@
 """Warnings: the spec is lawful, but probably not what was meant."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import compress, islice
+from itertools import compress, islice, pairwise
 from operator import or_
 
 import numpy as np
@@ -17,6 +17,7 @@ from memplan.core.text import counted, quoted, step_range
 from memplan.pool.groups import Groups
 from memplan.pool.lifetimes import all_uses, unread, uses
 from memplan.pool.overlap import share_bytes, spans_that_meet
+from memplan.pool.schedule import Schedule
 from memplan.spec.model import Phase
 from memplan.spec.tensors import Steps, TensorRequest, Window, step_of
 
@@ -120,10 +121,72 @@ def _overlap_in_part(groups: Groups, a: int, b: int) -> bool:
         return False
     if (one.delta, one.span, one.strides) == (other.delta, other.span, other.strides):
         return False
-    inner, outer = (a, b) if one.depth > other.depth else (b, a)
+    return not _is_nested(groups, a, b) and share_bytes(groups, a, b)
+
+
+def _is_nested(groups: Groups, a: int, b: int) -> bool:
+    """Whether one is the other, or a view of it."""
+    inner, outer = (a, b) if groups.links[a].depth > groups.links[b].depth else (b, a)
     while groups.links[inner].depth > groups.links[outer].depth:
         inner = groups.links[inner].parent
-    return inner != outer and share_bytes(groups, a, b)  # unless one is a view of the other
+    return inner == outer
+
+
+def overwritten_twins(analysis: Analysis) -> Iterator[Diagnostic]:
+    """Twins are views of the same bytes. One is written over the other, which is still needed."""
+    schedule, groups = analysis.schedule, analysis.schedule.groups
+    twins: dict[object, list[int]] = {}
+    for i, link in groups.links.items() if not analysis.arena else ():
+        if link.value != i and link.span:
+            twins.setdefault((link.value, link.delta, link.span, link.strides), []).append(i)
+    cases = [case for own in twins.values() if len(own) > 1 for case in _overwritten(schedule, own)]
+
+    def describe(case: tuple[int, int, int, int]) -> Diagnostic:
+        victim, writer, step, until = case
+        row, twin = analysis.table[victim], schedule.names[writer]
+        message = (
+            f"View {quoted(twin)} is written at {step_label(analysis, step)} over its twin "
+            f"{quoted(row.name)}, which is still needed at {step_label(analysis, until)}. If they "
+            "are two values, give them bytes of their own."
+        )
+        span = None if row.offset is None else (row.offset, row.offset + row.extent)
+        pair = row.name, twin
+        return Diagnostic("view-overlap", "warning", message, pair, (step, until), span, row.pool)
+
+    return cut(cases, describe, lambda case: schedule.names[case[0]])
+
+
+def _overwritten(schedule: Schedule, twins: Sequence[int]) -> Iterator[tuple[int, int, int, int]]:
+    """The victim, the writer, the step of the write, and the step that needs the victim."""
+    requests, aliasing = {i: schedule.requests[i] for i in twins}, schedule.ops.column("aliasing")
+    start, end = schedule.window
+    writes = sorted(
+        (step, i)
+        for i, request in requests.items()
+        for step in request.writes
+        if max(start, 1) <= step <= end and aliasing[step - 1] != "reshape"
+    )
+    for victim, request in requests.items():
+        found = (
+            (victim, writer, step, min(until, end))
+            for first, last, until in _spells_of_need(request, end)
+            for step, writer in writes[
+                bisect_left(writes, (first,)) : bisect_left(writes, (last + 1,))
+            ]
+            if not _is_nested(schedule.groups, victim, writer)
+        )
+        yield from islice(found, 1)
+
+
+def _spells_of_need(request: TensorRequest, end: int) -> Iterator[tuple[int, int, int]]:
+    """The first and last steps at which a write spoils it, and the step that then needs it."""
+    steps = [step for step in uses(request, (0, end)) if step <= end and step != request.held_from]
+    for earlier, later in pairwise([*steps, end + 1] if request.held else steps):
+        if later in request.reads or later not in request.writes:
+            yield earlier + (earlier in request.writes), later - 1, later
+    for first, last in request.busy:
+        if not any(first < step <= last for step in request.writes):
+            yield first + 1, last, last
 
 
 def unused(analysis: Analysis) -> Iterator[Diagnostic]:

@@ -1,7 +1,7 @@
 """A plan as macros for C and C++."""
 
 from collections.abc import Iterator, Sequence
-from math import lcm
+from math import gcd, lcm
 
 from memplan.core.text import quoted, step_range
 from memplan.formats.base import Export
@@ -36,6 +36,10 @@ def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
         caution = " /* tensors only: see the warning above */" if export.is_part_of_arena else ""
         alignment = lcm(*set(pool.problem.alignment.tolist()))
         yield f"#define {stems[i]}_SIZE {pool.peak_bytes}u{caution}\n"
+        if base := pool.spec.base:
+            yield "/* The offsets are aligned only if the arena starts at this address. */\n"
+            yield f"#define {stems[i]}_BASE {base:#x}u\n"
+            alignment = gcd(alignment, base)
         yield f"#define {stems[i]}_ALIGNMENT {alignment}u\n"
     for row, stem in zip(placed, stems[len(pools) :], strict=True):
         yield from _tensor(row, stem)
@@ -60,6 +64,12 @@ def _remarks(spec: Spec, export: Export) -> Iterator[str]:
         yield f"It holds for {', '.join(f'{k} = {v}' for k, v in spec.symbols.items())}."
     if spec.window:
         yield f"It holds for {step_range(*spec.window)} only."
+    if any(pool.pieces or pool.trails for pool in export.layout.pools):
+        yield (
+            "Some tensors share bytes while they are live, as noted below. One that has a gap "
+            "must be saved before it and restored after it. One that trails another needs a "
+            "kernel that keeps the distance given."
+        )
     yield from export.conditions
 
 
@@ -67,6 +77,12 @@ def _tensor(row: PlacedTensor, stem: str) -> Iterator[str]:
     shares = "" if row.shares is None else f", in the bytes of {row.shares}"
     about = f"{row.name}: {step_range(row.first or 0, row.last or 0)}{shares}"
     yield f"\n/* {comment(about)} */\n"
+    if row.pieces == ():
+        yield "/* It holds none of its bytes. */\n"
+    for first, last, start, stop in row.pieces or ():
+        yield f"/* It holds arena bytes [{start}, {stop}) at {step_range(first, last)}. */\n"
+    for trail in row.trails:
+        yield f"/* It may trail {comment(trail.input)} by {trail.distances}. */\n"
     yield f"#define {stem}_OFFSET {row.offset}u\n#define {stem}_SIZE {row.size}u\n"
     for axis, stride in enumerate(row.strides or ()):
         yield f"#define {stem}_STRIDE_{axis} {stride}u\n"

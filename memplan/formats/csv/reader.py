@@ -12,14 +12,16 @@ from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Ragged, Sparse
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, Place, closest
 from memplan.core.files import Source
 from memplan.core.limits import INT_LIMIT, MAX_TENSORS
-from memplan.core.text import counted, listed, quoted
+from memplan.core.text import listed, quoted
 from memplan.core.units import parse_bytes, parse_integer
-from memplan.formats.base import Reading, too_many_tensors
+from memplan.formats.base import EMPTY, Reading, too_many_tensors
+from memplan.formats.csv.cells import parse_gaps, parse_trails
 from memplan.formats.text.table import Table, cell_name, cell_names
+from memplan.pool.boxes import Box
 from memplan.spec.model import Note, ReadOptions, Spec
 from memplan.spec.tensors import PoolSpec, Requests, TensorRequest
 
-_OPTIONAL = ("alignment", "offset", "pool", "gaps")
+_OPTIONAL = ("alignment", "offset", "pool", "gaps", "trail", "pool_base")
 _COLUMNS = {
     **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
     **dict.fromkeys(("lower", "begin", "start"), "lower"),
@@ -56,12 +58,11 @@ def read(source: Source, options: ReadOptions) -> Reading:
             raise too_many_tensors(header)
     trace = _Trace(table, id_column)
     tensors = trace.tensors(stop_column)
+    pools = trace.pools(tensors)
     if table.faults:
         return Reading(Spec(source.stem, ()), table.faults, options.keep)
     if not tensors:
-        raise InputError("there are no rows below the header", "Add one row per buffer.", header)
-    names = dict.fromkeys(tensors.column("pools")[row][0] for row in tensors.where("pools"))
-    pools = [*map(PoolSpec, names)] or [PoolSpec()]
+        return Reading(Spec(source.stem, (), notes=[EMPTY]))
     return Reading(Spec(source.stem, tensors, pools=pools, notes=list(trace.notes())))
 
 
@@ -102,6 +103,17 @@ class _Trace:
                 cell: (cell_name(cell),) if cell.strip() else () for cell in set(cells["pool"])
             }
             optional["pools"] = [named[cell] for cell in cells["pool"]]
+        if "gaps" in cells and not self._table.faults:
+            optional["gaps"] = self._lists(
+                "gaps",
+                lambda row, cell: parse_gaps(
+                    cell,
+                    Box(first.item(row), last.item(row), 0, size.item(row)),
+                    stop_column == "end",
+                ),
+            )
+        if "trail" in cells:
+            optional["trail"] = self._lists("trail", lambda _, cell: parse_trails(cell))
         is_step = np.column_stack([np.ones(count, dtype=bool), first < last])
         return Columns(
             TensorRequest,
@@ -112,6 +124,40 @@ class _Trace:
             continuous=Sparse(count, True, {}),
             **optional,
         )
+
+    def pools(self, tensors: Requests) -> list[PoolSpec]:
+        wanted = tensors.column("pools")
+        names = [*dict.fromkeys(wanted[row][0] for row in tensors.where("pools"))]
+        names = names or [PoolSpec().name]
+        bases: dict[str, int] = {}
+        if "pool_base" in self._cells:
+            given = self._numbers("pool_base", parse_bytes, may_be_empty=True)
+            for row in np.flatnonzero(given >= 0).tolist():
+                name = (wanted[row] or names)[0]
+                if bases.setdefault(name, given.item(row)) != given[row]:
+                    cause = f"pool {quoted(name)} has the base {bases[name]} in an earlier row"
+                    self._fault(row, cause, "Give every row of a pool the same 'pool_base'.")
+                    break
+        return [PoolSpec(name, base=bases.get(name, 0)) for name in names]
+
+    def _lists(self, column: str, parse: Callable[[int, str], tuple[Any, ...]]) -> Sequence[Any]:
+        """The values of a column that is blank in most rows."""
+        cells, found = self._cells[column], {}
+        for row in compress(range(len(cells)), map(str.strip, cells)):
+            try:
+                found[row] = parse(row, cells[row])
+            except InputError as error:
+                self._report(row, column, error)
+                if len(self._table.faults) >= MAX_FAULTS:
+                    break
+        return Sparse(len(cells), (), found)
+
+    def _report(self, row: int, column: str, error: InputError) -> None:
+        table, (cause, remedy, _) = self._table, error.faults[0]
+        place = table.place(self._lines.item(row), table.cells(row), column)
+        if isinstance(error, LimitError):
+            raise LimitError(f"{column}: {cause}", remedy, place) from error
+        table.faults.append(Fault(f"{column}: {cause}", remedy, place))
 
     def _fault(self, row: int, cause: str, remedy: str) -> None:
         if row not in self._totals:
@@ -150,11 +196,7 @@ class _Trace:
                 elif not may_be_empty and row not in self._totals:
                     raise InputError("the cell is empty", "Give a number, or remove the row.")
             except InputError as error:
-                cause, remedy, _ = error.faults[0]
-                place = table.place(self._lines.item(row), table.cells(row), column)
-                if isinstance(error, LimitError):
-                    raise LimitError(f"{column}: {cause}", remedy, place) from error
-                table.faults.append(Fault(f"{column}: {cause}", remedy, place))
+                self._report(row, column, error)
                 if len(table.faults) >= most:
                     break
         return values
@@ -164,12 +206,6 @@ class _Trace:
             if meant := closest(name, sorted({"alignment", "offset"} - self._table.columns.keys())):
                 message = f"Column {quoted(name)} is ignored. Did you mean '{meant}'?"
                 yield Note("ignored-column", "warning", message)
-        if with_gaps := tuple(compress(self._names, map(str.strip, self._cells.get("gaps", ())))):
-            message = (
-                f"Gaps in {counted(len(with_gaps), 'buffer')} are planned as occupied. "
-                "The layout is safe, but a smaller one may exist."
-            )
-            yield Note("gaps", "warning", message, with_gaps)
         if hashed := tuple(name for name in self._names if name[0] == "#"):
             shown = listed([*map(quoted, hashed[:5])], total=len(hashed))
             message = f"'#' does not comment out a row, so the plan includes {shown}."

@@ -12,11 +12,13 @@ from memplan.core.text import quoted
 from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
 from memplan.formats.text.tree import Batch, Fields, Node, place_at
 from memplan.formats.yaml.entries import Entries
+from memplan.formats.yaml.occupancy import OccupancyReader
 from memplan.formats.yaml.values import Values
 from memplan.spec.model import Operator
 
 OPERATOR_KEYS = frozenset(
     {"name", "reads", "writes", "until", "after", "effects", "aliasing", "body", "when"}
+    | {"trail", "scratch", "cost"}
 )
 _EXAMPLE = "{name: relu, reads: [x], writes: [y]}"
 
@@ -34,6 +36,9 @@ class OperatorReader:
             "effects": boolean,
             "aliasing": choice("reshape", "elementwise"),
             "body": self._body,
+            "trail": OccupancyReader(reader, values).trail,
+            "scratch": values.size,
+            "cost": values.count,
         }
 
     def read(self, node: Node) -> Columns[Operator]:

@@ -8,9 +8,17 @@ from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.lifespans import parse_lifespan
 from memplan.core.text import quoted
-from memplan.formats.base import Reading
+from memplan.formats.base import EMPTY, Reading
 from memplan.formats.text.document import Document
-from memplan.formats.text.fields import FieldReader, Parsers, choice, mapping, require_version, text
+from memplan.formats.text.fields import (
+    FieldReader,
+    Parsers,
+    boolean,
+    choice,
+    mapping,
+    require_version,
+    text,
+)
 from memplan.formats.text.tree import Fields, Items, Node
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.graph import OPERATOR_KEYS, OperatorReader, layer_steps, read_layers
@@ -24,10 +32,10 @@ from memplan.spec.tensors import PoolSpec
 SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
     {"$schema", "version", "name", "symbols", "alignment", "window", "keep", "pools"}
-    | {"tensors", "inputs", "outputs", "ops", "layers", "phases", "step_names"}
+    | {"tensors", "inputs", "outputs", "ops", "layers", "phases", "step_names", "trim"}
     | {"unread", "runtime", "left_to_runtime", "residents", "notes"}
 )
-POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "when"})
+POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "base", "when"})
 NOTE_KEYS = frozenset({*Note._fields, "when"})
 RESIDENT_KEYS = frozenset(Residents._fields)
 
@@ -72,7 +80,8 @@ class _SpecReader:
 
         entries.losses = 0
         reader.get(top, "tensors", self._tensors.read)
-        if not self._tensors.index and not reader.failures:
+        is_empty = isinstance(listed := top.get("tensors"), Items) and not listed
+        if not self._tensors.index and not reader.failures and not is_empty:
             reader.fault(top, "tensors", "the spec has no tensors", "List them under 'tensors'.")
         tensors_lost = entries.losses or "tensors" not in top
         entries.losses = int(tensors_lost)
@@ -82,6 +91,8 @@ class _SpecReader:
         found["left_to_runtime"] = frozenset(left or ())
         found |= reader.get_all(top, self._settings())
         found |= self._pools_and_tensors(top)
+        if is_empty and EMPTY not in found.setdefault("notes", []):
+            found["notes"].append(EMPTY)
 
         if reader.failures:  # a faulty value may have been left before its last symbol
             self._scope.mention(self._scope.overrides_in(reader.document.text))
@@ -116,6 +127,7 @@ class _SpecReader:
             "alignment": self._values.alignment,
             "window": self._values.window,
             "keep": self._entries.names,
+            "trim": boolean,
             "phases": lambda node: list(self._phases(node)),
             "step_names": self._step_names,
             "runtime": choice("tflm"),
@@ -186,6 +198,7 @@ class _SpecReader:
             "capacity": values.size,
             "alignment": values.alignment,
             "pad_to": values.alignment,
+            "base": values.size,
         }
         pools: dict[str, PoolSpec] = {}
         for fields, sound_keys in self._entries.mappings(node, POOL_KEYS, example):

@@ -14,13 +14,14 @@ from memplan.core.text import quoted
 from memplan.formats.text.fields import FieldReader, Parsers, boolean
 from memplan.formats.text.tree import Batch, Fields, Node, place_at
 from memplan.formats.yaml.entries import Entries
+from memplan.formats.yaml.occupancy import OccupancyReader
 from memplan.formats.yaml.values import Values
 from memplan.spec.tensors import Requests, TensorRequest
 
 TENSOR_KEYS = frozenset(
     {"name", "dims", "size", "dtype", "exec_order", "continuous", "lifespan", "when", "extend"}
     | {"alignment", "pad_to", "offset", "stored_offset", "pool"}
-    | {"view", "in_place", "weight_gradient"}
+    | {"view", "in_place", "weight_gradient", "gaps", "trail"}
 )
 EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
 VIEW_KEYS = frozenset({"of", "start"})
@@ -39,6 +40,7 @@ class TensorReader:
         self.faulty: dict[str, Place] = {}
         """Tensors that were declared or extended, but with a fault."""
         self._more_orders: defaultdict[int, list[int]] = defaultdict(list)
+        occupancy = OccupancyReader(reader, values)
         self._parsers: Parsers = {
             "name": values.name,
             "extend": values.name,
@@ -56,6 +58,8 @@ class TensorReader:
             "view": self._view,
             "in_place": values.name,
             "weight_gradient": boolean,
+            "gaps": occupancy.gaps,
+            "trail": occupancy.trail,
         }
 
     def read(self, node: Node) -> None:

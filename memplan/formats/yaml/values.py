@@ -104,6 +104,10 @@ class Values:
             return int(node)
         return _not_negative([text(node)], lambda words: self._scope.integers(words, True))[0]
 
+    def distance(self, node: Node) -> int:
+        """Bytes, which may be negative."""
+        return self._scope.integer(text(node), units=True)
+
     def alignment(self, node: Node) -> int:
         if value := self.size(node):
             return value

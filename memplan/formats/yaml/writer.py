@@ -12,7 +12,7 @@ from memplan.formats.base import Export
 from memplan.formats.yaml.reader import SPEC_VERSION
 from memplan.pool.layout import PlacedTensor
 from memplan.spec.model import Note, Operator, Spec
-from memplan.spec.tensors import END, PoolSpec, TensorRequest
+from memplan.spec.tensors import END, NO_LIMIT, Gap, PoolSpec, TensorRequest, Trail
 
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_./-]*")
 
@@ -28,7 +28,7 @@ def write(spec: Spec, export: Export) -> Iterator[str]:
         requests = map(_pinned, requests, export.layout.table, repeat(spec))
     if list(spec.pools) != [PoolSpec()]:
         yield from _block("pools", map(_pool, spec.pools))
-    yield from _block("tensors", map(_tensor, requests))
+    yield from _block("tensors", map(_tensor, requests)) if spec.tensors else ["tensors: []\n"]
     if spec.ops:
         yield "ops:\n"
         yield from _operators(spec.ops, "  ")
@@ -57,6 +57,7 @@ def _settings(spec: Spec) -> dict[str, object]:
         "residents": spec.residents and _mapping(spec.residents._asdict()),
         "alignment": spec.alignment,
         "window": spec.window and _list(spec.window),
+        "trim": "true" if spec.trim else None,
         "phases": _phases(spec),
         "inputs": _names(spec.inputs),
         "outputs": _names(spec.outputs),
@@ -87,6 +88,7 @@ def _pool(pool: PoolSpec) -> str:
             "capacity": pool.capacity,
             "alignment": pool.alignment,
             "pad_to": _unless(1, pool.pad_to),
+            "base": hex(pool.base) if pool.base else None,
         }
     )
 
@@ -100,6 +102,8 @@ def _tensor(request: TensorRequest) -> str:
             "size": request.size if request.dims is None else None,
             "dtype": request.dtype,
             "exec_order": None if request.orders is None else _steps(request.orders),
+            "gaps": _list(map(_gap, request.gaps)) if request.gaps else None,
+            "trail": _trail(request.trail),
             "continuous": "true" if request.continuous else None,
             "lifespan": _unless(Lifespan.ITERATION.label, request.lifespan.label),
             "view": _view(request),
@@ -123,6 +127,30 @@ def _view(request: TensorRequest) -> str | None:
     return _mapping({"of": base, "start": start}) if start else base
 
 
+def _gap(gap: Gap) -> str:
+    steps = _steps(gap[:2])
+    return _mapping({"steps": steps, "holds": _list(gap[2:])}) if gap.stop else steps
+
+
+def _trail(trails: Sequence[Trail]) -> str | None:
+    by_input: dict[str, list[Trail]] = {}
+    for trail in trails:
+        by_input.setdefault(trail.input, []).append(trail)
+    return _mapping({_text(n): _leads(own) for n, own in by_input.items()}) if trails else None
+
+
+def _leads(trails: Sequence[Trail]) -> object:
+    if len(trails) == 1 and trails[0].is_plain:
+        return trails[0].least
+    each = [
+        _mapping(
+            {"least": least, "most": _unless(NO_LIMIT, most), "multiple": _unless(1, multiple)}
+        )
+        for _, least, most, multiple in trails
+    ]
+    return each[0] if len(each) == 1 else _list(each)
+
+
 def _operators(ops: Sequence[Operator], indent: str) -> Iterator[str]:
     for op in ops:
         fields = {
@@ -133,6 +161,9 @@ def _operators(ops: Sequence[Operator], indent: str) -> Iterator[str]:
             "after": _names(op.after),
             "effects": "true" if op.effects else None,
             "aliasing": op.aliasing or None,
+            "trail": _trail(op.trail),
+            "scratch": op.scratch or None,
+            "cost": op.cost,
         }
         if op.body:
             lines = f"\n{indent}  ".join(_pairs(fields))

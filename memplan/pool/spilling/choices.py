@@ -10,6 +10,7 @@ from memplan.planning.layout import Layout, run_planner
 from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.sections import Ints, covering_sum, find_sections
 from memplan.pool.buffers import Buffers
+from memplan.pool.spilling.footprints import Footprints
 from memplan.spec.tensors import PoolSpec
 
 _TRIAL_EFFORT = 0.01
@@ -50,6 +51,10 @@ class Choices:
         """Per pool, each buffer's bytes there."""
         self.size = np.minimum.reduce(self.extent)
         self.sections = find_sections(problems[0].first, problems[0].last, self.size)
+        self._footprints = None
+        if not all(problem.is_plain for problem in problems):
+            self._footprints = Footprints(problems)
+            self.sections = self._footprints.sections
         self._problems = problems
         # "Later" has a meaning only if no tensor prefers the pools in another order.
         in_order = all(sorted(allowed) == list(allowed) for allowed in self.allowed)
@@ -59,9 +64,21 @@ class Choices:
         """Spent on planning so far, in units of about a microsecond."""
 
     def load(self, pool: int, homes: Ints) -> Ints:
-        """The pool's live bytes in each section."""
+        """The pool's live bytes in each section. No plan of it needs less."""
+        if self._footprints:
+            return self._footprints.load(pool, homes == pool)
         step, _, lo, hi = self.sections
         return covering_sum(lo, hi, self.extent[pool] * (homes == pool), len(step))
+
+    def shift(self, load: Ints, pool: int, buffer: int, sign: int) -> Ints:
+        """Add a buffer to a pool's load, or take it out. Returns the load over its life."""
+        _, _, lo, hi = self.sections
+        covered = load[lo[buffer] : hi[buffer] + 1]
+        if self._footprints:
+            self._footprints.shift(load, pool, buffer, sign)
+        else:
+            covered += sign * self.extent[pool][buffer]
+        return covered
 
     def plan(self, pool: int, homes: Ints, options: SearchOptions | None = None) -> Layout:
         """Plan one pool: briefly and only once, unless `options` say how hard."""

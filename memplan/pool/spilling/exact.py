@@ -64,9 +64,8 @@ class ExactSpiller:
 
     def _shift(self, buffer: int, sign: int) -> int:
         """Add the buffer to its pool, or take it out; returns the most then live beside it."""
-        pool, (_, _, lo, hi) = self._homes[buffer], self._choices.sections
-        covered = self._load[pool][lo[buffer] : hi[buffer] + 1]
-        covered += sign * self._choices.extent[pool][buffer]
+        pool = self._homes.item(buffer)
+        covered = self._choices.shift(self._load[pool], pool, buffer, sign)
         return int(covered.max()) if sign > 0 else 0
 
     def _try_leaf(self) -> None:

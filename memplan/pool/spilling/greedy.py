@@ -47,10 +47,11 @@ def _relieved(choices: Choices, pool: int, homes: Ints, rank: Ints, work: int) -
         attempt = _evicted(choices, pool, homes, rank, room)
         layout = choices.plan(pool, attempt)
         hurried = choices.work > work
-        if layout.peak_bytes <= capacity or layout.live_bytes > room:  # or nothing more can go
+        live = int(choices.load(pool, attempt).max(initial=0))
+        if layout.peak_bytes <= capacity or live > room:  # or nothing more can go
             best, enough = attempt, room
         else:
-            too_much = layout.live_bytes
+            too_much = live
             cut = max(2 * cut, 1, (layout.peak_bytes - capacity) // (1 if hurried else 4))
         if too_much - enough <= 1 + capacity // 256 or (hurried and best is not None):
             break
@@ -77,11 +78,10 @@ def _evicted(choices: Choices, pool: int, homes: Ints, rank: Ints, room: int) ->
         while live and load[section] > room:
             i = heappop(live)[1]
             if hi[i] >= section:
-                load[lo[i] : hi[i] + 1] -= extent[i]
+                choices.shift(load, pool, i, -1)
                 evicted.append(i)
     for i in sorted(evicted, key=lambda i: -rank[i]):
-        if load[lo[i] : hi[i] + 1].max() + extent[i] <= room:
-            load[lo[i] : hi[i] + 1] += extent[i]
-        else:
+        if choices.shift(load, pool, i, 1).max() > room:
+            choices.shift(load, pool, i, -1)
             homes[i] = choices.allowed[i][choices.allowed[i].index(pool) + 1]
     return homes

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from json.encoder import encode_basestring_ascii
+from operator import add
 
 from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.columns import Columns
-from memplan.formats.plans import moves_text
+from memplan.formats.plans import moves_text, occupancy_fields
+from memplan.pool.boxes import Box
 from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.reports.analysis.arena import arena_document
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvements_document
 from memplan.reports.render import Encoded
+from memplan.spec.tensors import Trail
 
 _TENSOR_COLUMNS = ("name", "pool", "offset", "size", "extent", "first", "last", "shares")
 
@@ -85,7 +88,15 @@ def _tensor_entries(table: Columns[PlacedTensor]) -> Iterator[str]:
         return ("null" if number is None else number for number in column)
 
     strides = (f', "strides": {list(own)}' if own else "" for own in table.column("strides"))
+    if table.where("trails") or any(own is not None for own in table.column("pieces")):
+        more = map(_occupancy_entries, table.column("pieces"), table.column("trails"))
+        return map(template.__mod__, zip(*map(encoded, keys), map(add, strides, more), strict=True))
     return map(template.__mod__, zip(*map(encoded, keys), strides, strict=True))
+
+
+def _occupancy_entries(pieces: Sequence[Box] | None, trails: Sequence[Trail]) -> str:
+    fields = occupancy_fields(pieces, trails)
+    return f", {json.dumps(fields)[1:-1]}" if fields else ""
 
 
 def diagnostic_document(diagnostic: Diagnostic) -> dict[str, object]:

@@ -202,7 +202,7 @@ def _within(step: int, side: Snapshot) -> int:
 def _tightest(side: Snapshot, pool: str) -> tuple[int, int]:
     """The most bytes that the side's rows hold in the pool at one step, and the first such step."""
     rises: Counter[int] = Counter()
-    for _, where, _, _, extent, first, last, shares, _, _ in side.tensors:
+    for _, where, _, _, extent, first, last, shares, *_ in side.tensors:
         if where == pool and shares is None and first is not None and last is not None:
             rises[first] += extent
             rises[last + 1] -= extent

@@ -1,0 +1,147 @@
+"""When an output may lie over an input that it trails, and at which leads."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.core.columns import Ints
+from memplan.core.lifespans import Lifespan
+from memplan.planning.planner import Policy
+from memplan.pool.boxes import Box, Run, runs_at, runs_without
+from memplan.pool.lifetimes import goes_on, own_lifetimes, uses, why_held
+from memplan.pool.overlap import share_bytes
+from memplan.pool.schedule import Schedule
+from memplan.spec.tensors import NO_LIMIT, Steps, TensorRequest, Trail
+
+_MOST_LISTED_LEADS = 4096
+
+
+class Trailing(NamedTuple):
+    """At `step`, tensor `output` is written while `input` is read for the last time."""
+
+    step: int
+    output: int
+    input: int
+    trails: tuple[Trail, ...]
+    """The alternatives."""
+    output_root: int
+    input_root: int
+    shift: int
+    """The lead of the input's buffer over the output's, less that of the tensors themselves."""
+    fresh: Run | None
+    """The bytes of the output's buffer that hold no value before this step. None stands for
+    those that it did not hold at the step before."""
+
+    def leads(self, output: Sequence[Box], input: Sequence[Box]) -> Iterator[tuple[int, int, int]]:
+        """(least, most, multiple) between the two buffers, given all that each holds.
+
+        A distance lets two buffers overlap at every step. So those leads are left out at which
+        the input's buffer would meet anything but the output's new bytes.
+        """
+        step, clashes = self.step, []
+        fresh = (
+            [self.fresh] if self.fresh else runs_without([(0, NO_LIMIT)], runs_at(output, step - 1))
+        )
+        older = [box._replace(last=min(box.last, step - 1)) for box in output if box.first < step]
+        older += [Box(step, step, *run) for run in runs_without(runs_at(output, step), fresh)]
+        for own in input:
+            for other in older:
+                if own.first <= other.last and other.first <= own.last:
+                    clashes.append((other.start - own.stop + 1, other.stop - own.start))
+        for _, least, most, multiple in self.trails:
+            low = max(least + self.shift, -NO_LIMIT)
+            high = most if most == NO_LIMIT else min(most + self.shift, NO_LIMIT)
+            for start, stop in runs_without([(low, high + 1)], clashes):
+                if self.shift % multiple == 0:
+                    yield start, stop - 1, multiple
+                    continue
+                lowest = max(start, -max((box.stop for box in input), default=0))
+                highest = min(stop, max((box.stop for box in output), default=0))
+                each = range(lowest + (self.shift - lowest) % multiple, highest, multiple)
+                yield from ((lead, lead, 1) for lead in each[:_MOST_LISTED_LEADS])
+
+
+def find_trails(schedule: Schedule, policy: Policy, first: Ints, last: Ints) -> list[Trailing]:
+    """The trails that count in this order and window. `first` and `last` are by root."""
+    outputs = schedule.requests.where("trail")
+    if not outputs:
+        return []
+    rules = _Rules(schedule, policy, first, last)
+    return [found for output in outputs for found in rules.of_output(output)]
+
+
+class _Rules:
+    def __init__(self, schedule: Schedule, policy: Policy, first: Ints, last: Ints) -> None:
+        self._schedule, self._policy, self._groups = schedule, policy, schedule.groups
+        self._first, self._last = first, last
+        self._own_last = own_lifetimes(schedule, policy)[1]
+        self._requests = list(schedule.requests)
+        self._lasting = set(np.flatnonzero(schedule.lifespans > Lifespan.ITERATION).tolist())
+
+    def of_output(self, output: int) -> Iterator[Trailing]:
+        schedule, groups, request = self._schedule, self._groups, self._requests[output]
+        if not self._can_overlap(output) or not (steps := self._uses(request)):
+            return
+        for name in dict.fromkeys(trail.input for trail in request.trail):
+            input = schedule.index[name]
+            roots = groups.root_of(output), groups.root_of(input)
+            step = self._last.item(roots[1]) if request.continuous else steps[0]
+            if roots[0] == roots[1] or not self._can_overlap(input) or not self._dies(input, step):
+                continue
+            fresh: Run | None = None
+            if step == steps[0] and not (fresh := self._fresh_bytes(output, step)):
+                continue
+            if not fresh and (output in groups.links or not self._first[output] < step):
+                continue
+            trails = tuple(trail for trail in request.trail if trail.input == name)
+            shift = self._delta(output) - self._delta(input)
+            yield Trailing(step, output, input, trails, *roots, shift, fresh)
+
+    def _uses(self, request: TensorRequest) -> Steps:
+        return tuple(s for s in uses(request, self._schedule.window) if s != request.held_from)
+
+    def _members(self, tensor: int) -> Sequence[int]:
+        return self._groups.members.get(self._groups.root_of(tensor), (tensor,))
+
+    def _delta(self, tensor: int) -> int:
+        return self._groups.links[tensor].delta if tensor in self._groups.links else 0
+
+    def _can_overlap(self, tensor: int) -> bool:
+        root, link = self._groups.root_of(tensor), self._groups.links.get(tensor)
+        has_memory = self._first[root] >= 0 and self._schedule.lifespans[root] > 0
+        return bool(has_memory and self._schedule.sizes[tensor] and not (link and link.strides))
+
+    def _dies(self, input: int, step: int) -> bool:
+        """Whether it is read at this step, and no more of its group is needed then or later."""
+        if self._last[self._groups.root_of(input)] != step:
+            return False
+        if step not in self._uses(self._requests[input]):
+            return False
+        earliest = step
+        for i in self._members(input):
+            request = self._requests[i]
+            if i in self._lasting or why_held(request, self._policy) or goes_on(request, step):
+                return False
+            steps = self._uses(request)
+            if self._own_last[i] >= step + (i == input):
+                return False
+            earliest = min((earliest, *steps[:1]))
+        return earliest < step
+
+    def _fresh_bytes(self, output: int, step: int) -> Run | None:
+        """None if the output's bytes have a value already, or another operand shares its group."""
+        is_older = False
+        for i in self._members(output):
+            request = self._requests[i]
+            steps = self._uses(request)
+            if i != output and (step in steps or goes_on(request, step)):
+                return None
+            if i in self._lasting or any(
+                s < step for s in (*steps[:1], *(a for a, _ in request.busy))
+            ):
+                if i == output or share_bytes(self._groups, i, output):
+                    return None
+                is_older = True
+        start = self._delta(output)
+        return (start, start + self._schedule.sizes.item(output)) if is_older else (0, NO_LIMIT)
