@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from memplan.devices.tflm.structs import ARM, ILP32, LP64, Abi
+from memplan.devices.tflm.structs import Abi
 
 RELEASE = "TFLite Micro 90b983c2 (August 2026)"
 """The runtime release that is modelled, for reports."""
@@ -28,19 +28,19 @@ class Build(NamedTuple):
         return f"{RELEASE} with {library}" if library else RELEASE
 
 
-HOST = Build(LP64, recording=True)
+HOST = Build(Abi.PYTHON_PACKAGE, recording=True)
 """The interpreter of the `tflite-micro` package, which `--measure` runs."""
 
 _OPTIMIZED = {
-    "cortex-m0plus": Build(ARM, "cmsis-nn"),
-    "cortex-m3": Build(ARM, "cmsis-nn"),
-    "cortex-m4": Build(ARM, "cmsis-nn", "dsp"),
-    "cortex-m7": Build(ARM, "cmsis-nn", "dsp"),
-    "cortex-m33": Build(ARM, "cmsis-nn", "dsp"),
-    "cortex-m55": Build(ARM, "cmsis-nn", "mve"),
-    "cortex-m85": Build(ARM, "cmsis-nn", "mve"),
-    "esp32": Build(ILP32, "esp-nn"),
-    "esp32-s3": Build(ILP32, "esp-nn", "s3"),
+    "cortex-m0plus": Build(Abi.ARM, "cmsis-nn"),
+    "cortex-m3": Build(Abi.ARM, "cmsis-nn"),
+    "cortex-m4": Build(Abi.ARM, "cmsis-nn", "dsp"),
+    "cortex-m7": Build(Abi.ARM, "cmsis-nn", "dsp"),
+    "cortex-m33": Build(Abi.ARM, "cmsis-nn", "dsp"),
+    "cortex-m55": Build(Abi.ARM, "cmsis-nn", "mve"),
+    "cortex-m85": Build(Abi.ARM, "cmsis-nn", "mve"),
+    "esp32": Build(Abi.ILP32, "esp-nn"),
+    "esp32-s3": Build(Abi.ILP32, "esp-nn", "s3"),
 }
 
 

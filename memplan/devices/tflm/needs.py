@@ -68,7 +68,7 @@ class Needs(NamedTuple):
         """The kinds whose needs are unknown, sorted. With any, every figure may be too small.
 
         The runtime has no kernel for them, or what theirs would ask for does not follow from the
-        file. Nothing is counted for them but the interpreter's record.
+        file.
         """
         return tuple(sorted({op.kind for op in self.operators if not op.is_known}))
 
@@ -80,17 +80,12 @@ class Needs(NamedTuple):
 
 def needs_of(model: Model, build: Build) -> Needs:
     """For a model that the runtime loads: whether it does is for `formats.tflite.support`."""
-    reached = _reached_graphs(model)
-    graphs = [
-        [_operator(model, build, index, n, index in reached) for n in range(len(graph.nodes))]
-        for index, graph in enumerate(model.graphs)
-    ]
     plan = model.plan or [ONLINE] * len(model.tensors)
     methods = {resolver_method(n.kind, n.is_custom) for graph in model.graphs for n in graph.nodes}
     return Needs(
         build,
         list(_start(model, build)),
-        graphs,
+        list(_graphs(model, build)),
         [
             Request(Use.VARIABLES, model.tensors[number].nbytes)
             for number, entry in model.variables
@@ -134,21 +129,33 @@ def _reached_graphs(model: Model) -> set[int]:
     return reached
 
 
-def _operator(model: Model, build: Build, index: int, position: int, runs: bool) -> OperatorNeeds:
+def _graphs(model: Model, build: Build) -> Iterator[list[OperatorNeeds]]:
+    reached = _reached_graphs(model)
+    is_compressed = any(entry.name == COMPRESSION for entry in model.metadata)
+    for index, graph in enumerate(model.graphs):
+        operators = []
+        for position, node in enumerate(graph.nodes):
+            op = _operator(model, build, index, position)
+            # The runtime plans the scratch of a subgraph that nothing calls with a size that it
+            # never sets. Compressed weights take a special build, which unpacks them into scratch.
+            if (op.scratch and index not in reached) or (
+                is_compressed and any(model.tensors[n].is_constant for n in node.inputs)
+            ):
+                op = op._replace(is_known=False)
+            operators.append(op)
+        yield operators
+
+
+def _operator(model: Model, build: Build, index: int, position: int) -> OperatorNeeds:
     node = model.graphs[index].nodes[position]
     calls = tuple(zip(CALLS.get(node.kind, ()), node.calls, strict=False))
     unknown = OperatorNeeds(node.kind, position, calls, is_known=False)
-    is_compressed = any(entry.name == COMPRESSION for entry in model.metadata)
     if not resolver_method(node.kind, node.is_custom):
         return unknown
-    if is_compressed and any(model.tensors[number].is_constant for number in node.inputs):
-        return unknown  # only a special build reads such weights, and it unpacks them into scratch
     try:
         init, prepare = _ask(_LIBRARIES[build.kernels][node.kind], model, node, build)
     except (UnknownNeedsError, LookupError, ValueError, ZeroDivisionError):
-        return unknown  # or its ranks or options make no sense
-    if prepare.scratch_sizes and not runs:
-        return unknown  # the runtime plans this scratch with a size that it never sets
+        return unknown  # the last three come of ranks or options that make no sense
     if (index, position) in model.resources.sizes:
         prepare.keep(model.resources.sizes[index, position], Use.VARIABLES)
     options = OPTION_STRUCTS.get(node.kind)
@@ -166,7 +173,7 @@ def _operator(model: Model, build: Build, index: int, position: int, runs: bool)
 
 def _ask(kernel: Kernel, model: Model, node: Node, build: Build) -> tuple[Call, Call]:
     init, prepare = Call(model, node, build), Call(model, node, build)
-    if kernel.state:
+    if kernel.state and build.abi.size_of(kernel.state):
         init.keep_struct(kernel.state)
     if kernel.init:
         kernel.init(init)

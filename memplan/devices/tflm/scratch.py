@@ -28,8 +28,9 @@ def with_scratch(spec: Spec, needs: Needs) -> Spec:
     """The spec with a tensor for each scratch request: `OPERATOR/scratch`, `/scratch1` and so on.
 
     They follow the model's own tensors in the order that the runtime requests them, which decides
-    its planner's ties, so call this after reordering. Each is among its operator's writes, after
-    the outputs. In a subgraph that is called twice it is one tensor, held from call to call.
+    its planner's ties. Each is among its operator's writes, after the outputs, so it moves with
+    the operator, and the spec may be reordered before or after. In a subgraph that is called twice
+    it is one tensor, held from call to call. An empty request gets none.
     """
     operators, keys = _by_key(needs), _first_runs(spec, needs)
     taken = set(spec.tensor_columns.column("name"))

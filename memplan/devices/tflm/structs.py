@@ -6,6 +6,8 @@ it is left out for kernel state, which the runtime always aligns to 16. A struct
 to a source file goes by that file's name.
 """
 
+from collections.abc import Iterable
+from enum import StrEnum
 from typing import NamedTuple
 
 _INTERPRETER = """
@@ -107,6 +109,7 @@ _REFERENCE_STATE = """
     SpaceToBatchParams                      4       4       4
     StridedSliceParams                      84      84      84
     add_n                                   40      40      40
+    assign_variable                         0       0       0
     call_once                               8       8       8
     cumsum                                  36      36      36
     detection_postprocess                   112     112     112
@@ -125,6 +128,7 @@ _REFERENCE_STATE = """
 
 _SIGNAL_STATE = """
     CircularBuffer                          24      24      40
+    IrfftFloatState                         8       8       16
     kiss_fftr_state                         12      12      24
     delay                                   20      20      32
     energy                                  8       8       8
@@ -154,31 +158,51 @@ _OPTIMIZED_STATE = """
     esp_nn/softmax                          64      64
 """
 
+# Where the Python package differs from a 64-bit build. It is built to read compressed weights, and
+# from a later commit (8f6596d), in which the options of FULLY_CONNECTED have grown.
+_PYTHON_PACKAGE = """
+    RecordingMicroAllocator                 272/8
+    SubgraphAllocations                     24/8
+    TfLiteFullyConnectedParams              32/8
+    ConcatenationParams                     80
+    OpDataConv                              80
+    OpDataFullyConnected                    72
+    assign_variable                         4
+    transpose_conv                          88
+"""
+
+_TABLES = _INTERPRETER, _OPTIONS, _REFERENCE_STATE, _SIGNAL_STATE, _OPTIMIZED_STATE
+
 
 class Struct(NamedTuple):
     size: int
     alignment: int
 
 
-class Abi(NamedTuple):
-    """How a compiler lays out structures. It stands for one column of the tables."""
+class Abi(StrEnum):
+    """How a build lays out the structures."""
 
-    name: str
-    column: int
+    ARM = "32-bit, short enums"
+    ILP32 = "32-bit"
+    LP64 = "64-bit"
+    PYTHON_PACKAGE = "64-bit, as the Python package"
 
     def struct(self, name: str) -> Struct:
-        size, _, alignment = _ROWS[name][self.column].partition("/")
-        return Struct(int(size), int(alignment or 4))
+        return _STRUCTS[self][name]
 
     def size_of(self, name: str) -> int:
         return self.struct(name).size
 
 
-ARM = Abi("32-bit, short enums", 0)
-ILP32 = Abi("32-bit", 1)
-LP64 = Abi("64-bit", 2)
+def _column(tables: Iterable[str], column: int) -> dict[str, Struct]:
+    rows = (line.split() for table in tables for line in table.strip().splitlines())
+    cells = {name: row[column].partition("/") for name, *row in rows if column < len(row)}
+    return {name: Struct(int(size), int(align or 4)) for name, (size, _, align) in cells.items()}
 
-_TABLES = _INTERPRETER, _OPTIONS, _REFERENCE_STATE, _SIGNAL_STATE, _OPTIMIZED_STATE
-_ROWS = {
-    name: cells for table in _TABLES for name, *cells in map(str.split, table.strip().splitlines())
+
+_STRUCTS = {
+    Abi.ARM: _column(_TABLES, 0),
+    Abi.ILP32: _column(_TABLES, 1),
+    Abi.LP64: _column(_TABLES, 2),
+    Abi.PYTHON_PACKAGE: _column(_TABLES, 2) | _column([_PYTHON_PACKAGE], 0),
 }

@@ -69,7 +69,10 @@ class Call:
         """A temporary descriptor for each: `i1` is input 1, `o0` output 0, and `i*` every input."""
         for word in tensors.split():
             numbers = self.node.operands if word[0] == "i" else self.node.outputs
-            for number in numbers if word[1] == "*" else numbers[int(word[1:]) :][:1]:
+            if word[1] != "*":
+                position = int(word[1:])
+                numbers = numbers[position : position + 1]
+            for number in numbers:
                 if number != ABSENT:
                     self.temporary += descriptor(self.abi, self.model.tensors[number])
 
@@ -79,7 +82,7 @@ Formula = Callable[[Call], None]
 
 class Kernel(NamedTuple):
     state: str = ""
-    """The structure that its Init keeps."""
+    """The structure that its Init keeps, unless its size in this build is 0."""
     looks_at: str = "i* o*"
     """The tensors that its Prepare takes descriptors of, as for `Call.look_at`."""
     prepare: Formula | None = None

@@ -173,7 +173,7 @@ KERNELS = by_operator(
         "ABS RSQRT": Kernel("OpDataAbsRsqrt"),
         "ADD": Kernel("OpDataAdd"),
         "ADD_N": Kernel(prepare=_add_n),
-        "ASSIGN_VARIABLE": Kernel(looks_at="i1"),
+        "ASSIGN_VARIABLE": Kernel("assign_variable", "i1"),
         "AVERAGE_POOL_2D MAX_POOL_2D": Kernel("OpDataPooling"),
         "BATCH_MATMUL": Kernel("OpDataBatchMatmul", prepare=_batch_matmul),
         "BATCH_TO_SPACE_ND": Kernel(looks_at="i0 o0"),

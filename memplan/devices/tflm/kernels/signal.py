@@ -51,12 +51,17 @@ def _overlap_add(call: Call) -> None:
     call.keep(frame * _sample_bytes(call), times=prod(outer))
 
 
-def _fft_plan(call: Call) -> None:
+def _fft_plan(call: Call, extra: int = 0) -> None:
     half, is_odd = divmod(_option(call, 1), 2)
     if is_odd or half <= 0:
         raise UnknownNeedsError
     twiddles = 2 * _sample_bytes(call) * (half + half * 3 // 2)
-    call.keep(call.abi.size_of("kiss_fftr_state") + _FFT_PLAN_BYTES + twiddles)
+    call.keep(call.abi.size_of("kiss_fftr_state") + _FFT_PLAN_BYTES + twiddles + extra)
+
+
+def _inverse_fft_plan(call: Call) -> None:
+    is_float = type_name(call.options["T"]) == "float32"
+    _fft_plan(call, call.abi.size_of("IrfftFloatState") if is_float else 0)
 
 
 def _rfft(call: Call) -> None:
@@ -82,7 +87,7 @@ KERNELS = {
     ),
     "SignalFilterBankSquareRoot": Kernel(),
     "SignalFramer": Kernel("framer", prepare=_framer),
-    "SignalIrfft": Kernel("irfft", init=_fft_plan),
+    "SignalIrfft": Kernel("irfft", init=_inverse_fft_plan),
     "SignalOverlapAdd": Kernel("overlap_add", prepare=_overlap_add),
     "SignalPCAN": Kernel("pcan"),
     "SignalRfft": Kernel("rfft", prepare=_rfft, init=_fft_plan),
