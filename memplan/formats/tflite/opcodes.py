@@ -46,7 +46,7 @@ OPTIONS = {
     ),
     "BATCH_MATMUL": "adj_x:b adj_y:b",
     "CONCATENATION": "axis activation:b",
-    "CONV_2D": f"{_WINDOW} {_DILATION}",
+    "CONV_2D": f"{_WINDOW} {_DILATION} bias_type:b",
     "DEPTHWISE_CONV_2D": f"{_WINDOW} depth_multiplier {_DILATION}",
     "DEPTH_TO_SPACE": "block_size",
     "GATHER": "axis batch_dims",
@@ -77,6 +77,20 @@ _OPAQUE = ("STABLEHLO_", "BUILTIN_")
 
 def kind_of(code: int) -> str:
     return _BUILTINS[code] if 0 <= code < len(_BUILTINS) else f"BUILTIN_{code}"
+
+
+def code_of(kind: str) -> int:
+    return _BUILTINS.index(kind)
+
+
+def option_fields(kind: str) -> list[tuple[str, str, int]]:
+    """By slot, each field's name, its letter in the `struct` module, and its default."""
+    fields = []
+    for field in OPTIONS.get(kind, "").split():
+        field, _, default = field.partition("=")
+        name, _, form = field.partition(":")
+        fields.append((name, form or "i", int(default or 0)))
+    return fields
 
 
 def may_have_effects(kind: str) -> bool:

@@ -13,7 +13,7 @@ from memplan.formats.base import too_many_tensors
 from memplan.formats.tflite.flatbuffer import DamageError, FlatBuffer, Table, flexbuffer_integers
 from memplan.formats.tflite.graph import ABSENT, Graph, Node, Tensor, type_name
 from memplan.formats.tflite.kernels import CUSTOM_KERNELS
-from memplan.formats.tflite.opcodes import CALLS, OPTIONS, kind_of
+from memplan.formats.tflite.opcodes import CALLS, kind_of, option_fields
 from memplan.formats.tflite.shapes import rewrite_shapes
 from memplan.formats.tflite.variables import ONLINE as ONLINE
 from memplan.formats.tflite.variables import resource_variables, variable_tensors
@@ -99,7 +99,7 @@ class Model:
             and not table.vector(BufferSlot.data)
             for table in self.buffer_tables
         ]
-        self._codes = [_operator_code(table) for table in root.tables(ModelSlot.operator_codes)]
+        self._codes = [operator_code(table) for table in root.tables(ModelSlot.operator_codes)]
         graphs = root.tables(ModelSlot.subgraphs)
         if not graphs:
             raise DamageError("it has no subgraph")
@@ -285,15 +285,13 @@ class Model:
 
 
 def _options(kind: str, table: Table | None) -> dict[str, int]:
-    values = {}
-    for slot, field in enumerate(OPTIONS.get(kind, "").split()):
-        field, _, default = field.partition("=")
-        name, _, form = field.partition(":")
-        values[name] = table.number(slot, form or "i", int(default or 0)) if table else 0
-    return values
+    return {
+        name: table.number(slot, form, default) if table else 0
+        for slot, (name, form, default) in enumerate(option_fields(kind))
+    }
 
 
-def _operator_code(table: Table) -> tuple[str, bool, bool]:
+def operator_code(table: Table) -> tuple[str, bool, bool]:
     """The operator's kind, whether it is a custom one, and whether only the old field has it."""
     old, new = (
         table.number(CodeSlot.deprecated_builtin_code, "b"),

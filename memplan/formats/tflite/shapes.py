@@ -13,12 +13,13 @@ from memplan.formats.tflite.graph import Node, Shape, Tensor
 _Rule = Callable[[Sequence[Shape], Shape, Mapping[str, int]], Shape]
 """From the inputs' shapes, the output's stored shape and the options."""
 
-_SAME = 0
+SAME, VALID = 0, 1
+"""The values of the option `padding`."""
 
 
 def window_count(size: int, window: int, stride: int, padding: int) -> int:
     """How often a convolution's or a pool's window fits along one axis."""
-    return (size + stride - (1 if padding == _SAME else window)) // stride
+    return (size + stride - (1 if padding == SAME else window)) // stride
 
 
 def _gather(inputs: Sequence[Shape], stored: Shape, options: Mapping[str, int]) -> Shape:
