@@ -1,0 +1,88 @@
+"""Marking 1x1 convolutions as dilated, so that their outputs can trail their inputs.
+
+A window of one pixel is the same at any dilation. But CMSIS-NN's kernel for an undilated one makes
+several passes over its input, and its general kernel, which is slower, makes one.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memplan.core.files import Source
+from memplan.core.text import counted
+from memplan.devices.tflm.build import Build
+from memplan.formats.tflite.editing import edit
+from memplan.formats.tflite.operations import Operation, operations_of
+from memplan.formats.tflite.schema import Model
+from memplan.passes.forecast import Forecaster, Step, bound, least_head
+from memplan.passes.rewriting import Judge, Rewritten, Trial
+
+_MOST_DOUBTS = 8
+"""How many layers the judge is asked about one by one."""
+
+
+class Choice(NamedTuple):
+    dilated: frozenset[int]
+    """Positions in the list of operations."""
+    data: bytes
+    trial: Trial
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.trial.arena_bytes, len(self.dilated)
+
+
+def rewrite(data: bytes, build: Build, judge: Judge) -> Rewritten | None:
+    model = Model(Source("model.tflite", data))
+    forecaster = Forecaster(model, build, may_dilate=True)
+    steps = forecaster.whole(operations_of(model)) if forecaster.pointwise else []
+    if not _helpful(steps, bound(steps)):
+        return None
+    best = choose(model, steps, judge)
+    if not best.dilated or best.trial.arena_bytes >= judge(data).arena_bytes:
+        return None
+    return Rewritten(best.data, cost_of(len(best.dilated)))
+
+
+def cost_of(layers: int) -> str:
+    return (
+        f"{counted(layers, 'layer')} dilated: more instructions in {'each' if layers > 1 else 'it'}"
+    )
+
+
+def choose(model: Model, steps: Sequence[Step], judge: Judge) -> Choice:
+    """The smallest arena that was found for these steps, with the fewest layers dilated."""
+    tried: dict[frozenset[int], Choice] = {}
+
+    def best_with(dilated: frozenset[int]) -> Choice:
+        if dilated not in tried:
+            data = edit(model, with_dilated(steps, dilated))
+            tried[dilated] = Choice(dilated, data, judge(data))
+        return min(tried.values(), key=lambda choice: choice.rank)
+
+    best_with(forecast(steps)[1])
+    best = best_with(_helpful(steps, bound(steps)))
+    # Without its dilation, each of these would need more than the whole head.
+    needed = _helpful(steps, best.trial.layout.peak_bytes)
+    best = best_with(needed)
+    for position in sorted(best.dilated - needed, key=lambda i: steps[i].live)[:_MOST_DOUBTS]:
+        best = best_with(best.dilated - {position})
+    return best
+
+
+def forecast(steps: Sequence[Step]) -> tuple[int, frozenset[int]]:
+    """The head that the steps are likely to need, and those that must be dilated for it."""
+    head, forms = least_head(steps)
+    return head, frozenset(i for i, form in enumerate(forms) if form is not steps[i].forms[0])
+
+
+def with_dilated(steps: Sequence[Step], dilated: frozenset[int]) -> list[Operation]:
+    return [step.in_form(step.forms[position in dilated]) for position, step in enumerate(steps)]
+
+
+def _helpful(steps: Sequence[Step], head: int) -> frozenset[int]:
+    """The steps that need more than this head as they are, and less if they are dilated."""
+    return frozenset(
+        position
+        for position, step in enumerate(steps)
+        if step.least(step.forms[0]) > max(head, step.least(step.forms[-1]))
+    )
