@@ -1,0 +1,51 @@
+"""Running a model's fullest layers in strips of rows, so that no whole tensor between them exists.
+
+The strips are ordinary operators in the file. Each costs bytes of the arena's tail, and the rows
+that neighbouring strips share are computed twice.
+"""
+
+from memplan.core.files import Source
+from memplan.core.text import counted, listed
+from memplan.devices.tflm.build import Build
+from memplan.devices.tflm.needs import needs_of
+from memplan.formats.tflite.schema import Model
+from memplan.passes import pointwise
+from memplan.passes.forecast import Forecaster
+from memplan.passes.rewriting import Judge, Rewritten
+from memplan.passes.tile.search import Candidate, Search
+from memplan.passes.tile.strips import Network
+
+
+def rewrite(data: bytes, build: Build, judge: Judge, may_dilate: bool) -> Rewritten | None:
+    """With `may_dilate` it chooses anew which 1x1 convolutions are dilated."""
+    model = Model(Source("model.tflite", data))
+    network = Network(model)
+    if not any(network.layers):
+        return None
+    start = judge(data)
+    best = Search(network, Forecaster(model, build, may_dilate), judge, start).run()
+    if best is None:
+        return None
+    choice = pointwise.choose(model, best.steps, judge)
+    if choice.trial.arena_bytes >= start.arena_bytes:
+        return None
+    words = [_work_of(best, sum(network.work))]
+    if layers := {best.steps[position].operation.origin for position in choice.dilated}:
+        words.append(f"{counted(len(layers), 'layer')} now dilated")
+    before, after = (
+        needs_of(each, build).operators_to_register
+        for each in (model, Model(Source("model.tflite", choice.data)))
+    )
+    if added := [method for method in after if method not in before]:
+        words.append(f"register {listed(added)}")
+    return Rewritten(choice.data, "; ".join(words))
+
+
+def _work_of(candidate: Candidate, total: int) -> str:
+    stages = [
+        f"{len(stage.cuts) + 1} strips over {counted(stage.stop - stage.start, 'layer')}"
+        for stage in candidate.tiling
+    ]
+    share = candidate.work / max(total, 1)
+    more = "no" if share <= 0 else "under 0.1%" if share < 0.001 else f"{share:.1%}"
+    return f"{listed(stages)}: {more} more multiply-accumulates"

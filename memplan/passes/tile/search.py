@@ -1,0 +1,118 @@
+"""From proposals to the tiling that the judge likes best, by small changes."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from memplan.formats.tflite.editing import edit
+from memplan.passes import pointwise
+from memplan.passes.forecast import Forecaster, Step
+from memplan.passes.rewriting import Judge, Trial
+from memplan.passes.tile.proposals import Proposer, Tiling
+from memplan.passes.tile.strips import Network, Seam, Stage
+
+_PROPOSING, _POLISHING = 600_000, 300_000
+"""Efforts, as the forecaster counts them."""
+_JUDGING = 8_000
+"""How many operators the judge may be shown in all."""
+_LEAST_JUDGED = 60
+"""A smaller graph counts as this many."""
+_POLISHED = 6
+_HOPE = 1.01
+"""A forecast can be too high as well as too low."""
+
+
+class Candidate(NamedTuple):
+    tiling: Tiling
+    steps: list[Step]
+    dilated: frozenset[int]
+    work: int
+    """The multiply-accumulates that it adds."""
+    forecast: float
+    """Of its arena, with the price of that work."""
+
+
+class Search:
+    def __init__(self, network: Network, forecaster: Forecaster, judge: Judge, start: Trial):
+        self._network, self._forecaster, self._judge = network, forecaster, judge
+        self._head = start.layout.peak_bytes
+        self._rest = start.arena_bytes - self._head - forecaster.tail(network.operations)
+        self._proposer = Proposer(network, forecaster, start.arena_bytes)
+        self._candidates: dict[Tiling, Candidate | None] = {}
+        self._verdicts: dict[Tiling, float] = {(): start.arena_bytes}
+        self._judged = 0
+
+    def run(self) -> Candidate | None:
+        proposed = self._ranked(self._proposer.tilings(self._head, _PROPOSING))
+        limit = self._forecaster.effort + _POLISHING
+        polished = [self._polish(candidate, limit) for candidate in proposed[:_POLISHED]]
+        self._submit(self._ranked(c.tiling for c in polished + proposed), _JUDGING // 3)
+        limit += _POLISHING
+        best = None
+        while best != (best := self._best) and self._forecaster.effort < limit:
+            self._submit(self._ranked(self._neighbours(best)), _JUDGING, until_better=True)
+            if best == self._best:  # the forecast was too kind to all of these
+                self._submit(self._ranked(list(self._candidates)), _JUDGING, until_better=True)
+        return self._candidates.get(self._best) if self._best else None
+
+    @property
+    def _best(self) -> Tiling:
+        return min(self._verdicts, key=self._verdicts.__getitem__)
+
+    def _submit(self, ranked: Iterable[Candidate], effort: int, until_better: bool = False) -> None:
+        """To the judge, as long as the forecast gives hope."""
+        for candidate in ranked:
+            record = self._verdicts[self._best]
+            if candidate.forecast >= record * _HOPE or self._judged >= effort:
+                return
+            if candidate.tiling not in self._verdicts:
+                self._judged += max(len(candidate.steps), _LEAST_JUDGED)
+                operations = pointwise.with_dilated(candidate.steps, candidate.dilated)
+                arena = self._judge(edit(self._network.model, operations)).arena_bytes
+                verdict = arena + self._proposer.bytes_per_work * candidate.work
+                self._verdicts[candidate.tiling] = verdict
+                if until_better and verdict < record:
+                    return
+
+    def _polish(self, candidate: Candidate, effort: int) -> Candidate:
+        while self._forecaster.effort < effort:
+            others = self._ranked(self._neighbours(candidate.tiling))
+            if not others or others[0].forecast >= candidate.forecast:
+                break
+            candidate = others[0]
+        return candidate
+
+    def _ranked(self, tilings: Iterable[Tiling]) -> list[Candidate]:
+        candidates = filter(None, map(self._candidate, dict.fromkeys(tilings)))
+        return sorted(candidates, key=lambda candidate: candidate.forecast)
+
+    def _candidate(self, tiling: Tiling) -> Candidate | None:
+        if tiling not in self._candidates:
+            self._candidates[tiling] = None
+            if tiling and (tiled := self._network.tiled(tiling)):
+                operations, work = tiled
+                steps = self._forecaster.whole(operations)
+                head, dilated = pointwise.forecast(steps)
+                arena = head + self._forecaster.tail(operations) + self._rest
+                forecast = arena + self._proposer.bytes_per_work * work
+                self._candidates[tiling] = Candidate(tiling, steps, dilated, work, forecast)
+        return self._candidates[tiling]
+
+    def _neighbours(self, tiling: Tiling) -> Iterator[Tiling]:
+        for index, stage in enumerate(tiling):
+            before, after = tiling[:index], tiling[index + 1 :]
+            yield before + after
+            yield from ((*before, other, *after) for other in self._variants(stage))
+
+    def _variants(self, stage: Stage) -> Iterator[Stage]:
+        cuts, layer = stage.cuts, self._network.layers[stage.stop - 1]
+        height = self._network.height(layer.output) if layer else 0
+        yield from (stage._replace(seam=seam) for seam in Seam)
+        yield stage._replace(
+            cuts=tuple(height - cut for cut in reversed(cuts)), upward=not stage.upward
+        )
+        for step in (-1, 1):
+            for i, cut in enumerate(cuts):
+                yield stage._replace(cuts=(*cuts[:i], cut + step, *cuts[i + 1 :]))
+                yield stage._replace(cuts=(*cuts[:i], *(later + step for later in cuts[i:])))
+        for strips in range(len(cuts), len(cuts) + 3):
+            yield stage._replace(cuts=tuple(height * i // strips for i in range(1, strips)))
