@@ -12,7 +12,7 @@ import numpy as np
 from memplan.core.columns import Columns
 from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
-from memplan.devices.runtime import Arena
+from memplan.devices.runtime import FLASH, Arena
 from memplan.formats.base import Export
 from memplan.passes.base import Move
 from memplan.planning.planner import Stop
@@ -213,7 +213,7 @@ class Analysis:
     @property
     def least_bytes(self) -> int:
         """No plan brings the runtime's arena, or else the first pool, below this."""
-        return self.pools[0].lower_bound_bytes + (self.arena.fixed_bytes if self.arena else 0)
+        return self.arena.least.cost if self.arena else self.pools[0].lower_bound_bytes
 
     @property
     def over_budget(self) -> bool:
@@ -223,17 +223,17 @@ class Analysis:
     def verdict(self) -> BudgetVerdict | None:
         """None if there is no budget or capacity."""
         arena, layout = self.arena, self.layout
-        budget = arena.budget_bytes if arena else None
-        if arena and budget is not None and (arena.planned.needed_bytes or 0) > budget:
-            every_order = layout.cannot_fit or not self.is_reordered
-            return "cannot fit" if every_order and self.least_bytes > budget else "not found"
-        if all(pool.capacity_bytes is None for pool in self.pools):
+        if arena and arena.planned.exceeded(arena.limits):
+            hopeless = arena.least.exceeded(arena.limits)
+            every_order = layout.cannot_fit or not self.is_reordered or FLASH in hopeless
+            return "cannot fit" if every_order and hopeless else "not found"
+        if all(pool.capacity_bytes is None for pool in self.pools) and not (arena and arena.limits):
             return None
         if layout.excess_bytes:
             return "cannot fit" if layout.cannot_fit else "not found"
         if arena and arena.planned.needed_bytes is None:
             return "tensors fit"
-        return "fits" if not arena or budget is None or arena.fits_as_is else "fits once exported"
+        return "fits" if not arena or not arena.limits or arena.fits_as_is else "fits once exported"
 
     @property
     def step_names(self) -> Mapping[int, str]:
@@ -264,6 +264,8 @@ class Analysis:
             [rewrite.flag for rewrite in self.rewrites if rewrite.is_applied],
             [rewrite.condition for rewrite in self.rewrites],
             self.arena is not None,
+            self.arena.as_is.needed_bytes if self.arena else None,
+            self.arena.runtime.scope if self.arena else "",
         )
 
     def __repr__(self) -> str:

@@ -204,19 +204,43 @@ planner_option = _planner(default="best", help="How to place tensors (default: b
 runtime_planner_option = _planner(help="Default: best; for a TFLite model, tflm.")
 
 
-def _arena_options(measure: bool, reserve: int | None) -> ArenaOptions:
-    return ArenaOptions(measure, reserve)
+def device_names(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+    """For shell completion."""
+    from memplan.devices.chips import DEVICES
 
+    return [device.name for device in DEVICES if device.name.startswith(begun.lower())]
+
+
+with_option = click.option(
+    "--with",
+    "others",
+    type=FILE,
+    metavar="FILE",
+    multiple=True,
+    help="Another model in the same arena; may repeat.",
+)
 
 arena_options = gathered(
     "arena",
-    _arena_options,
+    ArenaOptions,
     click.option(
-        "--measure", is_flag=True, help="Measure a TFLite model's arena in the real interpreter."
+        "--device",
+        metavar="NAME",
+        shell_complete=device_names,
+        help="Give a TFLite model's arena on this core, chip or board.",
+    ),
+    click.option(
+        "--kernels", metavar="NAME", help="reference, cmsis-nn or esp-nn (default: optimized)."
+    ),
+    click.option("--flash", type=SIZE, help="The most flash that the device has for the model."),
+    with_option,
+    click.option(
+        "--measure", is_flag=True, help="Measure a TFLite model's arena on this host instead."
     ),
     click.option(
         "--reserve", type=SIZE, help="Allow this much more for the rest of a TFLite model's arena."
     ),
+    keys=ArenaOptions._fields,
 )
 """Gives a command `arena: ArenaOptions`."""
 

@@ -1,15 +1,21 @@
 """The interface to a runtime, whose arena holds more than the tensors that are planned."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import NamedTuple, cast
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.core.units import format_exact
 from memplan.pool.layout import TensorLayout
+from memplan.pool.schedule import Schedule
 from memplan.spec.model import Spec
+
+if TYPE_CHECKING:
+    from memplan.devices.chips import Device
 
 
 class ArenaOptions(NamedTuple):
@@ -17,15 +23,48 @@ class ArenaOptions(NamedTuple):
 
     measure: bool = False
     reserve: int | None = None
-    """Bytes added to the tensors' peak; or, with `measure`, to the measured arena."""
+    """Bytes added to the tensors' peak; or to the arena, if that is measured or a device's."""
+    device: str | None = None
+    kernels: str | None = None
+    flash: int | None = None
+    """A budget for the files."""
+    others: tuple[str, ...] = ()
+    """The files of `--with`: models that load after the input, into the same arena."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the whole arena is found out, and not allowed for by a reserve."""
+        return self.measure or self.device is not None
 
     @property
     def given(self) -> bool:
-        return self.measure or self.reserve is not None
+        return self.is_exact or self.reserve is not None
+
+
+WHOLE, HEAD, TAIL, FLASH = "arena", "head", "tail", "flash"
+"""What a limit can be for: a runtime's one arena, either of its two, or the files."""
+
+
+class OnDevice(NamedTuple):
+    """The device that figures are for, and what its firmware needs besides the arena."""
+
+    chip: "Device"
+    kernels: str
+    release: str
+    """Of the runtime and the kernels that are modelled."""
+    unknown_operators: Sequence[str]
+    operators: Sequence[str]
+    """The resolver's methods for those that must be registered."""
+    files: Sequence[tuple[str, int]]
+    """The name and the size of each model."""
+
+    @property
+    def flash_bytes(self) -> int:
+        return sum(size for _, size in self.files)
 
 
 class Measurement(NamedTuple):
-    """The real interpreter's arena on this host."""
+    """The interpreter's arena: the real one's on this host, or as computed for a device."""
 
     head_bytes: int
     """The planned tensors and the kernels' scratch buffers."""
@@ -34,6 +73,10 @@ class Measurement(NamedTuple):
     total_bytes: int
     needed_bytes: int
     """The smallest arena that works. It is above the total if loading takes more than running."""
+    uses: Mapping[str, int] = MappingProxyType({})
+    """On a device, what the bytes of `needed_bytes` are for."""
+    two_arenas: Mapping[str, int] = MappingProxyType({})
+    """On a device, the smallest `HEAD` and `TAIL` for a runtime that is given them apart."""
 
 
 class ArenaSize(NamedTuple):
@@ -43,12 +86,26 @@ class ArenaSize(NamedTuple):
     """The tensors alone."""
     measured: Measurement | None = None
     needed_bytes: int | None = None
-    """The whole arena, with the reserve; None if it is neither measured nor given a reserve."""
+    """The whole arena, with the reserve; None if some of it is neither known nor allowed for."""
+    parts: Mapping[str, int] = MappingProxyType({})
+    """Likewise `HEAD`, `TAIL` and `FLASH`, as far as they are known."""
+
+    def need(self, part: str) -> int | None:
+        return self.needed_bytes if part == WHOLE else self.parts.get(part)
+
+    def rooms(self, limits: Mapping[str, int]) -> dict[str, int]:
+        """What is left of each limit whose need is known; negative where it is exceeded."""
+        needs = ((part, self.need(part)) for part in limits)
+        return {part: limits[part] - need for part, need in needs if need is not None}
+
+    def exceeded(self, limits: Mapping[str, int]) -> list[str]:
+        return [part for part, room in self.rooms(limits).items() if room < 0]
 
     @property
     def cost(self) -> int:
         """As much of the arena as is known."""
-        return self.peak_bytes if self.needed_bytes is None else self.needed_bytes
+        known = self.measured.needed_bytes if self.measured else self.peak_bytes
+        return known if self.needed_bytes is None else self.needed_bytes
 
 
 class Arena(NamedTuple):
@@ -66,23 +123,28 @@ class Arena(NamedTuple):
     has_stored_plan: bool
     best_peak_bytes: int | None
     """The `best` planner's peak, if the analysis is by the runtime's planner."""
-    budget_bytes: int | None
-    """None too if the budget is held against the tensors alone."""
+    limits: Mapping[str, int]
+    """By part. A budget that is held against the tensors alone is not among them."""
+    least: ArenaSize
+    """No plan of these tensors, in this order, needs less."""
+
+    @property
+    def budget_bytes(self) -> int | None:
+        return self.limits.get(WHOLE)
+
+    @property
+    def limits_tensors(self) -> bool:
+        """Whether one of `limits` stands in for the capacity of the first pool."""
+        return WHOLE in self.limits or HEAD in self.limits
 
     @property
     def reserve_bytes(self) -> int | None:
         return self.runtime.options.reserve
 
     @property
-    def fixed_bytes(self) -> int:
-        """The part that no plan changes: the reserve and the measured tail."""
-        measured = self.planned.measured
-        return (self.reserve_bytes or 0) + (measured.tail_bytes if measured else 0)
-
-    @property
     def fits_as_is(self) -> bool:
         """Whether the file as it stands is safe, and within the budget."""
-        return self.as_is_valid and (self.as_is.needed_bytes or 0) <= (self.budget_bytes or 0)
+        return self.as_is_valid and not self.as_is.exceeded(self.limits)
 
 
 class Runtime(ABC):
@@ -92,6 +154,7 @@ class Runtime(ABC):
     """Its name in reports."""
     planner: str
     """The planner that follows its own rules."""
+    device: OnDevice | None = None
 
     def __init__(self, spec: Spec, options: ArenaOptions) -> None:
         self.spec, self.options = spec, options
@@ -103,9 +166,36 @@ class Runtime(ABC):
     def measure(self, layout: TensorLayout | None) -> Measurement:
         """The arena with this layout written into the file, or with the file as it is."""
 
+    def prepared(self, schedule: Schedule) -> Schedule:
+        """The input with what the runtime adds to a plan, such as its kernels' scratch."""
+        return schedule
+
+    def placed_by_runtime(self, schedule: Schedule, offsets: Mapping[str, int]) -> dict[str, int]:
+        """Where it puts the tensors that `prepared` adds, if the others are at these offsets."""
+        return {}
+
+    def limits(self, asked: Mapping[str, int]) -> dict[str, int]:
+        """The limits that hold, given those that the user asked for."""
+        if HEAD in asked or TAIL in asked:
+            cause = "a budget for the head or the tail is for a model's two arenas on a device"
+            raise InputError(cause, "Add --device NAME, or give one budget.", self.spec.place)
+        return dict(asked)
+
+    def least(self, bound: int, planned: ArenaSize) -> ArenaSize:
+        """The least arena, given the least that the tensors can take."""
+        tail = planned.measured.tail_bytes if planned.measured else 0
+        return ArenaSize(bound, None, bound + tail + (self.options.reserve or 0))
+
     @cached_property
     def measured_as_is(self) -> Measurement | None:
-        return self.measure(None) if self.options.measure else None
+        return self.measure(None) if self.options.is_exact else None
+
+    @property
+    def scope(self) -> str:
+        """What a figure for the whole arena holds for, in words that can follow it."""
+        if self.device:
+            return f"on {self.device.chip.name} with {self.device.kernels} kernels"
+        return "on this host" if self.options.measure else "if the reserve is enough"
 
     @property
     def fixed_bytes(self) -> int:
@@ -126,11 +216,14 @@ class Runtime(ABC):
             if not has_budget:
                 return
             cause = "a budget must hold the whole arena, and the file tells only its tensors' part"
-            remedy = "Add --measure, or --reserve SIZE for kernel scratch and the persistent tail."
+            remedy = (
+                "Add --device NAME or --measure, or --reserve SIZE for kernel scratch and the "
+                "persistent tail."
+            )
         elif self.spec.window is not None:
             cause = "the arena must hold every step, and --window plans only some"
-            remedy = "Drop --window, or --measure and --reserve."
-        elif not options.measure and (options.reserve or 0) < state:
+            remedy = "Drop --window, or --device, --measure and --reserve."
+        elif not options.is_exact and (options.reserve or 0) < state:
             cause = (
                 f"the reserve is less than the {format_exact(state)} that the model's state takes"
             )
@@ -143,10 +236,14 @@ class Runtime(ABC):
 
 
 _RUNTIMES = {"tflm": "memplan.devices.tflm.runtime:TfliteMicro"}
+_ON_DEVICE = "memplan.devices.tflm.on_device:TfliteMicroOnDevice"
 
 
 def runtime_of(spec: Spec, options: ArenaOptions) -> Runtime | None:
     """None for an input whose tensors are all that it needs memory for."""
+    _check_device_options(options)
+    if options.device is not None:
+        return cast(Runtime, resolve_name(_ON_DEVICE)(spec, options))
     if spec.runtime:
         return cast(Runtime, resolve_name(_RUNTIMES[spec.runtime])(spec, options))
     if options.given:
@@ -154,6 +251,20 @@ def runtime_of(spec: Spec, options: ArenaOptions) -> Runtime | None:
         cause = f"{flag} is for TFLite models, and {quoted(spec.name)} is not one"
         raise InputError(cause, "Drop it.", spec.place)
     return None
+
+
+def _check_device_options(options: ArenaOptions) -> None:
+    if options.device is not None and options.measure:
+        raise InputError("--measure is for this host, and --device for another", "Keep one.")
+    given = {
+        "--kernels": options.kernels is not None,
+        "--flash": options.flash is not None,
+        "--with": options.others,
+    }
+    if options.device is None and (flag := next(filter(given.get, given), None)):
+        raise InputError(
+            f"{flag} needs a device", "Add --device NAME; 'memplan devices' lists them."
+        )
 
 
 def default_planner(runtime: Runtime | None) -> str:

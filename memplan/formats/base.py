@@ -78,6 +78,10 @@ class Export(NamedTuple):
     """Sentences on what a runtime must do for the layout to hold."""
     is_part_of_arena: bool = False
     """Whether the runtime needs more memory than the layout's."""
+    arena_bytes: int | None = None
+    """The runtime's whole arena for the model file, if that is known."""
+    arena_scope: str = ""
+    """Words for what that figure holds for, such as `on this host`."""
     offsets: bool = False
     """Whether to write the offsets into a format that can do without."""
     prefix: str | None = None

@@ -28,8 +28,7 @@ def _blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
         yield block
         if isinstance(block, Heading) and block.level == 1:
             yield _safety(analysis)
-    if len(analysis.pools) > 1:
-        yield next(summary.splits(analysis))
+    yield from summary.pool_tables(analysis)
     yield from improvement_blocks(analysis, show_all)
     shown = [d for d in analysis.diagnostics if show_all or d.code not in _ADVICE_ON_LIFETIMES]
     yield from diagnostic_blocks(shown, show_all)

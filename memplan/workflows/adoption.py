@@ -31,8 +31,9 @@ def adopt_stored(schedule: Schedule, runtime: Runtime | None) -> TensorLayout:
             cause, _, remedy = damage.message.rpartition(". ")
             raise InputError(cause[:1].lower() + cause[1:], remedy, place)
         layout = plan_layout(schedule, runtime.planner)
-        if left := _left_to_runtime(layout, has_plan=bool(offsets)):
+        if left := _left_to_runtime(layout, runtime, has_plan=bool(offsets)):
             return replace(layout, schedule=noted(schedule, left))
+        offsets |= runtime.placed_by_runtime(schedule, offsets)
     elif not offsets and schedule.sizes[schedule.lifespans > 0].any():
         remedy = "Give a layout with --layout FILE. To plan one, use 'analyze'."
         raise InputError("the file gives no offsets", remedy, place)
@@ -62,7 +63,9 @@ def noted(schedule: Schedule, note: Note) -> Schedule:
     return schedule.changed(notes=[*schedule.spec.notes, note])
 
 
-def adopt_given(schedule: Schedule, given: GivenLayout, follows_order: bool) -> TensorLayout:
+def adopt_given(
+    schedule: Schedule, given: GivenLayout, follows_order: bool, runtime: Runtime | None
+) -> TensorLayout:
     """Sizes and lifetimes are the schedule's, whatever the plan's file says of them."""
     spec, known = schedule.spec, schedule.index
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
@@ -91,15 +94,17 @@ def adopt_given(schedule: Schedule, given: GivenLayout, follows_order: bool) -> 
             "input's own. Add --reorder to check it in its order."
         )
         schedule = noted(schedule, Note("other-order", "warning", message))
-    return adopt_layout(schedule, offsets, pools)
+    added = runtime.placed_by_runtime(schedule, offsets) if runtime else {}
+    return adopt_layout(schedule, added | offsets, pools)
 
 
-def _left_to_runtime(layout: TensorLayout, has_plan: bool) -> Note | None:
+def _left_to_runtime(layout: TensorLayout, runtime: Runtime, has_plan: bool) -> Note | None:
     """An offline plan may lawfully leave tensors to the planner on the device."""
     left = tuple(
         layout.schedule.names[root]
         for pool in layout.pools
         for root in pool.roots[(pool.problem.pin == UNPINNED) & (pool.problem.size > 0)].tolist()
+        if root < len(runtime.spec.tensors)
     )
     which = "The model has no offline plan. The offsets checked"
     if has_plan:
@@ -107,9 +112,9 @@ def _left_to_runtime(layout: TensorLayout, has_plan: bool) -> Note | None:
             f"The offline plan leaves {counted(len(left), 'tensor')} to be planned at run time: "
             f"{names(left)}. The offsets shown for them"
         )
+    when = "on this device" if runtime.device else "when no kernel asks for scratch memory"
     message = (
-        f"{which} are those that the runtime's planner, {quoted(layout.planner)}, chooses when "
-        "no kernel asks for scratch memory."
+        f"{which} are those that the runtime's planner, {quoted(layout.planner)}, chooses {when}."
     )
     return Note("planned-at-run-time", "info", message, left) if left else None
 

@@ -9,7 +9,7 @@ from memplan.core.errors import InputError, suggest
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
-from memplan.devices.runtime import ArenaOptions
+from memplan.devices.runtime import HEAD, TAIL, WHOLE, ArenaOptions, Runtime
 from memplan.formats.plans import GivenLayout
 from memplan.formats.registry import open_input, read
 from memplan.planning.planner import SearchOptions
@@ -84,6 +84,25 @@ class LoadedSpec(Spec):
         spec = cls(**vars(job.spec))
         object.__setattr__(spec, "job", job)
         return spec
+
+
+def limits_of(
+    spec: Spec, budget: Budget | None, runtime: Runtime | None
+) -> tuple[list[PoolSpec], dict[str, int]]:
+    """The pools with their limits, and the limits on the parts of the runtime's arena.
+
+    That arena holds the first pool, so a budget that names no pool is for it.
+    """
+    if runtime is None:
+        return with_budget(spec.name, spec.pools, budget), {}
+    if budget is not None and not isinstance(budget, Mapping):
+        budget = {spec.pools[0].name: budget}
+    sizes = dict(arguments.by_name("the budget", budget))
+    parts = sorted(sizes.keys() & {HEAD, TAIL} - {pool.name for pool in spec.pools})
+    asked = {part: parse_bytes(sizes.pop(part)) for part in parts}
+    first, *others = with_budget(spec.name, spec.pools, sizes)
+    limits = runtime.limits(asked if first.capacity is None else {WHOLE: first.capacity, **asked})
+    return [first._replace(capacity=limits.get(WHOLE)), *others], limits
 
 
 def with_budget(name: str, pools: Sequence[PoolSpec], budget: Budget | None) -> list[PoolSpec]:

@@ -5,7 +5,7 @@
 It alone decides which order of operators is used, what a budget means, and what Ctrl-C does.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
@@ -15,7 +15,7 @@ from memplan.analysis.diagnostics import diagnosed
 from memplan.analysis.result import Analysis, BriefSearch, Rewrite
 from memplan.core.columns import ABSENT
 from memplan.core.units import format_exact
-from memplan.devices.runtime import Arena, Runtime, runtime_of
+from memplan.devices.runtime import HEAD, Arena, ArenaSize, Runtime, runtime_of
 from memplan.formats.plans import GivenLayout, SavedOrder
 from memplan.passes.base import Move, Pass, Proposal, get_passes
 from memplan.planning.layout import run_planner
@@ -34,7 +34,7 @@ from memplan.workflows.adoption import (
     plan_damage,
     stored_offsets,
 )
-from memplan.workflows.job import Job, with_budget
+from memplan.workflows.job import Job, limits_of
 
 _SMALL = 2000
 """With more buffers than this, the search for what another planner leaves unused gets no effort."""
@@ -77,29 +77,28 @@ class Pipeline:
 
     def __init__(self, job: Job) -> None:
         self.job, spec = job, job.spec
+        self.runtime = runtime = runtime_of(spec, job.arena)
+        self._prepared = runtime.prepared(job.input) if runtime else job.input
         self.passes = get_passes(job.passes)
         for each in self.passes:
-            each.require(spec)
-        budget = job.budget
-        if spec.runtime and budget is not None and not isinstance(budget, Mapping):
-            budget = {spec.pools[0].name: budget}  # the arena, beside an accelerator's own memory
-        self.limits = with_budget(spec.name, spec.pools, budget)
-        """The pools with the most that each may take, the rest of a runtime's arena included."""
-        self.runtime = runtime_of(spec, job.arena)
-        if self.runtime:
+            each.require(self._prepared.spec)
+        self.limits, self.arena_limits = limits_of(spec, job.budget, runtime)
+        """The pools with the most that each may take, the rest of a runtime's arena included; and
+        the limits on the parts of that arena."""
+        if runtime:
             alone = job.tensors_alone
             if alone is None:
-                alone = job.budget is None and len(spec.pools) > 1
-            self.runtime.check(self.has_limit and not alone)
+                alone = job.budget is None and (len(spec.pools) > 1 or bool(runtime.device))
+            runtime.check(self.has_limit and not alone)
 
     @property
     def has_limit(self) -> bool:
-        return any(pool.capacity is not None for pool in self.limits)
+        return bool(self.arena_limits) or any(pool.capacity is not None for pool in self.limits)
 
     @property
     def must_load(self) -> bool:
         """Whether the answer counts on the runtime's loading the input and running it rightly."""
-        return self.has_limit or self.job.must_load
+        return self.has_limit or self.job.must_load or self.job.arena.device is not None
 
     @cached_property
     def input(self) -> Schedule:
@@ -107,7 +106,12 @@ class Pipeline:
         first, *others = self.limits
         if self.runtime and first.capacity is not None:
             first = first._replace(capacity=max(first.capacity - self.runtime.fixed_bytes, 0))
-        return self.job.input.changed(pools=[first, *others])
+        if self.runtime and HEAD in self.arena_limits:
+            room = max(self.arena_limits[HEAD] - (self.runtime.options.reserve or 0), 0)
+            first = first._replace(
+                capacity=room if first.capacity is None else min(room, first.capacity)
+            )
+        return self._prepared.changed(pools=[first, *others])
 
     @cached_property
     def _stages(self) -> list[_Stage]:
@@ -127,6 +131,21 @@ class Pipeline:
     def plan(self, planner: PlannerLike) -> TensorLayout:
         """The verified layout alone, safe or not, without the cost of explaining it."""
         return self._plan(planner, self._stages, record=False)[0]
+
+    def arena_size(self, layout: TensorLayout) -> ArenaSize:
+        """The runtime's arena with this layout written into the file."""
+        runtime = self.runtime
+        assert runtime
+        measured = runtime.measured_as_is
+        if measured and layout.valid:
+            measured = runtime.measure(layout)
+        return runtime.arena_size(layout.pools[0].peak_bytes, measured)
+
+    @cached_property
+    def size_as_is(self) -> ArenaSize:
+        runtime = self.runtime
+        assert runtime
+        return runtime.arena_size(self.layout_as_is.pools[0].peak_bytes, runtime.measured_as_is)
 
     def analyze(self) -> Analysis:
         job = self.job
@@ -207,7 +226,8 @@ class Pipeline:
         results = []
         for stages in self._restored(given.order, self.passes, self.input):
             schedule = stages[-1].schedule if stages else self.input
-            layout = adopt_given(schedule, given, any(stage.proposal.order for stage in stages))
+            follows_order = any(stage.proposal.order for stage in stages)
+            layout = adopt_given(schedule, given, follows_order, self.runtime)
             if any(stage.made_by.only_if_better for stage in stages):
                 layout = replace(layout, cannot_fit=False)  # another order might
             results.append((layout, [stage.record(layout, None) for stage in stages]))
@@ -248,22 +268,21 @@ class Pipeline:
         own, by_runtime = self.layout_as_is, layout.planner == runtime.planner
         is_as_is = by_runtime or self.job.layout == "stored"
         is_as_is = is_as_is and layout.spec.ops == own.spec.ops and layout.table == own.table
-        measured = runtime.measured_as_is
-        if measured and not is_as_is and layout.valid:
-            measured = runtime.measure(layout)
+        planned = self.size_as_is if is_as_is else self.arena_size(layout)
         best = None
         if by_runtime:
             brief = SearchOptions(_COMPARISON_EFFORT)
             best = plan_layout(layout.schedule, "best", brief).pools[0].peak_bytes
         return Arena(
             runtime,
-            runtime.arena_size(layout.pools[0].peak_bytes, measured),
-            runtime.arena_size(own.pools[0].peak_bytes, runtime.measured_as_is),
+            planned,
+            self.size_as_is,
             is_as_is,
             own.valid and not plan_damage(own.spec),
             bool(own.schedule.requests.numbers("stored_offset").max(initial=ABSENT) >= 0),
             best,
-            self.limits[0].capacity if runtime.options.given else None,
+            {part: n for part, n in self.arena_limits.items() if planned.need(part) is not None},
+            runtime.least(layout.pools[0].lower_bound_bytes, planned),
         )
 
 

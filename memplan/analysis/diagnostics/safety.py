@@ -6,6 +6,7 @@ from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.wording import cut, distances_text, in_pool, step_label, why_live
 from memplan.core.text import bytes_text, quoted, step_range
 from memplan.core.units import align_up, format_exact
+from memplan.devices.runtime import FLASH, HEAD, WHOLE, Arena
 from memplan.pool.layout import GIVEN, PlacedTensor
 from memplan.pool.lifetimes import Clobber
 from memplan.pool.trails import Trailing
@@ -106,7 +107,7 @@ def misalignments(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
-    has_arena_budget = analysis.arena is not None and analysis.arena.budget_bytes is not None
+    has_arena_budget = analysis.arena is not None and analysis.arena.limits_tensors
     for pool in analysis.pools[has_arena_budget:]:
         if pool.capacity_bytes is None or not pool.excess_bytes:
             continue
@@ -138,20 +139,30 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
 def arena_overflow(analysis: Analysis) -> Iterator[Diagnostic]:
     if (arena := analysis.arena) is None:
         return
-    needed, budget = arena.planned.needed_bytes, arena.budget_bytes
-    if needed is None or budget is None or needed <= budget:
-        return
+    for part in arena.planned.exceeded(arena.limits):
+        needed, limit = arena.planned.need(part) or 0, arena.limits[part]
+        subject = "The model needs" if part == FLASH else f"The {part} needs"
+        amount = format_exact(needed) + " of flash" * (part == FLASH)
+        if part in (WHOLE, HEAD):
+            planned = "tensors and scratch" if arena.runtime.device else "tensors"
+            amount += f", of which the {planned} take {format_exact(arena.planned.peak_bytes)}"
+        message = (
+            f"{subject} {amount}, and the limit is {format_exact(limit)}: "
+            f"{format_exact(needed - limit)} over. {_arena_outlook(analysis, arena, part)}"
+        )
+        pool = None if part == FLASH else analysis.pools[0].name
+        yield Diagnostic("over-budget", "error", message, bytes=(limit, needed), pool=pool)
+
+
+def _arena_outlook(analysis: Analysis, arena: Arena, part: str) -> str:
+    if part not in (WHOLE, HEAD):
+        return "No plan changes that."
     outlook = "Only this plan is known not to fit."
-    if analysis.verdict == "cannot fit":
-        outlook = f"No plan can fit: each needs at least {format_exact(analysis.least_bytes)}."
-    elif arena.fits_as_is:
-        outlook += f" The file as it is needs {format_exact(arena.as_is.needed_bytes or 0)}."
-    elif (arena.best_peak_bytes or arena.planned.peak_bytes) < arena.planned.peak_bytes:
-        outlook += " 'memplan export --to tflite' writes a tighter one into the model."
-    message = (
-        f"The arena needs {format_exact(needed)}, of which the tensors take "
-        f"{format_exact(arena.planned.peak_bytes)}, and the limit is {format_exact(budget)}: "
-        f"{format_exact(needed - budget)} over. {outlook}"
-    )
-    pool = analysis.pools[0].name
-    yield Diagnostic("over-budget", "error", message, bytes=(budget, needed), pool=pool)
+    if analysis.verdict == "cannot fit" and part in arena.least.exceeded(arena.limits):
+        least = format_exact(arena.least.need(part) or 0)
+        return f"No plan can fit: each needs at least {least}."
+    if arena.fits_as_is:
+        return f"{outlook} The file as it is needs {format_exact(arena.as_is.need(part) or 0)}."
+    if (arena.best_peak_bytes or arena.planned.peak_bytes) < arena.planned.peak_bytes:
+        return f"{outlook} 'memplan export --to tflite' writes a tighter one into the model."
+    return outlook

@@ -59,7 +59,8 @@ def try_model(data: bytes, spec: Spec, runs: int = 0) -> Trial:
             "peak as --reserve SIZE.",
             spec.place,
         )
-    measurement = Measurement(*map(int, results["arena"].split()))
+    head, tail, total, needed = map(int, results["arena"].split())
+    measurement = Measurement(head, tail, total, needed)
     return Trial(measurement, _observation(results["outputs"]) if "outputs" in results else None)
 
 

@@ -22,13 +22,19 @@ def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
     )
     several = len(pools) > 1
     arenas = [f"{pool.name}_arena" if several else "arena" for pool in pools]
-    stems = [f"{prefix}_{stem}" for stem in _unique([*arenas, *(row.name for row in placed)])]
+    whole = ["tensor_arena"] * (export.arena_bytes is not None)
+    names = _unique([*whole, *arenas, *(row.name for row in placed)])
+    stems = [f"{prefix}_{stem}" for stem in names]
+    whole_stem = stems.pop(0) if whole else ""
     indices = {pool.name: f"{stems[i]}_INDEX" for i, pool in enumerate(pools)}
 
     yield from comment_block(_remarks(spec, export))
     yield f"#ifndef {prefix}_MEMPLAN_H\n#define {prefix}_MEMPLAN_H\n"
     if not export.layout.valid:
         yield '\n#error "This layout is unsafe. Run memplan analyze to see why."\n'
+    if export.arena_bytes is not None:
+        about = f"The arena to give the runtime for the model file as it is, {export.arena_scope}"
+        yield f"\n/* {comment(about)} */\n#define {whole_stem}_SIZE {export.arena_bytes}u\n"
     for i, pool in enumerate(pools):
         yield "\n"
         if several:
@@ -54,11 +60,16 @@ def _remarks(spec: Spec, export: Export) -> Iterator[str]:
         f"{quoted(export.layout.planner)}. Offsets, sizes and strides are in bytes. A tensor that "
         "takes no arena memory, such as a constant, is not listed."
     )
-    if export.is_part_of_arena:
+    if export.arena_bytes is not None:
+        yield (
+            "WARNING: give the runtime an arena of TENSOR_ARENA_SIZE. ARENA_SIZE covers the "
+            "planned tensors only, and is TOO SMALL for that."
+        )
+    elif export.is_part_of_arena:
         yield (
             "WARNING: the arena size below covers the tensors only. The runtime also keeps "
             "kernel scratch and its own records in its arena, so an arena of this size is TOO "
-            "SMALL to hand to it. Measure the whole need with memplan analyze --measure."
+            "SMALL to hand to it. Export with --device NAME for the whole need."
         )
     if spec.symbols:
         yield f"It holds for {', '.join(f'{k} = {v}' for k, v in spec.symbols.items())}."

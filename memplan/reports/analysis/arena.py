@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
 from memplan.core.units import format_bytes, format_exact
-from memplan.devices.runtime import Arena, ArenaSize, Measurement
+from memplan.devices.runtime import FLASH, WHOLE, Arena, ArenaSize, Measurement
 from memplan.pool.layout import GIVEN
+from memplan.reports.analysis.device import device_document, device_facts
 from memplan.reports.blocks import Toned
 
 _UNTOLD = ("kernel scratch", "the persistent tail")
@@ -14,12 +15,16 @@ Fact = tuple[str, str | Toned]
 
 
 def arena_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
+    if device := arena.runtime.device:
+        yield from device_facts(arena, device)
+        yield arena.runtime.title, _beside(analysis, arena)
+        return
     if arena.planned.needed_bytes is not None:
         yield "Arena", Toned(_whole(arena, arena.planned), "strong")
     else:
         words = (
             "more than the peak: the file does not tell kernel scratch or the persistent tail "
-            "(--measure finds them)"
+            "(--device NAME gives them, or --measure for this host)"
         )
         yield "Arena", Toned(words, "warning")
     yield from _measurements(arena)
@@ -38,9 +43,8 @@ def _whole(arena: Arena, size: ArenaSize) -> str:
             "tail, which the file does not tell"
         )
     plan = "" if arena.is_as_is else " with this plan"
-    return f"{total}{plan}, measured on this host" + (
-        f", with {format_bytes(reserve)} reserved" if reserve else ""
-    )
+    reserved = f", with {format_bytes(reserve)} reserved" if reserve else ""
+    return f"{total}{plan}, measured on this host{reserved}; --device NAME gives a board's"
 
 
 def _measurements(arena: Arena) -> Iterator[Fact]:
@@ -51,7 +55,7 @@ def _measurements(arena: Arena) -> Iterator[Fact]:
 
 
 def describe(measured: Measurement) -> str:
-    head, tail, total, needed = measured
+    head, tail, total, needed = measured[:4]
     loading = f"; loading needs {needed:,} B" if needed > total else ""
     return f"head {head:,} + tail {tail:,} = {total:,} B{loading}"
 
@@ -66,7 +70,8 @@ def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
     other, peak = (
         ("this plan", arena.planned.peak_bytes) if best is None else ("the best plan", best)
     )
-    words = f"{who} takes {format_exact(own)} for the tensors"
+    what = "the head" if arena.runtime.device else "the tensors"
+    words = f"{who} takes {format_exact(own)} for {what}"
     if peak == own:
         return f"{words}, as does {other}"
     if peak > own or analysis.spec.window or not analysis.valid:
@@ -76,9 +81,14 @@ def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
 
 def arena_room(arena: Arena) -> str:
     """The budget, and how the whole arena stands to it."""
-    budget, as_is = arena.budget_bytes or 0, arena.as_is.needed_bytes or 0
-    room = budget - (arena.planned.needed_bytes or 0)
-    words = f"limit {format_bytes(budget)}, {format_bytes(abs(room))}"
+    rooms = arena.planned.rooms(arena.limits)
+    shown = [part for part, room in rooms.items() if part != FLASH or room < 0] or list(rooms)
+    return "; ".join(_room(arena, part, rooms[part]) for part in shown)
+
+
+def _room(arena: Arena, part: str, room: int) -> str:
+    budget, as_is = arena.limits[part], arena.as_is.need(part) or 0
+    words = f"{f'{part} ' * (part != WHOLE)}limit {format_bytes(budget)}, {format_bytes(abs(room))}"
     if room < 0:
         file = f"; the file as it is fits, in {format_exact(as_is)}" if arena.fits_as_is else ""
         return f"{words} over{file}"
@@ -90,26 +100,31 @@ def arena_document(analysis: Analysis) -> dict[str, object]:
     """The key `arena`, for a model whose runtime keeps more than the tensors there."""
     if (arena := analysis.arena) is None:
         return {}
+    device = arena.runtime.device
     entry = {
         "runtime": arena.runtime.name,
-        "not_in_peak": _UNTOLD,
+        "not_in_peak": _UNTOLD[1:] if device else _UNTOLD,
         "needed_bytes": arena.planned.needed_bytes,
         "state_bytes": arena.runtime.state_bytes,
         "constant_bytes": arena.runtime.constant_bytes,
         "budget_bytes": arena.budget_bytes,
         "reserve_bytes": arena.reserve_bytes,
-        "measured": _measured(arena.planned),
+        "measured": None if device else _measured(arena.planned),
         "best_peak_bytes": arena.best_peak_bytes,
         "as_is": {
             "peak_bytes": arena.as_is.peak_bytes,
             "needed_bytes": arena.as_is.needed_bytes,
-            "measured": _measured(arena.as_is),
+            "measured": None if device else _measured(arena.as_is),
             "offline_plan": arena.has_stored_plan,
             "valid": arena.as_is_valid,
         },
     }
-    return {"arena": entry}
+    return {"arena": {**entry, "device": device_document(arena, device)} if device else entry}
 
 
 def _measured(size: ArenaSize) -> dict[str, int] | None:
-    return size.measured._asdict() if size.measured else None
+    return (
+        dict(zip(Measurement._fields[:4], size.measured[:4], strict=True))
+        if size.measured
+        else None
+    )

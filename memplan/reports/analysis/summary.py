@@ -9,6 +9,7 @@ from memplan.formats.plans import moves_text
 from memplan.passes.base import PASSES
 from memplan.pool.layout import PoolLayout
 from memplan.reports.analysis.arena import arena_facts, arena_room
+from memplan.reports.analysis.device import device_blocks, device_headline
 from memplan.reports.analysis.selection import cut_note
 from memplan.reports.blocks import Bar, Block, Bullets, Cell, Column, Facts, Heading, Table, Toned
 
@@ -30,8 +31,18 @@ def answer(analysis: Analysis) -> Iterator[Block]:
     standing, tone = _standing(analysis)
     peak = f"peak {format_exact(analysis.peak_bytes)}"
     scope = " for tensors alone" if analysis.arena else ""
-    yield Heading(f"{analysis.name}: {peak}{scope}, {standing}", tone, 1)
-    yield Facts(list(_facts(analysis)))
+    facts = list(_facts(analysis))
+    if (arena := analysis.arena) and (device := arena.runtime.device):
+        finding = ", UNSAFE" if not analysis.valid else ", OVER BUDGET" * analysis.over_budget
+        tone = "good" if analysis.passed else "bad"
+        yield Heading(f"{analysis.name}: {device_headline(arena, device)}{finding}", tone, 1)
+        at = [label for label, _ in facts].index("Lower bound")
+        facts.insert(
+            at, ("Plan", f"{peak} for tensors and scratch, {standing.removesuffix(finding)}")
+        )
+    else:
+        yield Heading(f"{analysis.name}: {peak}{scope}, {standing}", tone, 1)
+    yield Facts(facts)
 
 
 def _standing(analysis: Analysis) -> Toned:
@@ -93,9 +104,15 @@ def _verdict(analysis: Analysis) -> Toned:
         words, tone = "within it, but unsafe", "bad"
     elif not analysis.over_budget and not analysis.passed and analysis.arena:
         words, tone = "within it, but the runtime cannot run this file", "bad"
-    if (arena := analysis.arena) and arena.budget_bytes is not None:
-        if tone != "bad":
-            words += " on this host" if arena.planned.measured else ", if the reserve is enough"
+    if (arena := analysis.arena) and arena.limits:
+        if device := arena.runtime.device:
+            words += ", if the reserve is enough" * (
+                tone != "bad" and bool(device.unknown_operators)
+            )
+        elif arena.planned.measured:
+            words += " on this host"
+        elif tone != "bad":
+            words += ", if the reserve is enough"
         return Toned(f"{words}: {arena_room(arena)}", tone)
     if len(analysis.pools) > 1:
         return Toned(words, tone)
@@ -125,27 +142,37 @@ def _room(pool: PoolLayout) -> Toned:
 
 
 def splits(analysis: Analysis) -> Iterator[Block]:
+    if analysis.arena:
+        yield from device_blocks(analysis.arena)
+    yield from pool_tables(analysis)
+    if analysis.by_lifespan:
+        yield _lifespan_table(analysis)
+
+
+def pool_tables(analysis: Analysis) -> Iterator[Block]:
     if len(analysis.pools) > 1:
         numbers = (Column(title, "number") for title in ("Peak", "Bound", "Capacity"))
         yield Table(
             [Column("Pool", "name"), *numbers, Column("Room"), Column("Use", "bar")],
             [_pool_row(pool) for pool in analysis.pools],
         )
-    if analysis.by_lifespan:
-        numbers = (Column(title, "number") for title in ("Tensors", "Total", "At peak"))
-        yield Table(
-            [Column("Lifespan", "name"), *numbers, Column("", "bar")],
+
+
+def _lifespan_table(analysis: Analysis) -> Table:
+    numbers = (Column(title, "number") for title in ("Tensors", "Total", "At peak"))
+    return Table(
+        [Column("Lifespan", "name"), *numbers, Column("", "bar")],
+        [
             [
-                [
-                    share.lifespan.label,
-                    f"{share.tensors:,}",
-                    format_bytes(share.total_bytes),
-                    format_bytes(share.peak_bytes),
-                    Bar(0, share.peak_bytes, analysis.live_bytes),
-                ]
-                for share in analysis.by_lifespan
-            ],
-        )
+                share.lifespan.label,
+                f"{share.tensors:,}",
+                format_bytes(share.total_bytes),
+                format_bytes(share.peak_bytes),
+                Bar(0, share.peak_bytes, analysis.live_bytes),
+            ]
+            for share in analysis.by_lifespan
+        ],
+    )
 
 
 def _pool_row(pool: PoolLayout) -> list[Cell]:
