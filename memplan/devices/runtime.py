@@ -63,6 +63,10 @@ class OnDevice(NamedTuple):
         return sum(size for _, size in self.files)
 
 
+def device_scope(name: str, kernels: str) -> str:
+    return f"on {name} with {kernels} kernels"
+
+
 class Measurement(NamedTuple):
     """The interpreter's arena: the real one's on this host, or as computed for a device."""
 
@@ -194,7 +198,7 @@ class Runtime(ABC):
     def scope(self) -> str:
         """What a figure for the whole arena holds for, in words that can follow it."""
         if self.device:
-            return f"on {self.device.chip.name} with {self.device.kernels} kernels"
+            return device_scope(self.device.chip.name, self.device.kernels)
         return "on this host" if self.options.measure else "if the reserve is enough"
 
     @property

@@ -2,7 +2,7 @@
 
 A reader is a module with `read(source, options) -> Reading`. A writer is one with
 `write(spec, export)`, which gives bytes or pieces of text. Each is imported when it is needed.
-A format that wraps another has `unwrap(source) -> Unwrapped` in place of `read`.
+A format that wraps another has `unwrap(source) -> Unwrapped` and `wrap(model, spec, export)`.
 """
 
 import os
@@ -72,10 +72,13 @@ FORMATS = {
             "c-array",
             (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".ino"),
             "c.array",
+            "c.array",
             # Near the start, a model's first bytes as a list of numbers or as a string.
             likeness=rb"(?i).{0,16384}?(?:\b0x0?0,\s*0x54,\s*0x46,\s*0x4c,\s*0x33,"
             rb"|\b0,\s*84,\s*70,\s*76,\s*51,|\\x?0+(?:TFL3|\\x54\\x46\\x4c\\x33))",
             runtime="tflm",
+            holds_offsets=True,
+            options=("offsets", "prefix"),
             title="TFLite models as C arrays",
             wraps="tflite",
         ),
@@ -196,6 +199,14 @@ def _read_wrapped(inner: Unwrapped, options: ReadOptions) -> Schedule:
 def write(format: Format, spec: Spec, export: Export) -> bytes | Iterable[str]:
     writer = import_module(f"memplan.formats.{format.writer}")
     return cast("bytes | Iterable[str]", writer.write(spec, export))
+
+
+def wrap(format: Format, model: bytes, spec: Spec, export: Export) -> bytes:
+    """A model's file in this format, which may be its own."""
+    if not format.wraps:
+        return model
+    pieces = import_module(f"memplan.formats.{format.writer}").wrap(model, spec, export)
+    return "".join(pieces).encode()
 
 
 def _unmatched_symbols(spec: Spec, options: ReadOptions) -> list[Fault]:

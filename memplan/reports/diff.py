@@ -46,8 +46,15 @@ def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]
     change = change_text(old.peak_bytes, new.peak_bytes) if diff.change_bytes else "unchanged"
     finding = ", UNSAFE" if not new.valid else ", OVER BUDGET" if new.excess_bytes else ""
     tone: Tone = "bad" if finding else _tone(diff.change_bytes, "strong")
-    yield Heading(f"{title}: peak {change}{finding}", tone, 1)
     facts = [("Old", _side(old)), ("New", _side(new))]
+    was, now = old.arena_bytes, new.arena_bytes
+    if was is not None and now is not None and old.arena_scope == new.arena_scope:
+        whole = change_text(was, now) if was != now else "unchanged"
+        tone = "bad" if finding else _tone(now - was, "strong")
+        yield Heading(f"{title}: arena {whole} {new.arena_scope}{finding}", tone, 1)
+        facts.append(("Peak", change))
+    else:
+        yield Heading(f"{title}: peak {change}{finding}", tone, 1)
     facts += [("Cause", cause(diff)), ("Symbols", other_symbols(diff))]
     yield Facts([fact for fact in facts if fact[1]])
     if len(diff.pools) > 1:
@@ -62,12 +69,14 @@ def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]
         yield changes_table(diff, limit)
     else:
         yield Paragraph("No tensor differs in name, size or lifetime.")
-    if old.has_arena or new.has_arena:
+    if any(side.has_arena and side.arena_bytes is None for side in (old, new)):
         yield Paragraph(PART_OF_ARENA, "quiet")
 
 
 def _side(side: Snapshot) -> str:
     words = [format_exact(side.peak_bytes), counted(len(side.tensors), "tensor")]
+    if side.arena_bytes is not None:
+        words[0] = f"arena {format_exact(side.arena_bytes)} {side.arena_scope}, peak {words[0]}"
     words.append(f"planner {side.planner}")
     if not side.valid:
         words.append("unsafe")
@@ -121,7 +130,7 @@ def _document(diff: Diff) -> dict[str, object]:
 
 def _side_document(side: Snapshot) -> dict[str, object]:
     keys = "name", "planner", "window", "symbols", "peak_bytes", "live_bytes", "valid"
-    return {key: getattr(side, key) for key in keys}
+    return {key: getattr(side, key) for key in (*keys, "arena_bytes")}
 
 
 def figures_document(diff: Diff | None) -> dict[str, object]:

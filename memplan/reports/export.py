@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
-from memplan.core.text import counted
+from memplan.core.text import counted, listed
 from memplan.core.units import format_exact
+from memplan.devices.runtime import FLASH
 from memplan.devices.tflm.equivalence import RUNS, Evidence
 from memplan.reports.analysis.arena import Fact, describe
 from memplan.reports.analysis.summary import rewrite_facts
@@ -12,10 +13,14 @@ from memplan.reports.blocks import Block, Facts, Heading, Toned
 from memplan.workflows.offline_plan import ModelExport
 
 
-def export_blocks(export: ModelExport, budget: int | None) -> Iterator[Block]:
+def export_blocks(export: ModelExport) -> Iterator[Block]:
     before, after = export.before.measured, export.after.measured
     if export.plan is None:
         words = "no plan that was tried makes the arena smaller; none is added"
+    elif device := export.runtime.device:
+        words = f"arena {_change(export.after.cost, export.before.cost)} on {device.chip.name}"
+        if export.after.needed_bytes is None:
+            words = f"head {_change(export.after.peak_bytes, export.before.peak_bytes)}"
     elif before and after:
         words = f"head {_change(after.head_bytes, before.head_bytes)}"
     else:
@@ -23,7 +28,7 @@ def export_blocks(export: ModelExport, budget: int | None) -> Iterator[Block]:
         words = f"tensors take {change}, unmeasured"
     is_sure = export.plan and export.evidence.would_show_a_fault and export.gain_bytes >= 0
     yield Heading(f"{export.analysis.name}: {words}", "good" if is_sure else "warning", 1)
-    verdict = [] if budget is None else [("Budget", _verdict(export, budget))]
+    verdict = [("Budget", _verdict(export, part)) for part in export.after.rooms(export.limits)]
     yield Facts([*verdict, *_facts(export)])
 
 
@@ -31,11 +36,15 @@ def _change(new: int, old: int) -> str:
     return f"{new:,} B, as before" if new == old else f"{new:,} B in place of {old:,} B"
 
 
-def _verdict(export: ModelExport, budget: int) -> Toned:
-    needed, measured = export.after.needed_bytes or 0, export.after.measured
-    figures = f"the arena needs {format_exact(needed)}, and the limit is {format_exact(budget)}"
-    if export.exceeds(budget):
+def _verdict(export: ModelExport, part: str) -> Toned:
+    needed, budget = export.after.need(part) or 0, export.limits[part]
+    measured, what = export.after.measured, "in flash the model" if part == FLASH else f"the {part}"
+    figures = f"{what} needs {format_exact(needed)}, and the limit is {format_exact(budget)}"
+    if needed > budget:
         return Toned(f"OVER BUDGET: {figures}", "bad")
+    if device := export.runtime.device:
+        doubt = " if the reserve is enough" * bool(device.unknown_operators)
+        return Toned(f"fits{doubt}: {figures}", "good")
     if measured and measured.needed_bytes <= budget:
         return Toned(f"fits on this host: {figures}", "good")
     doubt = ", which on this host it is not" if measured else ""
@@ -56,10 +65,19 @@ def _facts(export: ModelExport) -> Iterator[Fact]:
     else:
         state = "leaves every tensor to the runtime" if export.old_plan_fault else "unchanged"
         yield "Model", f"{state}; --offsets writes a plan even if it gains nothing"
-    if before and after:
+    device = export.runtime.device
+    if device and export.after.needed_bytes is None:
+        words = f"unknown, since the needs of {listed(device.unknown_operators)} are"
+        yield "Arena", Toned(words, "warning")
+    elif before and after:
         yield "Before", describe(before)
         yield "After", describe(after)
-        yield "Arena", f"{format_exact(after.needed_bytes)} on this host"
+        needed = export.after.cost if device else after.needed_bytes
+        where = export.runtime.scope if device else "on this host; --device NAME gives a board's"
+        yield (
+            "Arena",
+            f"{format_exact(needed)} {where}",
+        )
     if export.plan:
         yield from _cautions(export)
     elif export.unmeasured:
@@ -69,11 +87,13 @@ def _facts(export: ModelExport) -> Iterator[Fact]:
 
 
 def _cautions(export: ModelExport) -> Iterator[Fact]:
-    if export.unmeasured:
+    if export.unmeasured and export.runtime.device:
+        yield "Outputs", Toned(f"not compared: {export.unmeasured}", "warning")
+    elif export.unmeasured:
         words = f"{export.unmeasured}. Kernel scratch can make the real arena larger than before."
         yield "Unmeasured", Toned(words, "warning")
     else:
-        yield "Outputs", _outputs(export.evidence)
+        yield "Outputs", outputs_words(export.evidence)
     if export.gain_bytes < 0:
         words = f"written as asked, though it takes {-export.gain_bytes:,} B more than before"
         yield "--offsets", Toned(words, "warning")
@@ -91,7 +111,7 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
         yield "Subgraphs", Toned(words, "warning")
 
 
-def _outputs(evidence: Evidence) -> str | Toned:
+def outputs_words(evidence: Evidence) -> str | Toned:
     if not evidence.outputs:
         return Toned("not compared: the model does not run on this host", "warning")
     if evidence.outputs_vary:

@@ -22,6 +22,8 @@ from memplan.workflows.comparison import Comparison
 from memplan.workflows.job import Budget, Job, LoadedSpec
 from memplan.workflows.pipeline import run
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 
 def load(
     path: str | os.PathLike[str],
@@ -65,19 +67,28 @@ def analyze(
     time_limit: float | None = None,
     measure: bool = False,
     reserve: int | str | None = None,
+    device: str | None = None,
+    kernels: str | None = None,
+    flash: int | str | None = None,
+    with_models: Paths = (),
 ) -> Analysis:
     """Plan a spec and explain the result. An unsafe or oversized layout is a diagnostic."""
     search = SearchOptions(effort, time_limit)
-    arena = ArenaOptions(measure, None if reserve is None else parse_bytes(reserve))
+    arena = arena_options(device, kernels, reserve, flash, with_models)._replace(measure=measure)
     job = Job.of(spec, planner=planner, search=search, budget=budget, arena=arena)
     return run_with_advice(replace(job, keep_interrupted=True))
 
 
 def verify(
-    spec: Spec, layout: str | os.PathLike[str] | None = None, *, budget: Budget | None = None
+    spec: Spec,
+    layout: str | os.PathLike[str] | None = None,
+    *,
+    budget: Budget | None = None,
+    device: str | None = None,
+    kernels: str | None = None,
 ) -> Analysis:
     """Check the offsets in the file `layout`, or else the spec's own, and explain the result."""
-    job = Job.of(spec, budget=budget, tensors_alone=True)
+    job = Job.of(spec, budget=budget, arena=arena_options(device, kernels), tensors_alone=True)
     return run(replace(job, layout="stored" if layout is None else open_layout(layout)))
 
 
@@ -88,6 +99,8 @@ def compare(
     against: PlannerLike | None = None,
     effort: float = 1.0,
     time_limit: float | None = None,
+    device: str | None = None,
+    kernels: str | None = None,
 ) -> Comparison:
     """Run planners on specs. `all` stands for every built-in and installed planner.
 
@@ -100,4 +113,22 @@ def compare(
         planners = [planners]
     lineup = choose_planners(planners, against)
     search = SearchOptions(effort, time_limit)
-    return compare_jobs([Job.of(spec, search=search) for spec in given], lineup)
+    arena = arena_options(device, kernels)
+    return compare_jobs([Job.of(spec, search=search, arena=arena) for spec in given], lineup)
+
+
+def arena_options(
+    device: str | None,
+    kernels: str | None,
+    reserve: int | str | None = None,
+    flash: int | str | None = None,
+    others: Paths = (),
+) -> ArenaOptions:
+    for what, name in ("device", device), ("kernels", kernels):
+        if not isinstance(name, str | None):
+            raise InputError(f"'{what}' is {name!r}", "Give a name, as text.")
+    paths = others if isinstance(others, list | tuple) else [others]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(f"'with_models' is {others!r}", "Give the paths of model files.")
+    reserve, flash = (None if size is None else parse_bytes(size) for size in (reserve, flash))
+    return ArenaOptions(False, reserve, device, kernels, flash, tuple(map(str, paths)))

@@ -111,8 +111,11 @@ def _run(pipeline: Pipeline, planner: Planner) -> PlannerResult:
         return PlannerResult(planner.name, None, status, seconds, error.faults[0].cause)
     if not layout.valid:
         return PlannerResult(planner.name, layout, "unsafe", seconds, layout.first_hazard())
-    status = "over-budget" if layout.excess_bytes else "valid"
-    return PlannerResult(planner.name, layout, status, seconds)
+    size = pipeline.arena_size(layout) if pipeline.job.arena.device else None
+    is_over = layout.excess_bytes or (size and size.exceeded(pipeline.arena_limits))
+    status = "over-budget" if is_over else "valid"
+    arena_bytes = size.needed_bytes if size else None
+    return PlannerResult(planner.name, layout, status, seconds, arena_bytes=arena_bytes)
 
 
 def _ranked(

@@ -14,7 +14,7 @@ Status = Literal["optimal", "valid", "over-budget", "unsafe", "refused", "failed
 
 _TENSORS_ALONE = (
     "Peaks are for tensors alone: the runtime's arena also holds kernel scratch and its own "
-    "state, which a model file does not tell."
+    "state, which a model file does not tell. --device NAME counts them."
 )
 _STANDING = {"optimal": 0, "valid": 0, "over-budget": 1, "unsafe": 2, "refused": 3, "failed": 4}
 
@@ -37,6 +37,8 @@ class PlannerResult:
     """The bytes of a safe layout above the lower bound."""
     saving_bytes: int | None = None
     """The bytes that it saves over the planner compared against, if both are safe."""
+    arena_bytes: int | None = None
+    """The whole arena on the device with this layout in the model, if a device is named."""
 
     @property
     def peak_bytes(self) -> int | None:
@@ -72,9 +74,19 @@ class InputComparison:
         return self.results[0] if self.results[0].usable else None
 
     @property
+    def is_on_device(self) -> bool:
+        return bool(self.runtime and self.runtime.device)
+
+    @property
     def caveats(self) -> list[str]:
         """What every planner's figure leaves out or assumes."""
         warnings = [note.message for note in self.spec.notes if note.severity != "info"]
+        if self.runtime and self.is_on_device:
+            scope = f"Peaks are for tensors and scratch, and arenas whole, {self.runtime.scope}."
+            return [
+                scope,
+                *warnings,
+            ]
         return [_TENSORS_ALONE, *warnings] if self.runtime else warnings
 
     def result(self, planner: str) -> PlannerResult:
@@ -89,7 +101,7 @@ def rank(result: PlannerResult, has_choice: bool) -> tuple[int, ...]:
     """A sort key: the better result has the smaller."""
     pools = result.layout.pools if result.layout and has_choice else ()
     later_first = (pool.peak_bytes for pool in reversed(pools))
-    return _STANDING[result.status], *later_first, result.peak_bytes or 0
+    return _STANDING[result.status], result.arena_bytes or 0, *later_first, result.peak_bytes or 0
 
 
 class PlannerSummary(NamedTuple):

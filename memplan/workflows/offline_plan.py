@@ -1,10 +1,11 @@
 """A model with an offline plan, if one is found that makes its arena smaller."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
-from memplan.analysis.result import Analysis
+from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.errors import InputError, UnsafeLayoutError
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
@@ -15,6 +16,7 @@ from memplan.devices.tflm import interpreter
 from memplan.devices.tflm.equivalence import RUNS, Evidence, Reference
 from memplan.devices.tflm.interpreter import InterpreterError, Trial, try_model
 from memplan.devices.tflm.runtime import TfliteMicro
+from memplan.formats.base import Export
 from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.tensors import ALIGNMENT
@@ -32,11 +34,12 @@ from memplan.workflows.pipeline import Pipeline, run
 class ModelExport(NamedTuple):
     data: bytes
     analysis: Analysis
-    """The plan that was asked for. If it has not `passed`, there is nothing fit to write."""
+    """The plan that was asked for."""
     plan: str | None
     """Words for the plan that `data` holds; None if the model is better without a new one."""
     before: ArenaSize
     after: ArenaSize
+    runtime: Runtime
     tried: int = 1
     objection: str = ""
     """Why `data` does not hold the plan that was asked for."""
@@ -50,9 +53,28 @@ class ModelExport(NamedTuple):
     """Whether tensors overlap on purpose, for `--alias`."""
     drops_alias: bool = False
     """Whether `--alias` was asked for, and is left out because the arena is as small without."""
+    limits: Mapping[str, int] = MappingProxyType({})
+    """On the parts of the arena."""
 
-    def exceeds(self, budget: int | None) -> bool:
-        return budget is not None and (self.after.needed_bytes or 0) > budget
+    @property
+    def details(self) -> Export:
+        """For a format that wraps `data`."""
+        export = self.analysis.for_export()
+        return export._replace(
+            conditions=export.conditions if self.plan else (),
+            arena_bytes=self.after.needed_bytes,
+            arena_scope=self.runtime.scope,
+        )
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        """If there are any, there is nothing fit to write."""
+        found = self.analysis.diagnostics
+        return [d for d in found if d.severity == "error" and d.code != "over-budget"]
+
+    @property
+    def is_over_budget(self) -> bool:
+        return bool(self.after.exceeded(self.limits))
 
     @property
     def gain_bytes(self) -> int:
@@ -102,28 +124,38 @@ class _Export:
         self._model, self._job, self._runtime, self._needs_plan = model, job, runtime, offsets
         spec = job.spec
         afresh = Job(lower(_afresh(spec)), job.reading, job.passes, job.planner, job.search)
-        data, as_is = model.data, Pipeline(replace(job, passes=frozenset())).layout_as_is
+        if runtime.device:
+            afresh = replace(afresh, arena=job.arena, tensors_alone=True)
+        as_read = Pipeline(replace(job, passes=frozenset()))
+        data, as_is = model.data, as_read.layout_as_is
         if fault := model.plan_fault or ("" if as_is.valid else "the offline plan is unsafe"):
             data, as_is = embed(model, spec, {}), Pipeline(afresh).layout_as_is
         self._analysis = analysis = run(replace(afresh, must_load=True))
         _refuse_unsafe(analysis.layout, "Use another planner.")
-        before = runtime.arena_size(as_is.peak_bytes, None)
+        if runtime.device:
+            before = self._written(data).size_as_is
+        else:
+            before = runtime.arena_size(as_is.peak_bytes, None)
         self._kept = ModelExport(
             data,
             analysis,
             None,
             before,
             before,
+            runtime,
             old_plan_fault=fault,
             subgraphs=len(model.graphs),
             aliases="alias" in job.passes,
+            limits=as_read.arena_limits,
         )
         self._words = f"the plan by '{analysis.planner}'"
 
     def run(self, tell: Callable[[str], None]) -> ModelExport:
-        if not self._analysis.passed:
+        if self._kept.errors:
             return self._kept
         asked = self._with(offsets_of(self._analysis.layout))
+        if self._runtime.device:
+            return self._confirmed(self._on_device(asked), tell)
         tell("Measuring")
         baseline = _baseline(self._kept.data, self._job.spec, self._job.arena)
         if isinstance(baseline, str):
@@ -144,13 +176,56 @@ class _Export:
             cause = "--alias counts on kernels that can work in place, which must be tested"
             raise InputError(f"{cause}, and {why}", "Drop --alias.", self._model.place)
 
+    def _written(self, data: bytes) -> Pipeline:
+        """A written model as `check` will find it, verified anew."""
+        job, source = self._job, Source(self._model.place.file, data)
+        arena = job.arena if self._runtime.device else ArenaOptions()
+        written = Pipeline(
+            Job.open(source, job.reading, passes=job.passes, arena=arena, tensors_alone=True)
+        )
+        remedy = "This is a fault in memplan. Please report it with the model."
+        _refuse_unsafe(written.layout_as_is, remedy)
+        return written
+
     def _peak_of(self, data: bytes) -> int:
-        """What `check` will find for the tensors of a written model, which is verified anew."""
-        job = self._job
-        written = Job.open(Source(job.spec.name, data), job.reading, passes=job.passes)
-        layout = Pipeline(written).layout_as_is
-        _refuse_unsafe(layout, "This is a fault in memplan. Please report it with the model.")
-        return layout.peak_bytes
+        return self._written(data).layout_as_is.peak_bytes
+
+    def _on_device(self, asked: bytes) -> ModelExport:
+        """The plan with the smallest arena there. One that enlarges it is never written."""
+        kept, analysis = self._kept, self._analysis
+        size = self._written(asked).size_as_is
+        tried = {asked: (self._words, size)}
+        overhead = size.peak_bytes - analysis.peak_bytes
+        if analysis.planner == "best" and overhead > 0:  # the runtime missed the holes for scratch
+            for words, offsets in alternatives(analysis, overhead):
+                if offsets and (data := self._with(offsets)) not in tried:
+                    tried[data] = words, self._written(data).size_as_is
+        data = min(tried, key=lambda data: tried[data][1].cost)
+        words, after = tried[data]
+        kept, objection = kept._replace(tried=len(tried)), f"it needs an arena of {size.cost:,} B"
+        if after.cost > kept.before.cost:
+            return kept._replace(objection=objection)
+        if after.cost == kept.before.cost and not self._needs_plan:
+            return kept._replace(objection="it gains nothing")
+        objection = "" if data is asked else objection
+        return kept._replace(data=data, plan=words, after=after, objection=objection)
+
+    def _confirmed(self, export: ModelExport, tell: Callable[[str], None]) -> ModelExport:
+        """A device's plan holds for the reference kernels too, so the host can try it."""
+        if export.plan is None:
+            return export
+        tell("Comparing outputs")
+        baseline = _baseline(self._kept.data, self._job.spec, ArenaOptions())
+        if isinstance(baseline, str):
+            self._refuse_untested(baseline)
+            return export._replace(unmeasured=baseline)
+        reference = Reference(baseline, self._analysis.spec, lambda: self._with({}))
+        if not reference.evidence.would_show_a_fault:
+            self._refuse_untested("no result on this host would show a fault")
+        trial = reference.attempt(export.data)
+        if trial is None or not reference.agrees(export.data, trial):
+            return self._kept._replace(objection="it changes the model's outputs on this host")
+        return export._replace(evidence=reference.evidence)
 
     def _unmeasured(self, asked: bytes) -> ModelExport:
         """Variables that go back to the tail still count, since the reserve leaves them out."""

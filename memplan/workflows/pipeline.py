@@ -130,7 +130,8 @@ class Pipeline:
 
     def plan(self, planner: PlannerLike) -> TensorLayout:
         """The verified layout alone, safe or not, without the cost of explaining it."""
-        return self._plan(planner, self._stages, record=False)[0]
+        layout = self._plan(planner, self._stages, record=False)[0]
+        return as_loaded(layout, self.runtime) if self.runtime else layout
 
     def arena_size(self, layout: TensorLayout) -> ArenaSize:
         """The runtime's arena with this layout written into the file."""

@@ -111,6 +111,7 @@ def command(
         **asdict(reading),
         **dict.fromkeys(passes, True),
         **arena._asdict(),
+        "with": arena.others,
         "planner": None if planner is None else get_planner(planner).name,
         "effort": context.params["effort"],
         "budget": budget,

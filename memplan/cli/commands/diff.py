@@ -6,6 +6,7 @@ from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
+from memplan.devices.runtime import ArenaOptions
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.diff import DEFAULT_ROWS, FORMATS, render_diff
@@ -21,6 +22,7 @@ from memplan.workflows.job import Budget, Job
 @options.read_options
 @options.pass_options
 @options.budget_option
+@options.arena_options
 @options.search_options
 @click.option("--top", type=options.COUNT, default=DEFAULT_ROWS, help="Show this many tensors.")
 @click.option("--all", "show_all", is_flag=True, help="Show every tensor that changed.")
@@ -32,6 +34,7 @@ def command(
     reading: ReadOptions,
     passes: frozenset[str],
     budget: Budget | None,
+    arena: ArenaOptions,
     search: SearchOptions,
     top: int,
     show_all: bool,
@@ -53,6 +56,7 @@ def command(
     with Progress(f"Reading {old} and {new}") as progress:
         sides = open_sides(old, new, reading)
         planning = (named and named.name != "best") or passes or search != SearchOptions()
+        planning = planning or arena != ArenaOptions()
         if (planning or reading != ReadOptions()) and not any(isinstance(s, Job) for s in sides):
             raise InputError(
                 "both files are saved reports, so the options for planning have no effect",
@@ -60,7 +64,7 @@ def command(
             )
         progress.show("Planning")
         diff, analyses = diff_sides(
-            sides, named, budget, passes=passes, search=progress.watching(search)
+            sides, named, budget, passes=passes, arena=arena, search=progress.watching(search)
         )
     limit = None if show_all else top
     if destination.format == "html":

@@ -18,7 +18,7 @@ from memplan.core.errors import InputError
 from memplan.core.files import atomic_write
 from memplan.core.text import listed
 from memplan.devices.runtime import ArenaOptions
-from memplan.formats.registry import FORMATS, WRITTEN, format_for_output, write
+from memplan.formats.registry import FORMATS, WRITTEN, format_for_output, wrap, write
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.reports.blocks import Block
@@ -26,7 +26,7 @@ from memplan.reports.render import diagnostic_blocks
 from memplan.reports.text import Terminal, render_text
 from memplan.spec.model import ReadOptions
 from memplan.workflows.job import Budget, Job
-from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.pipeline import run
 
 if TYPE_CHECKING:
     from memplan.workflows.offline_plan import ModelExport
@@ -44,10 +44,10 @@ if TYPE_CHECKING:
 @click.option(
     "--offsets",
     is_flag=True,
-    help="For yaml and csv: pin each buffer where it is. For tflite: write the plan even if it "
+    help="For yaml and csv: pin each buffer where it is. For a model: write the plan even if it "
     "gains nothing.",
 )
-@click.option("--prefix", metavar="NAME", help="For c-header: how every macro begins.")
+@click.option("--prefix", metavar="NAME", help="For c-header and c-array: how names begin.")
 @options.planner_option
 @options.read_options
 @options.pass_options
@@ -67,7 +67,7 @@ def command(
     arena: ArenaOptions,
     search: SearchOptions,
 ) -> None:
-    """Plan FILE, and write it as a spec, a trace, a C header or a model.
+    """Plan FILE, and write it as a spec, a trace, a C header, a model or a C array.
 
     An unsafe layout is never written, nor are offsets that are over budget, nor a model that its
     runtime does not support: the exit status is 1.
@@ -93,7 +93,7 @@ def command(
     if isinstance(result, Analysis):
         _deliver(result, destination, offsets, prefix)
     else:
-        _deliver_model(result, destination, Pipeline(job).limits[0].capacity, offsets)
+        _deliver_model(result, destination, offsets, prefix)
 
 
 def _destination(
@@ -134,17 +134,19 @@ def _deliver(
 
 
 def _deliver_model(
-    export: "ModelExport", destination: Destination, budget: int | None, offsets: bool
+    export: "ModelExport", destination: Destination, offsets: bool, prefix: str | None
 ) -> None:
     from memplan.reports.export import export_blocks
 
-    if not export.analysis.passed:
-        _tell(diagnostic_blocks([d for d in export.analysis.diagnostics if d.severity == "error"]))
+    if export.errors:
+        _tell(diagnostic_blocks(export.errors))
         _withhold()
-    if export.exceeds(budget) or (offsets and export.plan is None):
-        _tell(export_blocks(export, budget))
+    if export.is_over_budget or (offsets and export.plan is None):
+        _tell(export_blocks(export))
         _withhold()
-    _write_model(destination, export.data, export_blocks(export, budget))
+    details = export.details._replace(prefix=prefix, path=destination.path)
+    data = wrap(FORMATS[destination.format], export.data, export.analysis.spec, details)
+    _write_model(destination, data, export_blocks(export))
 
 
 def _write_model(destination: Destination, data: bytes, report: Iterable[Block]) -> None:

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import listed, quoted
-from memplan.formats.base import Unwrapped
+from memplan.formats.base import Export, Unwrapped
 from memplan.formats.c.code import Code
 from memplan.formats.c.initializers import Initializer, initializers_with
-from memplan.formats.c.text import comment_block
-from memplan.spec.model import Note
+from memplan.formats.c.text import comment_block, prefix_for
+from memplan.spec.model import Note, Spec
 
 _IDENTIFIER, _IDENTIFIER_AT = b"TFL3", 4
 _ALIGNMENT = 16
@@ -81,6 +82,15 @@ def _length_notes(code: Code, array: Initializer, nbytes: int) -> Iterator[Note]
             "Part of the model may have been lost or replaced: generate the file again."
         )
         yield Note("array-length", "warning", message)
+
+
+def wrap(model: bytes, spec: Spec, export: Export) -> Iterator[str]:
+    remark = "Its arena is not known. Export it with --device NAME to have the size here."
+    if export.arena_bytes is not None:
+        remark = f"TENSOR_ARENA_SIZE is what this model needs {export.arena_scope}."
+    is_header = Path(export.path or "").suffix.lower().startswith(".h")
+    prefix, remarks = prefix_for(spec.name, export.prefix), [remark, *export.conditions]
+    return render_c_array(model, prefix, export.arena_bytes, remarks, is_header)
 
 
 def render_c_array(

@@ -69,7 +69,7 @@ def _remarks(spec: Spec, export: Export) -> Iterator[str]:
         yield (
             "WARNING: the arena size below covers the tensors only. The runtime also keeps "
             "kernel scratch and its own records in its arena, so an arena of this size is TOO "
-            "SMALL to hand to it. Export with --device NAME for the whole need."
+            "SMALL to hand to it. Measure the whole need with memplan analyze --measure."
         )
     if spec.symbols:
         yield f"It holds for {', '.join(f'{k} = {v}' for k, v in spec.symbols.items())}."

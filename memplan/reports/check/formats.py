@@ -47,6 +47,7 @@ def _target(outcome: Outcome) -> dict[str, object]:
         "budget_bytes": outcome.budget_bytes,
         "headroom_bytes": outcome.headroom_bytes,
         "arena_bytes": outcome.entry.arena_bytes,
+        "device": outcome.entry.settings.device,
         "live_bytes": snapshot.live_bytes,
         "planner": snapshot.planner,
         "valid": snapshot.valid,

@@ -37,6 +37,8 @@ def verdict(result: CheckResult, style: Style) -> Toned:
     if result.passed:
         if any(_rests_on_reserve(outcome) for outcome in result.outcomes):
             targets += ", if the reserve is enough"
+        elif any(outcome.entry.settings.measure for outcome in result.outcomes):
+            targets += " on this host"
         return Toned(f"Memory check passed: {targets}", "good")
     words = f"Memory check FAILED: {sum(not o.passed for o in result.outcomes):,} of {targets}"
     return Toned(f"{words} (--warn-only)", "warning") if style.warn_only else Toned(words, "bad")
@@ -45,19 +47,24 @@ def verdict(result: CheckResult, style: Style) -> Toned:
 def _rests_on_reserve(outcome: Outcome) -> bool:
     """Whether it is within its budget on the user's word about the rest of the arena."""
     arena = outcome.entry.settings.arena
-    return outcome.passed and arena.given and not arena.measure and outcome.budget_bytes is not None
+    is_guessed = arena.given and not arena.is_exact
+    is_guessed |= any(d.code == "unknown-operator" for d in outcome.diagnostics)
+    return outcome.passed and is_guessed and outcome.headroom_bytes is not None
 
 
 def check_blocks(result: CheckResult, style: Style) -> Iterator[Block]:
     yield Heading(*verdict(result, style), 1)
     yield _figures(result)
     if any(o.entry.snapshot.has_arena and o.entry.arena_bytes is None for o in result.outcomes):
-        yield Paragraph(f"{PART_OF_ARENA} --measure or --reserve counts them.", "quiet")
+        yield Paragraph(f"{PART_OF_ARENA} --device, --measure or --reserve counts them.", "quiet")
     if reserved := [quoted(o.target.name) for o in result.outcomes if _rests_on_reserve(o)]:
         yield Paragraph(
-            f"The arena of {listed(reserved)} fits if the reserve is enough; --measure finds out.",
+            f"The arena of {listed(reserved)} fits if the reserve is enough; --device finds out.",
             "quiet",
         )
+    if any(outcome.entry.settings.measure for outcome in result.outcomes):
+        words = "A measured arena is the one on this host. --device NAME gives a board's."
+        yield Paragraph(words, "quiet")
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
         if details := list(target_blocks(outcome, style)):
             yield Heading(outcome.target.name, "strong" if outcome.passed else "bad")

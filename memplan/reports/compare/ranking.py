@@ -20,7 +20,7 @@ def ranking(compared: InputComparison, against: str | None, width: int | None) -
     note = f"Savings are over {against}." if against else "The gap is the peak above the bound."
     if _largest(compared) > _longest_bar(compared):
         note += " Bars are cut at twice the bound."
-    numbers = ("Peak", "Saves" if against else "Gap", "%")
+    numbers = (*["Arena"] * compared.is_on_device, "Peak", "Saves" if against else "Gap", "%")
     yield Table(
         [
             Column("Planner", "name"),
@@ -41,6 +41,8 @@ def _verdict(compared: InputComparison) -> Heading:
     if first.peak_bytes is None or not first.valid:
         return Heading(f"{compared.name}: NO SAFE LAYOUT from these planners", "bad", 1)
     words = f"{compared.name}: smallest peak {format_exact(first.peak_bytes)}"
+    if first.arena_bytes is not None:
+        words = f"{compared.name}: smallest arena {format_exact(first.arena_bytes)}"
     if not first.usable:
         return Heading(f"{words}, OVER BUDGET", "bad", 1)
     if first.optimal:
@@ -83,9 +85,10 @@ def _rows(
     whole = (compared.result(against).peak_bytes or 0) if against else compared.lower_bound_bytes
     for result in compared.results:
         peak, part = result.peak_bytes, result.saving_bytes if against else result.gap_bytes
+        sizes = [result.arena_bytes, peak] if compared.is_on_device else [peak]
         yield [
             Toned(result.planner, "strong" if compared.is_smallest(result) else "plain"),
-            "-" if peak is None else format_peak(peak),
+            *("-" if size is None else format_peak(size) for size in sizes),
             *(("-", "-") if part is None else (format_bytes(part), percent_cell(part, whole))),
             "" if peak is None else Bar(0, min(peak, track), track, tone_of(result)),
             "-" if result.status == "refused" else time_cell(result.seconds),

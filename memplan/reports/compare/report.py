@@ -61,9 +61,14 @@ def comparison_document(comparison: Comparison) -> dict[str, object]:
 
 
 def comparison_rows(comparison: Comparison) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-    header = "input", "lower_bound_bytes", *_figures(comparison.inputs[0].results[0])
+    on_device = any(compared.is_on_device for compared in comparison.inputs)
+    header = "input", "lower_bound_bytes", *_figures(comparison.inputs[0].results[0], on_device)
     return header, (
-        [compared.name, compared.lower_bound_bytes, *map(_csv_cell, _figures(result).values())]
+        [
+            compared.name,
+            compared.lower_bound_bytes,
+            *map(_csv_cell, _figures(result, on_device).values()),
+        ]
         for compared in comparison.inputs
         for result in compared.results
     )
@@ -78,7 +83,7 @@ def _input(compared: InputComparison) -> dict[str, object]:
         "caveats": compared.caveats,
         "results": [
             {
-                **_figures(result),
+                **_figures(result, compared.is_on_device),
                 "pools": [
                     {"name": pool.name, "peak_bytes": pool.peak_bytes}
                     for pool in (result.layout.pools if result.layout else ())
@@ -89,7 +94,7 @@ def _input(compared: InputComparison) -> dict[str, object]:
     }
 
 
-def _figures(result: PlannerResult) -> dict[str, object]:
+def _figures(result: PlannerResult, on_device: bool) -> dict[str, object]:
     return {
         "planner": result.planner,
         "peak_bytes": result.peak_bytes,
@@ -100,6 +105,7 @@ def _figures(result: PlannerResult) -> dict[str, object]:
         "gap_bytes": result.gap_bytes,
         "saving_bytes": result.saving_bytes,
         "reason": result.reason or None,
+        **({"arena_bytes": result.arena_bytes} if on_device else {}),
     }
 
 

@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     settings: Settings
     snapshot: Snapshot
     arena_bytes: int | None
-    """A model's whole arena, if it was measured or reserved."""
+    """A model's whole arena, if it is a device's, measured or reserved."""
 
 
 class Baseline(NamedTuple):
@@ -55,9 +55,9 @@ class Baseline(NamedTuple):
         real = given._replace(folder=Path(os.path.realpath(file)).parent)
         return max(real, given, key=lambda way: sum(map(way.is_on_disk, entries.values())))
 
-    def path_of(self, target: Target) -> str:
+    def path_of(self, name: str) -> str:
         """Links are followed only where that shortens the way, as for a linked home folder."""
-        file, folder = Path(target.file), self.folder
+        file, folder = Path(name), self.folder
         try:
             ways = [
                 os.path.relpath(file, folder),
@@ -68,7 +68,7 @@ class Baseline(NamedTuple):
         return Path(min(ways, key=lambda way: way.count(".."))).as_posix()
 
     def key_of(self, target: Target) -> str:
-        return target.label or self.path_of(target)
+        return target.label or self.path_of(target.file)
 
     def is_on_disk(self, entry: Entry) -> bool:
         file = self.folder / entry.path
@@ -179,7 +179,7 @@ def _fields(entry: Entry) -> dict[str, object]:
     snapshot = entry.snapshot
     fields: dict[str, object] = {
         "path": entry.path,
-        "settings": entry.settings.as_choices(),
+        "settings": entry.settings.as_recorded(),
         "symbols": dict(snapshot.symbols),
         "window": snapshot.window,
         "peak_bytes": snapshot.peak_bytes,

@@ -44,6 +44,8 @@ _PARSERS: Mapping[str, Callable[[Node], object]] = {
     **SETTING_PARSERS,
     "planner": lambda node: get_planner(text(node)).name,
     "budget": _budget,
+    "flash": whole,
+    "with": lambda node: [*map(_path, node if isinstance(node, Items) else [node])],
     "tolerance": lambda node: Tolerance.parse(text(node)),
 }
 _TOP_KEYS = frozenset({"version", "baseline", "defaults", "targets"})
@@ -97,7 +99,7 @@ def open_config(path: str) -> Config:
     require_version(reader, "config", CONFIG_VERSION)
     top = reader.top(_TOP_KEYS, "'targets:'")
     baseline = reader.get(top, "baseline", lambda n: os.path.normpath(Path(folder, _path(n))))
-    defaults = reader.get(top, "defaults", lambda node: _defaults(reader, node)) or {}
+    defaults = reader.get(top, "defaults", lambda node: _defaults(reader, node, folder)) or {}
     entries, listed = [], top.get("targets")
     if not isinstance(listed, Items) or not listed:
         reader.fault(top, "targets", "there is no list of 'targets'", f"List some, as {_EXAMPLE}.")
@@ -110,9 +112,17 @@ def open_config(path: str) -> Config:
     return Config(source.name, baseline, defaults, entries)
 
 
-def _defaults(reader: FieldReader, node: Node) -> Choices:
+def _defaults(reader: FieldReader, node: Node, folder: str) -> Choices:
     fields = reader.known(mapping(node, "{tolerance: 1%}"), _PARSERS.keys())
-    return reader.get_all(fields, _PARSERS)
+    return _choices(reader, fields, folder)
+
+
+def _choices(reader: FieldReader, fields: Fields, folder: str) -> Choices:
+    choices = reader.get_all(fields, _PARSERS)
+    if "with" in choices:
+        choices["with"] = [os.path.normpath(Path(folder, file)) for file in choices["with"]]
+        refuse_outputs_among(choices["with"])
+    return choices
 
 
 def _entries(
@@ -124,7 +134,7 @@ def _entries(
     if isinstance(node, Fields):
         fields = reader.known(node, _TARGET_KEYS)
         label = reader.get(fields, "name", text)
-        choices.update(reader.get_all(fields, _PARSERS))
+        choices.update(_choices(reader, fields, folder))
         if "path" not in fields:
             if len(fields) == len(node):  # else an unknown key is the likely cause
                 reader.fault(*where, "the target has no 'path'", f"Write {_EXAMPLE}.")

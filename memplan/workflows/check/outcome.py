@@ -10,10 +10,9 @@ from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_exact
-from memplan.devices.runtime import default_planner
+from memplan.devices.runtime import FLASH, default_planner
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.spec.tensors import PoolSpec
 from memplan.workflows.check.baseline import Entry
 from memplan.workflows.check.targets import Settings, Target, Tolerance
 from memplan.workflows.diff.changes import Change, Diff, diff_snapshots
@@ -45,6 +44,8 @@ class Task(NamedTuple):
     path: str | None
     """The target's path as the baseline has it; None if there is no baseline."""
     recorded: Entry | None
+    other_paths: Mapping[str, str] | None = None
+    """Likewise the paths of the models that share its arena."""
     piped: Source | None = None
     """Standard input, if that is the target: another process could not read it."""
 
@@ -91,7 +92,7 @@ class Outcome(NamedTuple):
 
 
 def check_target(task: Task) -> Outcome:
-    target, rules, path, recorded, piped = task
+    target, rules, path, recorded, other_paths, piped = task
     job = Job.open(piped or target.file, target.settings.reading, tensors_alone=False)
     settings = target.settings_for(job.spec)
     search = SearchOptions(settings.effort, rules.time_limit)
@@ -100,16 +101,16 @@ def check_target(task: Task) -> Outcome:
     )
     pipeline = Pipeline(job)
     planner = get_planner(settings.planner or default_planner(pipeline.runtime))
-    settings = settings._replace(planner=planner.name)
+    others = tuple((other_paths or {}).get(file, file) for file in settings.others)
+    settings = settings._replace(planner=planner.name, others=others)
     _refuse_empty_check(task, pipeline, settings)
 
-    limited = pipeline.limits
-    analysis, budgeted = _plan(task, replace(job, planner=planner), limited)
+    analysis, budgeted = _plan(task, replace(job, planner=planner), pipeline)
 
-    arena_bytes = analysis.needed_bytes if settings.arena.given else None
+    arena_bytes = analysis.arena.planned.needed_bytes if analysis.arena else None
     entry = Entry(path or target.file, settings, Snapshot.of(analysis), arena_bytes)
-    pools = _pools(analysis, budgeted, limited, recorded)
-    found = _findings(analysis, budgeted, pools)
+    pools = _pools(analysis, budgeted, pipeline, recorded)
+    found = _findings(analysis, budgeted, pools, pipeline)
     diff = None
     if recorded and analysis.valid:
         diff = diff_snapshots(recorded.snapshot, entry.snapshot)
@@ -146,7 +147,7 @@ def _refuse_empty_check(task: Task, pipeline: Pipeline, settings: Settings) -> N
         )
 
 
-def _plan(task: Task, job: Job, limited: Sequence[PoolSpec]) -> tuple[Analysis, Analysis]:
+def _plan(task: Task, job: Job, limited: Pipeline) -> tuple[Analysis, Analysis]:
     """The plan to hold against the baseline, and the one to hold against the budget.
 
     A budget steers the search, and changing it must not pass for growth. So the baseline's plan
@@ -162,25 +163,28 @@ def _plan(task: Task, job: Job, limited: Sequence[PoolSpec]) -> tuple[Analysis, 
     return analysis, analysis if fits else run(job)
 
 
-def _headroom(analysis: Analysis, limited: Sequence[PoolSpec]) -> list[int | None]:
-    pairs = zip(limited, analysis.needs, strict=True)
-    return [None if pool.capacity is None else pool.capacity - need for pool, need in pairs]
+def _headroom(analysis: Analysis, limited: Pipeline) -> list[int | None]:
+    """For each pool. That of a runtime's arena is the least among its parts."""
+    pairs = zip(limited.limits, analysis.needs, strict=True)
+    first, *others = (None if pool.capacity is None else pool.capacity - n for pool, n in pairs)
+    rooms = analysis.arena.planned.rooms(limited.arena_limits) if analysis.arena else {}
+    return [min((room for part, room in rooms.items() if part != FLASH), default=first), *others]
 
 
 def _pools(
-    analysis: Analysis, budgeted: Analysis, limited: Sequence[PoolSpec], recorded: Entry | None
+    analysis: Analysis, budgeted: Analysis, limited: Pipeline, recorded: Entry | None
 ) -> list[PoolOutcome]:
     before = dict(recorded.snapshot.pools) if recorded else {}
     return [
         PoolOutcome(pool.name, pool.peak_bytes, before.get(pool.name), limit.capacity, room)
         for pool, limit, room in zip(
-            analysis.pools, limited, _headroom(budgeted, limited), strict=True
+            analysis.pools, limited.limits, _headroom(budgeted, limited), strict=True
         )
     ]
 
 
 def _findings(
-    analysis: Analysis, budgeted: Analysis, pools: Sequence[PoolOutcome]
+    analysis: Analysis, budgeted: Analysis, pools: Sequence[PoolOutcome], limited: Pipeline
 ) -> list[Diagnostic]:
     """Errors and warnings, and for a pool that is over budget, what fills it."""
     over = {pool.name for pool in pools if (pool.headroom_bytes or 0) < 0}
@@ -198,10 +202,12 @@ def _findings(
             )
             found.append(Diagnostic("fits-with-budget", "warning", message))
     found += [
-        d for d in budgeted.diagnostics if d.code in ("over-budget", "peak") and d.pool in over
+        d
+        for d in budgeted.diagnostics
+        if d.code in ("over-budget", "peak") and (d.pool in over or d.pool is None)
     ]
-    arena, limit = budgeted.arena, pools[0].budget_bytes
-    if arena and limit is not None and not over and (arena.as_is.needed_bytes or 0) > limit:
+    arena = budgeted.arena
+    if arena and not over and set(arena.as_is.exceeded(limited.arena_limits)) - {FLASH}:
         message = (
             f"The model as it is needs {format_exact(arena.as_is.needed_bytes or 0)}, which is "
             "over budget. It fits once 'memplan export --to tflite' has written this plan into it."
@@ -215,9 +221,12 @@ _NAMED = 3
 
 def growth(diff: Diff, old: Entry, new: Entry, tolerance: Tolerance) -> Iterator[Diagnostic]:
     """A `regression` for each figure that grew beyond the tolerance; notes on other changes."""
-    was, now = diff.old.peak_bytes, diff.new.peak_bytes
+    what, was, now = "The peak", diff.old.peak_bytes, diff.new.peak_bytes
+    is_same_device = new.settings.device and old.settings.device == new.settings.device
+    if is_same_device and old.arena_bytes is not None and new.arena_bytes is not None:
+        what, was, now = f"The arena on {new.settings.device}", old.arena_bytes, new.arena_bytes
     if was != now:
-        found = _compared("The peak", was, now, tolerance)
+        found = _compared(what, was, now, tolerance)
         culprits = responsible(diff)[:_NAMED]
         yield found._replace(
             message=found.message + _explanation(diff, culprits),
@@ -262,7 +271,9 @@ def _compared(what: str, was: int, now: int, tolerance: Tolerance) -> Diagnostic
 
 
 def _explanation(diff: Diff, culprits: Sequence[Change]) -> str:
-    words = f" The cause is {cause(diff)}."
+    words = " The cause is the tail: the operators' state and the runtime's records."
+    if diff.change_bytes:
+        words = f" The cause is {cause(diff)}."
     if symbols := other_symbols(diff):
         words += f" Symbols changed: {symbols}."
     if culprits:

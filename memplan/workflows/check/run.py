@@ -52,7 +52,13 @@ def run_check(
     if baseline:
         keys = [baseline.key_of(target) for target in targets]
         tasks = [
-            Task(target, rules, baseline.path_of(target), baseline.entries.get(key))
+            Task(
+                target,
+                rules,
+                baseline.path_of(target.file),
+                baseline.entries.get(key),
+                {file: baseline.path_of(file) for file in target.other_files},
+            )
             for target, key in zip(targets, keys, strict=True)
         ]
         unrun = [] if rules.picked else sorted(baseline.entries.keys() - set(keys))

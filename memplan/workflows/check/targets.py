@@ -28,7 +28,11 @@ from memplan.workflows.job import Budget
 Choices = Mapping[str, Any]
 """Values for some fields of `Settings`, and for `budget` and `tolerance`."""
 
-_ARENA_KEYS = ArenaOptions._fields
+_ARENA_KEYS = ("measure", "reserve", "device", "kernels", "flash", "with")
+_ALWAYS_RECORDED = (
+    *("planner", "effort", "symbols", "window", "alignment", "keep", "bounds"),
+    *("alias", "reorder", "measure", "reserve"),
+)
 _SIGNATURE_BYTES = 1 << 16
 
 
@@ -47,12 +51,24 @@ class Settings(NamedTuple):
     """A config and a baseline give each as a key of its own."""
     measure: bool = False
     reserve: int | None = None
+    device: str | None = None
+    kernels: str | None = None
+    others: tuple[str, ...] = ()
+    """The key `with`. In a baseline, the paths start from its folder."""
+    flash: int | None = None
+    """A budget, which no baseline records."""
 
     @classmethod
     def of(cls, choices: Choices) -> Self:
         """In one spelling, so that equal settings compare equal."""
         given = cls(**{key: choices[key] for key in cls._fields if key in choices})
+        if given.device is not None:
+            from memplan.devices.chips import find_device, kernels_for
+
+            chip = find_device(given.device)
+            given = given._replace(device=chip.name, kernels=kernels_for(chip, given.kernels))
         return given._replace(
+            others=tuple(choices.get("with") or ()),
             symbols=dict(sorted(given.symbols.items())),
             keep=tuple(sorted(set(given.keep))),
             bounds=dict(sorted(given.bounds.items())),
@@ -61,7 +77,12 @@ class Settings(NamedTuple):
 
     def as_choices(self) -> dict[str, Any]:
         choices = {**self._asdict(), **{name: name in self.passes for name in PASSES}}
-        return {key: choices[key] for key in SETTING_PARSERS}
+        return {key: choices["others" if key == "with" else key] for key in SETTING_PARSERS}
+
+    def as_recorded(self) -> dict[str, Any]:
+        """The later keys are left out when they are off, so that a baseline stays as it was."""
+        choices = self.as_choices().items()
+        return {key: value for key, value in choices if value or key in _ALWAYS_RECORDED}
 
     @property
     def reading(self) -> ReadOptions:
@@ -75,7 +96,7 @@ class Settings(NamedTuple):
 
     @property
     def arena(self) -> ArenaOptions:
-        return ArenaOptions(self.measure, self.reserve)
+        return ArenaOptions(*(getattr(self, field) for field in ArenaOptions._fields))
 
     def differences(self, recorded: "Settings") -> list[str]:
         before = recorded.as_choices()
@@ -111,6 +132,12 @@ def _patterns(value: object) -> tuple[str, ...]:
     return tuple(words(item) for item in (value if isinstance(value, list) else [value]))
 
 
+def _device(value: object) -> str:
+    from memplan.devices.chips import find_device
+
+    return find_device(words(value)).name
+
+
 SETTING_PARSERS: Mapping[str, Callable[[object], object]] = {
     "planner": lambda value: words(value).strip(),
     "effort": _effort,
@@ -122,6 +149,9 @@ SETTING_PARSERS: Mapping[str, Callable[[object], object]] = {
     **dict.fromkeys(PASSES, flag),
     "measure": flag,
     "reserve": whole,
+    "device": _device,
+    "kernels": words,
+    "with": _patterns,
 }
 """How a config or a baseline gives each setting."""
 
@@ -163,6 +193,11 @@ class Target(NamedTuple):
     @property
     def name(self) -> str:
         return self.label or Path(self.file).as_posix()
+
+    @property
+    def other_files(self) -> tuple[str, ...]:
+        """The models that may share its arena."""
+        return self.model_settings.others
 
     @classmethod
     def of(

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from memplan.analysis.result import Analysis
-from memplan.devices.runtime import default_planner
+from memplan.devices.runtime import HEAD, TAIL, ArenaOptions, default_planner, runtime_of
 from memplan.formats.registry import open_input
 from memplan.planning.planners import PlannerLike
 from memplan.spec.model import ReadOptions
 from memplan.workflows.diff.changes import Diff, diff_snapshots
 from memplan.workflows.diff.snapshot import Snapshot, saved_analysis
 from memplan.workflows.job import Budget, Job
-from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.pipeline import run
 
 Side = Job | Snapshot
 
@@ -55,7 +55,7 @@ def _default_planner(sides: Sequence[Side]) -> str:
     planners = {
         side.planner
         if isinstance(side, Snapshot)
-        else default_planner(Pipeline(replace(side, tensors_alone=True)).runtime)
+        else default_planner(runtime_of(side.spec, ArenaOptions()))
         for side in sides
     }
     has_input = any(isinstance(side, Job) for side in sides)
@@ -65,6 +65,7 @@ def _default_planner(sides: Sequence[Side]) -> str:
 def _old_budget(budget: Budget | None, old: Side) -> Budget | None:
     """A budget is written for NEW's pools. OLD takes as much of it as fits its own."""
     names = [pool.name for pool in (old.spec if isinstance(old, Job) else old).pools]
+    parts = (HEAD, TAIL) if isinstance(old, Job) and old.spec.runtime else ()
     if isinstance(budget, Mapping):
-        return {name: size for name, size in budget.items() if name in names} or None
+        return {name: size for name, size in budget.items() if name in (*names, *parts)} or None
     return None if names[1:] else budget

@@ -10,6 +10,7 @@ from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
+from memplan.devices.runtime import device_scope
 from memplan.formats.plans import ANALYSIS_SCHEMA
 from memplan.formats.text.records import (
     Records,
@@ -54,17 +55,29 @@ class Snapshot(NamedTuple):
     """Of the pools that have one."""
     has_arena: bool
     """Whether it is a model whose runtime needs more than the tensors' peak."""
+    arena_bytes: int | None = None
+    """That runtime's whole arena, if it is known."""
+    arena_scope: str = ""
+    """Words for what that figure holds for."""
+    arena_excess: int = 0
+    """The most by which a part of that arena, or the flash, is over its limit."""
 
     @property
     def excess_bytes(self) -> int:
-        return sum(max(peak - self.capacities.get(name, peak), 0) for name, peak in self.pools)
+        pools = sum(max(peak - self.capacities.get(name, peak), 0) for name, peak in self.pools)
+        return max(pools, self.arena_excess)
 
     def with_budget(self, budget: Budget | None) -> Self:
         pools = [PoolSpec(name, self.capacities.get(name)) for name, _ in self.pools]
-        return self._replace(capacities=_capacities(with_budget(self.name, pools, budget)))
+        limited = with_budget(self.name, pools, budget)
+        limit = limited[0].capacity if limited[0] != pools[0] else None
+        excess = self.arena_excess if limit is None else max((self.arena_bytes or 0) - limit, 0)
+        return self._replace(capacities=_capacities(limited), arena_excess=excess)
 
     @classmethod
     def of(cls, analysis: Analysis) -> Self:
+        arena = analysis.arena
+        rooms = arena.planned.rooms(arena.limits).values() if arena else ()
         return cls(
             analysis.name,
             analysis.planner,
@@ -76,7 +89,10 @@ class Snapshot(NamedTuple):
             analysis.tensors,
             analysis.spec.symbols,
             _capacities(analysis.spec.pools),
-            analysis.arena is not None,
+            arena is not None,
+            arena.planned.needed_bytes if arena else None,
+            arena.runtime.scope if arena else "",
+            -min((0, *rooms)),
         )
 
 
@@ -103,6 +119,13 @@ def saved_analysis(source: Source) -> Snapshot | None:
     name = records.get(top, (), "name", _maybe_words, None) or source.stem
     planner = records.get(top, (), "planner", words, "")
     snapshot = read_snapshot(records, top, (), name, planner)
+    arena = records.fields(top.get("arena") or {}, ("arena",))
+    if device := records.fields(arena.get("device") or {}, ("arena", "device")):
+        name, kernels = (
+            records.get(device, ("arena", "device"), key, words, "") for key in ("name", "kernels")
+        )
+        needed = records.get(arena, ("arena",), "needed_bytes", _maybe_whole, None)
+        snapshot = snapshot._replace(arena_bytes=needed, arena_scope=device_scope(name, kernels))
     records.finish()
     return snapshot
 

@@ -1,0 +1,86 @@
+"""The list of devices, and where a model fits."""
+
+from collections.abc import Iterator, Sequence
+
+from memplan.core.units import format_bytes
+from memplan.devices.chips import DEVICES, Device, kernels_for
+from memplan.reports.blocks import Block, Cell, Column, Heading, Paragraph, Table, Tone, Toned
+from memplan.reports.render import diagnostic_blocks, render_blocks, render_json
+from memplan.reports.text import Terminal
+from memplan.workflows.devices import Fitting
+
+FORMATS = ("text", "json", "markdown")
+
+_MEMORIES = Column("RAM", "number"), Column("Flash", "number")
+_NOTE = (
+    "RAM is the largest contiguous block, which the arena shares with the firmware. Flash is '-' "
+    "where the board decides. For another chip, name its core and give --budget."
+)
+_TONES: dict[str | None, Tone] = {"fits": "good", "fits once exported": "warning"}
+
+
+def render_devices(format: str, terminal: Terminal) -> Iterator[str]:
+    if format == "json":
+        return render_json({"devices": map(_document, DEVICES)})
+    cores = [[d.name, d.title, kernels_for(d)] for d in DEVICES if d.is_core]
+    chips = [[d.name, d.core, *_memories(d), d.title] for d in DEVICES if not d.is_core]
+    blocks: list[Block] = [
+        Heading("Cores"),
+        Table([Column("Device"), Column("Core"), Column("Kernels")], cores),
+        Heading("Chips and boards"),
+        Table([Column("Device"), Column("Core"), *_MEMORIES, Column("Part", "name")], chips, _NOTE),
+    ]
+    return render_blocks(blocks, format, terminal)
+
+
+def render_fittings(fittings: Sequence[Fitting], format: str, terminal: Terminal) -> Iterator[str]:
+    if format != "json":
+        return render_blocks(_blocks(fittings), format, terminal)
+    entries = (
+        {**_document(each.device), "needed_bytes": each.needed_bytes, "verdict": each.verdict}
+        for each in fittings
+    )
+    return render_json({"name": fittings[0].analysis.name, "devices": entries})
+
+
+def _blocks(fittings: Sequence[Fitting]) -> Iterator[Block]:
+    analysis, chips = fittings[0].analysis, [each for each in fittings if not each.device.is_core]
+    count = sum(each.verdict == "fits" for each in chips)
+    words = f"fits {count} of {len(chips)} chips and boards as it is"
+    if all(each.needed_bytes is None for each in fittings):
+        words = "its arena is unknown"
+    yield Heading(f"{analysis.name}: {words}", "good" if count else "bad", 1)
+    findings = (d for each in fittings for d in each.analysis.diagnostics if d.severity != "info")
+    yield from diagnostic_blocks(list(dict.fromkeys(findings)))
+    if analysis.arena and not analysis.arena.as_is_valid:
+        yield Paragraph("The file's offline plan is not safe everywhere: see 'memplan verify'.")
+    arena = Column("Arena (B)", "number")
+    yield Heading("Cores")
+    yield Table(
+        [Column("Device"), Column("Kernels"), arena],
+        [[f.device.name, f.kernels, _arena(f)] for f in fittings if f.device.is_core],
+    )
+    yield Heading("Chips and boards")
+    yield Table(
+        [Column("Device"), *_MEMORIES, arena, Column("Result")],
+        [[f.device.name, *_memories(f.device), _arena(f), _result(f)] for f in chips],
+        f"{_NOTE} 'memplan shrink' may make the arena smaller.",
+    )
+
+
+def _memories(device: Device) -> list[Cell]:
+    sizes = device.ram_bytes, device.flash_bytes
+    return ["-" if size is None else format_bytes(size) for size in sizes]
+
+
+def _arena(fitting: Fitting) -> str:
+    return "-" if fitting.needed_bytes is None else f"{fitting.needed_bytes:,}"
+
+
+def _result(fitting: Fitting) -> Toned:
+    return Toned(fitting.verdict or "", _TONES.get(fitting.verdict, "bad"))
+
+
+def _document(device: Device) -> dict[str, object]:
+    keys = "name", "title", "core", "ram_bytes", "flash_bytes"
+    return {**{key: getattr(device, key) for key in keys}, "kernels": kernels_for(device)}
