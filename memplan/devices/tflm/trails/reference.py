@@ -28,10 +28,10 @@ _ROWS: list[tuple[str, str, _Leads]] = [
     ("AVERAGE_POOL_2D MAX_POOL_2D", _ALL, _in_order(windows.pool)),
     ("FULLY_CONNECTED", _ALL, _in_order(windows.dense)),
     ("ADD MAXIMUM MINIMUM MUL SQUARED_DIFFERENCE SUB", _ALL, elementwise.in_step),
-    ("ADD_N DIV PRELU", _NARROW, elementwise.in_step),
+    ("ADD_N PRELU", _NARROW, elementwise.in_step),
     ("ABS LEAKY_RELU LOGISTIC RELU RELU6 RSQRT TANH", _ALL, elementwise.in_step),
     ("ELU HARD_SWISH", _NARROW, elementwise.in_step),
-    ("CEIL COS EXP FLOOR LOG NEG ROUND SIN SQRT SQUARE", _FLOAT, elementwise.in_step),
+    ("CEIL COS DIV EXP FLOOR LOG NEG ROUND SIN SQRT SQUARE", _FLOAT, elementwise.in_step),
     # These three read a whole row before they go through it again, element by element.
     ("SOFTMAX", _ALL, elementwise.in_step),
     ("L2_NORMALIZATION LOG_SOFTMAX", _NARROW, elementwise.in_step),
