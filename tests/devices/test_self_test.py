@@ -1,0 +1,75 @@
+"""The self-test's plain C, on a stand-in for a kernel. The rest needs TFLite Micro's source."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from memplan.core.files import Source
+from memplan.devices.tflm.self_test import render_self_test
+from memplan.formats.tflite.schema import Model
+from tests.devices.arena_models import Graph, build
+
+SAME, DIFFERS, BLIND = 0, 1, 2
+ELEMENTS = 1000
+# Each output element is made from an input element and the one 40 before it.
+DRIVER = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "self_test.c"
+
+static TYPE arena[4000];
+static void *input;
+static int count, varies;
+
+static int kernel(void *output) {
+  const TYPE *x = input;
+  for (int i = 0; i < count; i++) {
+    ((TYPE *)output)[i] = (TYPE)(varies ? x[i] - (i < 40 ? 0 : x[i - 40]) : 0);
+  }
+  return 0;
+}
+
+int main(int argc, char **argv) {
+  void *planned = input = arena + atoi(argv[1]);
+  count = atoi(argv[2]), varies = atoi(argv[argc - 1]);
+  const size_t bytes = (size_t)count * sizeof(TYPE);
+  const net_self_test_input inputs[] = {{&input, bytes, sizeof(TYPE) == 4}};
+  printf("%d", net_self_test_compare(inputs, 1, arena, bytes, kernel, arena));
+  return input != planned;
+}
+"""
+
+
+def source(type, plan):
+    g = Graph()
+    g.apply("RELU", [g.apply("RELU", [g.input([ELEMENTS], type)])])
+    return render_self_test(Model(Source("net.tflite", build(g, plan=plan))), "NET")
+
+
+@pytest.mark.parametrize(("type", "c_type"), [("int8", "int8_t"), ("float32", "float")])
+def test_it_tells_a_safe_lead_from_one_that_is_an_element_short(tmp_path, type, c_type):
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    (tmp_path / "self_test.c").write_text(source(type, [48, 0, 8000]))
+    (tmp_path / "driver.c").write_text(DRIVER)
+    flags = "-std=c99 -O2 -Wall -Wextra -Wconversion -pedantic -Werror -fsanitize=bounds"
+    command = ["gcc", *flags.split(), f"-DTYPE={c_type}", "driver.c", "-o", "driver"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    def verdict(lead, count=ELEMENTS, varies=1):
+        arguments = [tmp_path / "driver", *map(str, (lead, count, varies))]
+        return int(subprocess.run(arguments, capture_output=True, check=True).stdout)
+
+    assert [verdict(lead) for lead in (200, 40, 39, 0)] == [SAME, SAME, DIFFERS, DIFFERS]
+    assert verdict(0, varies=0) == BLIND
+    assert verdict(40, count=2 * ELEMENTS) == BLIND  # more than the table holds
+
+
+@pytest.mark.parametrize(
+    ("plan", "count"),
+    [(None, 0), ([0, 1008, 0], 0), ([0, -1, 0], 0), ([992, 0, 1008], 1), ([16, 0, 0], 2)],
+)
+def test_it_counts_the_operators_that_overlap(plan, count):
+    assert re.search(rf"net_self_test_overlapping = {count},", source("int8", plan))
