@@ -14,5 +14,6 @@ targets:
   - {path: mlp-training.yaml, budget: 2 MiB}
   - {name: mlp-adam, path: mlp-training.yaml, budget: 4 MiB, symbols: {adam: 1}}
   - {path: resnet18.yaml, budget: 4 MiB}
+  - {path: sharing.yaml, budget: 9 KiB}
   - {path: transformer.yaml, budget: 20 MiB}
   - {path: two-memories.yaml, budget: {psram: 128 KiB}} # sram keeps the spec's capacity

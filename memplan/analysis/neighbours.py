@@ -1,15 +1,16 @@
 """Which tensors are live together, and which use the same bytes at different times."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from memplan.analysis.result import Analysis
-from memplan.analysis.wording import why_live
+from memplan.analysis.wording import overlapped_lead, why_live
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import quoted
 from memplan.planning.sections import Ints
+from memplan.pool.boxes import joined
 from memplan.pool.layout import PlacedTensor, PoolLayout
 
 _FEW = 100
@@ -39,6 +40,10 @@ class TensorStory(NamedTuple):
     before: list[PlacedTensor]
     """Those that had some of its bytes before it."""
     after: list[PlacedTensor]
+    during: Sequence[PlacedTensor] = ()
+    """Those that have some of its bytes within its life, while it does not hold them."""
+    trailed_by: Sequence[PlacedTensor] = ()
+    """The outputs that lie over it."""
 
 
 class StepStory(NamedTuple):
@@ -46,33 +51,49 @@ class StepStory(NamedTuple):
     live_bytes: int
     live: list[tuple[PlacedTensor, str]]
     """Each live buffer, largest first, with why it is live."""
+    held_bytes: Sequence[int] = ()
+    """What each of them holds at this step."""
+    trails: Sequence[tuple[PlacedTensor, PlacedTensor]] = ()
+    """Each output that is written over an input at this step, with that input."""
 
 
 def overlapping_pairs(analysis: Analysis) -> Iterator[Pair]:
-    """Every pair of buffers that are live together, pool by pool and in order of time."""
+    """Every pair of buffers that are live together, pool by pool and in order of time.
+
+    Buffers that are not whole make a pair for each two of their pieces.
+    """
     for pool in analysis.pools:
-        problem = pool.problem
-        order = np.argsort(problem.first, kind="stable")
-        stops = np.searchsorted(problem.first[order], problem.last[order], side="right").tolist()
-        names = [analysis.schedule.names[root] for root in pool.roots[order].tolist()]
-        first, last, size = (c[order].tolist() for c in (problem.first, problem.last, problem.size))
+        boxes = pool.problem.rectangles
+        boxes = boxes.select((boxes.start < boxes.stop) | (pool.problem.size[boxes.buffer] == 0))
+        boxes = boxes.select(np.argsort(boxes.first, kind="stable"))
+        stops = np.searchsorted(boxes.first, boxes.last, side="right").tolist()
+        names = [analysis.schedule.names[root] for root in pool.roots[boxes.buffer].tolist()]
+        first, last, size = (
+            c.tolist() for c in (boxes.first, boxes.last, boxes.stop - boxes.start)
+        )
         for i, stop in enumerate(stops):
             for j in range(i + 1, stop):
                 until, smaller = min(last[i], last[j]), min(size[i], size[j])
-                yield Pair(names[i], names[j], first[j], until, smaller, pool.name)
+                if names[i] != names[j]:
+                    yield Pair(names[i], names[j], first[j], until, smaller, pool.name)
 
 
 def previous_holders(analysis: Analysis, tensors: Collection[int]) -> dict[int, int]:
     """For each of these tensors that reuses bytes, the one that took any of them last."""
-    holders, is_wanted = {}, np.zeros(len(analysis.table), dtype=bool)
+    holders, is_wanted = dict[int, int](), np.zeros(len(analysis.table), dtype=bool)
     is_wanted[list(tensors)] = True
     for pool in analysis.pools:
-        order = np.argsort(pool.problem.first, kind="stable")
-        roots, bottom = pool.roots[order], pool.offsets[order]
-        top = bottom + pool.problem.size[order]
+        boxes = pool.problem.rectangles
+        buffer, _, _, start, stop = boxes.select(np.argsort(boxes.first, kind="stable"))
+        roots, bottom, top = (
+            pool.roots[buffer],
+            pool.offsets[buffer] + start,
+            pool.offsets[buffer] + stop,
+        )
         turns = np.flatnonzero(is_wanted[roots])
         for turn, earlier in _latest_before(bottom, top, turns):
-            holders[roots.item(turn)] = roots.item(earlier)
+            if roots[turn] != roots[earlier]:
+                holders.setdefault(roots.item(turn), roots.item(earlier))
     return holders
 
 
@@ -109,9 +130,20 @@ def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
         offsets, row.offset
     )
     earlier, later = problem.last < whole.first, problem.first > whole.last
-    together = pool.live.during(row.first or 0, row.last or 0)
+    spells = joined((box.first, box.last + 1) for box in row.boxes())
+    spells = spells if row.pieces is not None else [(row.first or 0, (row.last or 0) + 1)]
+    together = dict(entry for a, b in spells for entry in pool.live.during(a, b - 1))
+    visitors = np.flatnonzero(shared & ~earlier & ~later) if pool.pieces else np.array([], int)
+    visitors = visitors[pool.roots[visitors] != root]
+    outputs = (analysis.table[t.output] for t in pool.trails if t.input == index)
     return story._replace(
-        live_with=[analysis.table[other] for other, _ in together if other != root],
+        live_with=[analysis.table[other] for other in together if other != root],
+        during=[
+            other
+            for other in _rows(analysis, pool, visitors, problem.first)
+            if all(a.within(b).is_empty for a in other.boxes() for b in whole.boxes())
+        ],
+        trailed_by=[output for output in outputs if overlapped_lead(output, row) is not None],
         before=_rows(analysis, pool, np.flatnonzero(shared & earlier), -problem.last),
         after=_rows(analysis, pool, np.flatnonzero(shared & later), problem.first),
     )
@@ -131,7 +163,15 @@ def explain_step(analysis: Analysis, step: int) -> StepStory:
     live = [entry for pool in analysis.pools for entry in pool.live.during(step, step)]
     live.sort(key=lambda entry: (-entry[1], entry[0]))
     rows = [(analysis.table[root], why_live(analysis, root)) for root, _ in live]
-    return StepStory(step, sum(size for _, size in live), rows)
+    held = [size for _, size in live]
+    trails = [
+        (analysis.table[each.output], analysis.table[each.input])
+        for pool in analysis.pools
+        for each in pool.trails
+        if each.step == step
+    ]
+    overlapping = [pair for pair in trails if overlapped_lead(*pair) is not None]
+    return StepStory(step, sum(held), rows, held, overlapping)
 
 
 def find_step(analysis: Analysis, label: str) -> int:

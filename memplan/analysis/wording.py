@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.core.text import listed, quoted
-from memplan.pool.layout import PoolLayout
+from memplan.core.text import bytes_text, listed, quoted
+from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.pool.lifetimes import uses, why_held
 from memplan.spec.tensors import TensorRequest, Trail
 
@@ -74,6 +74,21 @@ def names(tensors: Sequence[str]) -> str:
 
 def distances_text(trails: Sequence[Trail]) -> str:
     return "; or ".join(trail.distances for trail in trails)
+
+
+def trail_texts(analysis: Analysis, row: PlacedTensor) -> Iterator[tuple[str, str]]:
+    """Each input that a tensor may trail, with words to follow its name: how far, and how near."""
+    for name in dict.fromkeys(trail.input for trail in row.trails):
+        needs = distances_text([trail for trail in row.trails if trail.input == name])
+        lead = overlapped_lead(row, analysis.table[analysis.schedule.index[name]])
+        now = "but lies clear of it" if lead is None else f"by {bytes_text(lead)}"
+        yield name, f"{now} (an overlap needs {needs})"
+
+
+def overlapped_lead(output: PlacedTensor, input: PlacedTensor) -> int | None:
+    """Input offset - output offset, if the two have bytes in common."""
+    lead = (input.offset or 0) - (output.offset or 0)
+    return lead if -input.size < lead < output.size else None
 
 
 def in_pool(analysis: Analysis, pool: PoolLayout) -> str:

@@ -67,6 +67,14 @@ def boxes_without(boxes: Iterable[Box], holes: Iterable[Box] = ()) -> list[Box]:
     return sorted(found)
 
 
+def gaps_around(whole: Box, pieces: Iterable[Box]) -> list[Box]:
+    """The gaps that leave these pieces of a buffer, each with bytes that it holds meanwhile."""
+    solid = [box for box in pieces if not box.is_empty]
+    empty = boxes_without([whole], (whole._replace(first=b.first, last=b.last) for b in solid))
+    partial = (box for box in solid if box[2:] != whole[2:])
+    return sorted([*partial, *(box._replace(start=0, stop=0) for box in empty)])
+
+
 def _sweep(boxes: Sequence[Box], steps: Sequence[int]) -> Iterator[list[Run]]:
     waiting, present = sorted(boxes, reverse=True), list[Box]()
     for step in steps:

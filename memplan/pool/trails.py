@@ -127,7 +127,7 @@ class _Rules:
             if self._own_last[i] >= step + (i == input):
                 return False
             earliest = min((earliest, *steps[:1]))
-        return earliest < step
+        return earliest < step or self._requests[input].continuous  # a window cuts a trace short
 
     def _fresh_bytes(self, output: int, step: int) -> Run | None:
         """None if the output's bytes have a value already, or another operand shares its group."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from memplan.core.text import counted
 from memplan.core.units import format_bytes, format_exact
+from memplan.formats.plans import occupancy_fields
 from memplan.pool.layout import PlacedTensor
 from memplan.reports.blocks import (
     Block,
@@ -99,6 +100,7 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
 
     if hidden:
         add(sum(c.effect_bytes for c in hidden), f"({len(hidden):,} more)", "--all lists them")
+    has_trails = diff.has_trails
     for pool in diff.pools:
         where = f" in {pool.name}" if len(diff.pools) > 1 else ""
         if pool.shift_bytes < 0:
@@ -106,7 +108,8 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
         elif pool.shift_bytes:
             add(pool.shift_bytes, "(peak moved)", f"another step is now the tightest{where}")
         if pool.holes_bytes:
-            add(pool.holes_bytes, "(planner)", f"holes and alignment{where}")
+            causes = "trails, holes and alignment" if has_trails else "holes and alignment"
+            add(pool.holes_bytes, "(planner)", f"{causes}{where}")
     total = f"{diff.change_bytes:+,}" if diff.change_bytes else "0"
     rows.append([Toned(total, "strong"), Toned("(total)", "strong"), signed(diff.change_bytes)])
     return Table(
@@ -149,4 +152,5 @@ def change_document(change: Change) -> dict[str, object]:
 
 def _tensor_document(tensor: PlacedTensor) -> dict[str, object]:
     keys = "name", "pool", "offset", "size", "extent", "first", "last", "shares"
-    return {key: getattr(tensor, key) for key in keys}
+    fields = {key: getattr(tensor, key) for key in keys}
+    return fields | occupancy_fields(tensor.pieces, tensor.trails)

@@ -19,6 +19,7 @@ FORMATS = ("text", "json", "markdown")
 _FIGURES = (
     *("backend", "clean", "stopped_early", "iterations"),
     *("writes", "checks", "bytes_written", "bytes_checked"),
+    *("overlapped_writes", "bytes_restored"),
 )
 
 
@@ -75,6 +76,10 @@ def _facts(simulation: Simulation) -> Iterator[Fact]:
     written, checked = map(format_bytes, (simulation.bytes_written, simulation.bytes_checked))
     yield "Written", f"{written} in {counted(simulation.writes, 'write')}"
     yield "Checked", f"{checked} in {counted(simulation.checks, 'check')}"
+    if count := simulation.overlapped_writes:
+        yield "Trails", f"{counted(count, 'output')} written over an input while it was read"
+    if simulation.bytes_restored:
+        yield "Gaps", f"{format_bytes(simulation.bytes_restored)} saved and restored"
 
 
 def _model_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:

@@ -7,7 +7,7 @@ from memplan.core.errors import InputError
 from memplan.core.text import quoted
 from memplan.core.units import parse_integer
 from memplan.formats.text.table import cell_name, name_cell
-from memplan.pool.boxes import Box, boxes_without
+from memplan.pool.boxes import Box, gaps_around
 from memplan.spec.tensors import NO_LIMIT, Gap, Trail
 
 _GAP = re.compile(r"(\w+)-(\w+)(?:@(\w+):(\w+))?")
@@ -42,12 +42,9 @@ def parse_gaps(cell: str, whole: Box, includes_end: bool) -> tuple[Gap, ...]:
 
 
 def gaps_cell(whole: Box, pieces: Sequence[Box]) -> str:
-    """The gaps that leave these pieces. Where it holds several runs of bytes, each has a gap."""
-    partial = [box for box in pieces if not box.is_empty and box[2:] != whole[2:]]
-    empty = boxes_without([whole], (Box(*box[:2], 0, whole.stop) for box in pieces if box.stop))
     return " ".join(
-        f"{first}-{last + 1}" + (f"@{start}:{stop}" if (start, stop) != whole[2:] else "")
-        for first, last, start, stop in sorted(partial + empty)
+        f"{first}-{last + 1}" + (f"@{start}:{stop}" if stop else "")
+        for first, last, start, stop in gaps_around(whole, pieces)
     )
 
 

@@ -106,7 +106,9 @@ def diagnostic_document(diagnostic: Diagnostic) -> dict[str, object]:
 
 
 def _related(story: TensorStory) -> dict[str, list[PlacedTensor]]:
-    return {key: getattr(story, key) for key in ("group", "live_with", "before", "after")}
+    keys = "group", "live_with", "before", "after"
+    rare = (key for key in ("during", "trailed_by") if getattr(story, key))
+    return {key: getattr(story, key) for key in (*keys, *rare)}
 
 
 def _tensor_story(story: TensorStory) -> dict[str, object]:
@@ -115,7 +117,10 @@ def _tensor_story(story: TensorStory) -> dict[str, object]:
 
 
 def _step_story(story: StepStory) -> dict[str, object]:
-    live = [{"name": row.name, "why": why} for row, why in story.live]
+    live = [
+        {"name": row.name, "why": why, **({} if row.pieces is None else {"held_bytes": held})}
+        for (row, why), held in zip(story.live, story.held_bytes, strict=True)
+    ]
     return {"step": story.step, "live_bytes": story.live_bytes, "live": live}
 
 

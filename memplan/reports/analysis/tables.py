@@ -5,9 +5,10 @@ from itertools import islice
 
 from memplan.analysis.neighbours import StepStory, TensorStory, overlapping_pairs, previous_holders
 from memplan.analysis.result import Analysis
-from memplan.analysis.wording import step_label
-from memplan.core.text import counted, step_range
+from memplan.analysis.wording import overlapped_lead, step_label, trail_texts
+from memplan.core.text import bytes_text, counted, quoted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.pool.boxes import Box, joined
 from memplan.pool.layout import PlacedTensor
 from memplan.reports.analysis.selection import Selection, cut_note
 from memplan.reports.blocks import (
@@ -25,6 +26,9 @@ from memplan.reports.blocks import (
 
 DEFAULT_ROWS = 40
 _PEAK_ROWS = 8
+_PIECES = 6
+_SPELLS = 2
+"""With more stretches of life than this, the table gives only the first step and the last."""
 
 NAME = Column("Tensor", "name")
 LIFETIME = Column("Steps", "number"), Column("Lifetime", "bar")
@@ -37,6 +41,9 @@ def lifetime_cells(analysis: Analysis, row: PlacedTensor) -> tuple[Cell, Cell]:
     bar = Bar(
         row.first - start, row.last + 1 - start, end + 1 - start, "quiet" if row.shares else "plain"
     )
+    spells = joined((box.first, box.last + 1) for box in row.pieces or ())
+    if 1 < len(spells) <= _SPELLS:
+        return ",".join(steps_text(first, stop - 1) for first, stop in spells), bar
     return steps_text(row.first, row.last), bar
 
 
@@ -97,6 +104,31 @@ def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     yield Table(
         [*columns, Column("Reuses", "name")], rows, cut_note(len(order), len(tensors), what)
     )
+    sharing = [
+        (Toned(row.name, "strong"), words)
+        for row in map(tensors.__getitem__, order)
+        for words in _sharing(analysis, row, selection)
+    ]
+    if sharing:
+        yield Heading("Bytes that change over time")
+        yield Bullets(sharing)
+
+
+def _sharing(analysis: Analysis, row: PlacedTensor, selection: Selection) -> Iterator[str]:
+    if row.pieces is not None:
+        yield f"holds {_pieces_text(row.pieces, selection)}."
+    for name, words in trail_texts(analysis, row):
+        if overlapped_lead(row, analysis.table[analysis.schedule.index[name]]) is not None:
+            yield f"trails {quoted(name)} {words}."
+
+
+def _pieces_text(pieces: Sequence[Box], selection: Selection) -> str:
+    words = [
+        f"[{start}, {stop}) at {step_range(first, last)}"
+        for first, last, start, stop in pieces[: None if selection.all else _PIECES]
+    ]
+    more = f" and {counted(len(pieces) - len(words), 'more piece')}" if pieces[len(words) :] else ""
+    return f"bytes {', '.join(words)}{more}" if pieces else "none of its bytes"
 
 
 def _origin(analysis: Analysis, tensor: int, holders: dict[int, int]) -> Cell:
@@ -107,6 +139,9 @@ def _origin(analysis: Analysis, tensor: int, holders: dict[int, int]) -> Cell:
         return Toned(unused if row.lifespan else "(unmanaged)", "quiet")
     if row.shares is not None:
         return f"{'in' if request.view_of else 'over'} {row.shares}"
+    for trail in row.trails:
+        if overlapped_lead(row, analysis.table[analysis.schedule.index[trail.input]]) is not None:
+            return f"trails {trail.input}"
     return analysis.table[holders[tensor]].name if tensor in holders else ""
 
 
@@ -123,6 +158,9 @@ def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -
         strides = f", with strides {list(row.strides)}" if row.strides else ""
         facts.append(("Bytes", f"[{row.offset}, {row.offset + row.extent}){pool}{strides}"))
         facts.append(("Live", step_range(row.first, row.last)))
+    if row.pieces is not None:
+        facts.append(("Holds", _pieces_text(row.pieces, selection)))
+    facts += [("Trails", f"{quoted(name)} {words}") for name, words in trail_texts(analysis, row)]
     if row.shares is not None:
         facts.append(("View of" if request.view_of else "In place of", row.shares))
     yield Heading(f"Tensor {row.name}")
@@ -131,12 +169,14 @@ def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -
         ("Shares its buffer with", story.group),
         ("Live at the same time", story.live_with),
         ("Had its bytes before", story.before),
+        ("Have some of its bytes in between", story.during),
+        ("Trail it", story.trailed_by),
         ("Have its bytes after", story.after),
     ):
         if shown := related[: selection.limit(_RELATED_ROWS)]:
             yield Heading(title)
             yield placed_table(analysis, shown, cut_note(len(shown), len(related), "tensors"))
-    if row.offset is not None and not story.before and not story.after:
+    if row.offset is not None and not (story.before or story.after or story.during):
         yield Paragraph("No other tensor has its bytes before or after it.")
 
 
@@ -149,8 +189,22 @@ def step_story(analysis: Analysis, story: StepStory, selection: Selection) -> It
     if shown:
         rows = [row for row, _ in shown]
         yield placed_table(analysis, rows, cut_note(len(rows), len(story.live), "buffers"))
+        if notes := list(_sharing_at(story, len(shown))):
+            yield Bullets(notes)
         yield Heading("Why each is live")
         yield Bullets([(Toned(row.name, "strong"), f"is {why}.") for row, why in shown])
+
+
+def _sharing_at(story: StepStory, count: int) -> Iterator[tuple[Toned, str]]:
+    for (row, _), held in zip(story.live[:count], story.held_bytes, strict=False):
+        if row.pieces is not None and held < row.extent:
+            yield Toned(row.name, "strong"), f"holds only {format_exact(held)} at this step."
+    for output, input in story.trails:
+        lead = bytes_text(overlapped_lead(output, input) or 0)
+        yield (
+            Toned(output.name, "strong"),
+            f"is written over {quoted(input.name)}, trailing it by {lead}.",
+        )
 
 
 def overlaps(analysis: Analysis, selection: Selection) -> Iterator[Block]:

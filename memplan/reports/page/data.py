@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.analysis.wording import why_live
+from memplan.analysis.wording import trail_texts, why_live
 from memplan.core.text import printable
 from memplan.reports.pictures.axes import Axis
 from memplan.reports.pictures.palette import TINTS, Colour, lifespan_colours, tinted
@@ -122,6 +122,22 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
             for i, link in sorted(layout.schedule.groups.links.items())
             if link.depth
         ],
+        "pieces": [
+            (i, [list(map(exact, box)) for box in row.pieces])
+            for i, row in enumerate(rows)
+            if row.pieces is not None
+        ],
+        "trails": [
+            (
+                i,
+                [
+                    (layout.schedule.index[name], words)
+                    for name, words in trail_texts(analysis, row)
+                ],
+            )
+            for i, row in enumerate(rows)
+            if row.trails
+        ],
         "diagnostics": [_diagnostic(analysis, found, pools) for found in analysis.diagnostics],
     }
 
@@ -168,6 +184,10 @@ def _panel(layout: int, scene: Scene, columns: dict[str, int]) -> object:
         "peakStep": exact(pool.peak_step),
         "curveSteps": _store(map(exact, pool.live.steps.tolist()), columns),
         "curveLive": _store(map(exact, pool.live.totals.tolist()), columns),
-        "titles": [(root, own) for root in scene.roots if len(own := scene.titles(root)) > 1],
+        "titles": [
+            (root, own) for root in dict.fromkeys(scene.roots) if len(own := scene.titles(root)) > 1
+        ],
+        "shared": [(e.output, e.input, *map(exact, e.box)) for e in scene.shared],
+        "absences": [list(map(exact, box)) for _, box in scene.absences],
         "hazards": [(hazard.code, *map(exact, hazard[1:])) for hazard in scene.hazards],
     }

@@ -4,9 +4,11 @@ A cell shows the buffer at its middle. Touching buffers get different patterns, 
 without colour. A buffer has its name written in it, or else a letter that is explained below.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import product
 from string import ascii_lowercase
 
 import numpy as np
@@ -16,6 +18,7 @@ from memplan.analysis.result import Analysis
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import counted, printable
 from memplan.core.units import format_bytes
+from memplan.pool.boxes import Box
 from memplan.reports.blocks import Block, Drawing, Heading, Ink, Paragraph
 from memplan.reports.pictures.chart import Frame
 from memplan.reports.pictures.palette import Colour, lifespan_colours
@@ -27,6 +30,7 @@ _INDENT = 2
 _GUTTER = 3
 _PATTERNS = {False: "#=%+*&", True: "\u2588\u2592\u2593\u2591\u259a\u259e"}
 _FREE, _SMALL, _UNSAFE = Ink(" "), Ink(":", "dim"), Ink("X", "bold red")
+_SHARED, _AWAY = Ink("/", "bold"), Ink(".", "dim")
 
 Cell = tuple[int, int]
 """Row, counted from the bottom, and column."""
@@ -47,6 +51,7 @@ def _draw(
 ) -> Iterator[list[Ink]]:
     grid = _Grid(scene, width, unicode)
     grid.fill(colours)
+    grid.mark_sharing()
     grid.rule_budget()
     grid.mark_hazards()
     keys = grid.label()
@@ -64,6 +69,9 @@ class _Grid:
         time, self.addresses = shared_axes([scene])
         self.frame = Frame(time, width, unicode)
         self.cells: dict[Cell, Ink] = {}
+        self._addresses = [self.addresses.value_at(2 * row + 1, 2 * _ROWS) for row in range(_ROWS)]
+        self._steps = [sum(self.frame.steps(column)) // 2 for column in range(self.frame.columns)]
+        """What lies at the middle of each row and column."""
         self.owners = dict(self._sample())
         self.areas: dict[int, list[Cell]] = defaultdict(list)
         for cell, buffer in self.owners.items():
@@ -71,12 +79,10 @@ class _Grid:
 
     def _sample(self) -> Iterator[tuple[Cell, int]]:
         scene = self.scene
-        middles = [self.addresses.value_at(2 * row + 1, 2 * _ROWS) for row in range(_ROWS)]
-        for column in range(self.frame.columns):
-            step = sum(self.frame.steps(column)) // 2
+        for column, step in enumerate(self._steps):
             live = np.flatnonzero((scene.left <= step) & (step < scene.right))
             bottom, top = scene.bottom[live], scene.top[live]
-            for row, address in enumerate(middles):
+            for row, address in enumerate(self._addresses):
                 for buffer in live[(bottom <= address) & (address < top)][-1:].tolist():
                     yield (row, column), buffer
 
@@ -84,7 +90,7 @@ class _Grid:
         scene, time = self.scene, self.frame.time
         rows = (self.addresses.shares(scene.top) - self.addresses.shares(scene.bottom)) * _ROWS
         columns = (time.shares(scene.right) - time.shares(scene.left)) * self.frame.columns
-        patterns = _PATTERNS[self.unicode]
+        patterns, inks = _PATTERNS[self.unicode], dict[int, Ink]()
         for buffer, area in list(self.areas.items()):
             ink = _SMALL
             if min(rows[buffer], columns[buffer]) < 0.5:
@@ -93,8 +99,25 @@ class _Grid:
                 around = {self.cells.get(near, _FREE).text for c in area for near in _around(c)}
                 pattern = next((p for p in patterns if p not in around), patterns[-1])
                 lifespan = scene.analysis.tensors[scene.roots[buffer]].lifespan
-                ink = Ink(pattern, colours[lifespan].terminal)
+                ink = inks.setdefault(scene.roots[buffer], Ink(pattern, colours[lifespan].terminal))
             self.cells.update(dict.fromkeys(area, ink))
+
+    def mark_sharing(self) -> None:
+        """The cells that two tensors share, and the free ones that wait for a tensor's return."""
+        for each in self.scene.shared:
+            self.cells.update(dict.fromkeys(self._cells_in(each.box), _SHARED))
+        for _, box in self.scene.absences:
+            for cell in self._cells_in(box):
+                self.cells.setdefault(cell, _AWAY)
+        for area in self.areas.values() if self.scene.shared else ():
+            area[:] = [cell for cell in area if self.cells[cell] != _SHARED] or area
+
+    def _cells_in(self, box: Box) -> Iterator[Cell]:
+        rows = range(
+            bisect_left(self._addresses, box.start), bisect_left(self._addresses, box.stop)
+        )
+        columns = range(bisect_left(self._steps, box.first), bisect_left(self._steps, box.last + 1))
+        return product(rows, columns)
 
     def rule_budget(self) -> None:
         if (row := self._budget_row()) is not None:
@@ -111,14 +134,17 @@ class _Grid:
     def label(self) -> list[str]:
         """Writes names and letters, largest buffer first. Returns what the letters mean."""
         keys: list[str] = []
+        letters: dict[int, str] = {}  # by root, as a buffer may have several boxes
         for buffer, area in sorted(self.areas.items(), key=lambda entry: -len(entry[1])):
             row = self.scene.analysis.tensors[self.scene.roots[buffer]]
             others = len(self.scene.members(self.scene.roots[buffer]))
             name = printable(row.name) + (f" (+{others})" if others else "")
             if name.isascii() and self._write(name, area):
                 continue
-            if len(keys) < len(ascii_lowercase):
-                letter = ascii_lowercase[len(keys)]
+            if (root := self.scene.roots[buffer]) in letters:
+                self._write(letters[root], area)
+            elif len(keys) < len(ascii_lowercase):
+                letter = letters[root] = ascii_lowercase[len(keys)]
                 self._write(letter, area)
                 keys.append(f"{letter}  {name}, {format_bytes(row.extent)}")
         return keys
@@ -126,6 +152,10 @@ class _Grid:
     def _write(self, text: str, area: list[Cell]) -> bool:
         """In the middle, and between spaces if some of the pattern is left on both sides."""
         (bottom, left), (top, right) = min(area), max(area)
+        if self.scene.shared and len(area) != (top + 1 - bottom) * (right + 1 - left):
+            rows = sorted({row for row, _ in area})
+            bottom = top = rows[len(rows) // 2]
+            left, right = (end(c for r, c in area if r == top) for end in (min, max))
         if len(text) + 4 <= right + 1 - left:
             text = f" {text} "
         row, start = (bottom + top + 1) // 2, (left + right + 1 - len(text)) // 2
@@ -148,6 +178,10 @@ class _Grid:
         scene, drawn = self.scene, set(self.cells.values())
         if _UNSAFE in drawn:
             yield "X  unsafe"
+        if _SHARED in drawn:
+            yield "/  output over its input"
+        if _AWAY in drawn:
+            yield ".  free during a gap"
         if _SMALL in drawn:
             yield ":  small tensors"
         if any(scene.members(scene.roots[buffer]) for buffer in self.areas):
@@ -157,7 +191,7 @@ class _Grid:
         if (budget := scene.pool.capacity_bytes) is not None:
             words = f"budget {format_bytes(budget)}"
             yield f"{words}, off the scale" if self._budget_row() is None else f"--- {words}"
-        if hidden := len(scene.roots) - len(self.areas):
+        if hidden := len({*scene.roots} - {scene.roots[buffer] for buffer in self.areas}):
             yield f"{counted(hidden, 'buffer')} too small to draw"
 
     def _row_of(self, address: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from memplan.analysis.result import Analysis
 from memplan.core.text import printable
+from memplan.pool.boxes import Box, boxes_without
 from memplan.pool.layout import PoolLayout
 from memplan.reports.pictures.axes import Axis, address_axis, time_axis
 
@@ -29,17 +30,55 @@ class Hazard(NamedTuple):
     end: int
 
 
+class Shared(NamedTuple):
+    output: int
+    input: int
+    lead: int
+    box: Box
+
+
 class Scene:
-    """Buffer i is `analysis.tensors[roots[i]]`, at steps [left, right) and bytes [bottom, top)."""
+    """Box i belongs to `analysis.tensors[roots[i]]`, at steps [left, right), bytes [bottom, top).
+
+    A buffer has one box, unless it is not whole.
+    """
 
     def __init__(self, analysis: Analysis, pool: PoolLayout) -> None:
         self.analysis, self.pool = analysis, pool
-        solid = np.flatnonzero(pool.problem.size)
-        self.roots = pool.roots[solid].tolist()
-        self.left, self.right = pool.problem.first[solid], pool.problem.last[solid] + 1
-        self.bottom = pool.offsets[solid]
-        self.top = self.bottom + pool.problem.size[solid]
+        boxes = pool.problem.rectangles
+        buffer, self.left, last, start, stop = boxes.select(boxes.stop > boxes.start)
+        self.roots, self.right = pool.roots[buffer].tolist(), last + 1
+        self.bottom, self.top = pool.offsets[buffer] + start, pool.offsets[buffer] + stop
         self.hazards = list(_hazards(analysis, pool))
+
+    @cached_property
+    def shared(self) -> list[Shared]:
+        """Where an output lies over an input that it trails, at a distance that will do."""
+        found = []
+        for each in self.pool.trails:
+            output, input = (self.analysis.table[i] for i in (each.output, each.input))
+            low, high = output.offset or 0, input.offset or 0
+            box = Box(
+                each.step, each.step, max(low, high), min(low + output.size, high + input.size)
+            )
+            if not box.is_empty and any(trail.allows(high - low) for trail in each.trails):
+                found.append(Shared(each.output, each.input, high - low, box))
+        return found
+
+    @cached_property
+    def absences(self) -> list[tuple[int, Box]]:
+        """Each root with the bytes that it gives up and takes back later."""
+        found = []
+        schedule = self.analysis.schedule
+        with_gaps = set(map(schedule.groups.root_of, schedule.requests.where("gaps")))
+        for root in sorted(with_gaps & self.pool.pieces.keys()):
+            row, pieces = self.analysis.table[root], self.pool.pieces[root]
+            first, last = row.first or 0, row.last or 0
+            since = boxes_without(box._replace(last=last) for box in pieces)
+            until = boxes_without(box._replace(first=first) for box in pieces)
+            outside = boxes_without(since, until)
+            found += [(root, box) for box in boxes_without(since, [*pieces, *outside])]
+        return found
 
     def members(self, root: int) -> list[int]:
         """The views and in-place tensors that have bytes in a root's buffer."""
@@ -62,7 +101,7 @@ class Scene:
     @cached_property
     def _parts(self) -> Counter[str]:
         """Converters write names as long paths, of which one part often tells them apart."""
-        names = (self.analysis.tensors[root].name for root in self.roots)
+        names = (self.analysis.tensors[root].name for root in set(self.roots))
         return Counter(part for name in names for part in set(_PART.findall(name)))
 
 

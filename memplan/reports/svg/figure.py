@@ -23,6 +23,11 @@ _HATCH = (
     'patternTransform="rotate(45)"><rect width="7" height="7" fill="#fff" fill-opacity="0.45"/>'
     f'<rect width="2" height="7" fill="{ALARM}" fill-opacity="0.55"/></pattern></defs>\n'
 )
+_STRIPES = (
+    '<defs><pattern id="shared" width="6" height="6" patternUnits="userSpaceOnUse" '
+    f'patternTransform="rotate(45)"><rect width="1.5" height="6" fill="{INK}" '
+    'fill-opacity="0.4"/></pattern></defs>\n'
+)
 
 
 def render_svg(analysis: Analysis) -> Iterator[str]:
@@ -41,6 +46,8 @@ def render_svg(analysis: Analysis) -> Iterator[str]:
     )
     yield shapes.element("title", shapes.literal(f"Memory layout of {analysis.name}"))
     yield _HATCH
+    if any(each.scene.shared for each in figure.plots):
+        yield _STRIPES
     yield shapes.rect(Box(0, 0, _WIDTH, height), fill="#fff")
     yield from figure.elements
     yield "</svg>\n"
@@ -119,6 +126,10 @@ def _legend(
     scenes = [each.scene for each in plots]
     if any(scene.members(root) for scene in scenes for root in scene.roots):
         yield "view or in-place tensor", plot.MEMBER, False
+    if any(scene.shared for scene in scenes):
+        yield "output over its input", plot.SHARED, False
+    if any(scene.absences for scene in scenes):
+        yield "away in a gap", plot.AWAY, False
     if any(scene.hazards for scene in scenes):
         yield "unsafe", plot.HAZARD, False
     if any(each.time.folds or each.addresses.folds for each in plots):

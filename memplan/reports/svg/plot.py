@@ -7,8 +7,9 @@ import numpy as np
 
 from memplan.analysis.wording import step_label
 from memplan.core.lifespans import Lifespan
-from memplan.core.text import printable, step_range
+from memplan.core.text import bytes_text, printable, step_range
 from memplan.core.units import format_bytes, format_exact
+from memplan.pool.boxes import Box as Piece
 from memplan.pool.layout import PlacedTensor
 from memplan.reports.pictures.palette import Colour, tinted
 from memplan.reports.pictures.scene import Scene, shared_axes
@@ -22,6 +23,8 @@ BUDGET: Style = {"stroke": ALARM, "stroke_width": 1.5}
 PEAK_STEP: Style = {"stroke": INK, "stroke_dasharray": "1 3", "stroke_opacity": 0.7}
 MEMBER: Style = {"fill": "none", "stroke": INK, "stroke_opacity": 0.45, "stroke_dasharray": "3 2"}
 HAZARD: Style = {"fill": "url(#hatch)", "stroke": ALARM, "stroke_width": 2}
+SHARED: Style = {"fill": "url(#shared)", "stroke": INK, "stroke_width": 0.6}
+AWAY: Style = {"fill": "none", "stroke": INK, "stroke_dasharray": "1 2"}
 FOLD: Style = {"fill": QUIET, "fill_opacity": 0.18}
 
 _LABEL: Style = {"text_anchor": "middle", "pointer_events": "none", "stroke_linejoin": "round"}
@@ -56,6 +59,7 @@ class Plot:
         yield from self._time_axis()
         labels: list[str] = []
         yield from self._buffers(colours, labels)
+        yield from self._sharing()
         yield from self._folds()
         yield from self._limits()
         for code, first, last, start, end in self.scene.hazards:
@@ -118,11 +122,15 @@ class Plot:
         boxes = np.column_stack([area.x + left, area.bottom - high, right - left, high - low])
         slivers: dict[str, list[str]] = defaultdict(list)
         outlined, thin = [], []
+        covered: dict[int, list[Box]] = defaultdict(list)
+        for each in scene.shared:
+            for tensor in (each.output, each.input):
+                covered[scene.analysis.schedule.groups.root_of(tensor)].append(self._area(each.box))
         for root, box in zip(scene.roots, map(Box._make, boxes.tolist()), strict=True):
             fill = tinted(colours[tensors[root].lifespan], root)
             if min(box.width, box.height) >= _SMALLEST_OUTLINED:
                 outlined.append(rect(box, _tip(tensors[root]), fill=fill))
-                outlined.extend(self._contents(root, box, labels))
+                outlined.extend(self._contents(root, box, labels, covered.get(root, [])))
             elif len(boxes) <= _MOST_TIPS:
                 thin.append(rect(box.at_least(0.8), _tip(tensors[root]), fill=fill))
             else:
@@ -134,13 +142,32 @@ class Plot:
         )
         yield from thin
 
-    def _contents(self, root: int, whole: Box, labels: list[str]) -> Iterator[str]:
+    def _area(self, box: Piece) -> Box:
+        return self._box(box.first, box.last + 1, box.start, box.stop)
+
+    def _sharing(self) -> Iterator[str]:
+        names = self.scene.analysis.schedule.names
+        for root, box in self.scene.absences:
+            tip = f"{names[root]} is away at {step_range(box.first, box.last)}"
+            yield rect(self._area(box), tip, **AWAY)
+        for output, input, lead, box in self.scene.shared:
+            tip = f"{names[output]} trails {names[input]} by {bytes_text(lead)}"
+            yield rect(self._area(box), tip, **SHARED)
+
+    def _contents(
+        self, root: int, whole: Box, labels: list[str], covered: list[Box]
+    ) -> Iterator[str]:
         """The outlines of a buffer's views and in-place tensors. Names are added to `labels`."""
-        analysis, taken, views = self.scene.analysis, list[Box](), []
+        analysis, taken, views = self.scene.analysis, list(covered), list(covered)
         for member in self.scene.members(root):
             row = analysis.tensors[member]
             offset, first, last = row.offset or 0, row.first or 0, row.last or 0
             box = self._box(first, last + 1, offset, offset + row.extent)
+            if root in self.scene.pool.pieces:  # the part of it that lies in this piece
+                x, y = max(box.x, whole.x), max(box.y, whole.y)
+                box = Box(x, y, min(box.right, whole.right) - x, min(box.bottom, whole.bottom) - y)
+                if min(box.width, box.height) < 0.01:
+                    continue
             yield rect(box, **MEMBER)
             if analysis.schedule.requests[member].view_of is not None:
                 labels.append(label([printable(row.name)], box, taken))
@@ -193,4 +220,5 @@ def _outline(box: Box) -> str:
 
 def _tip(row: PlacedTensor) -> str:
     steps = step_range(row.first or 0, row.last or 0)
-    return f"{row.name}: {format_exact(row.extent)} at offset {row.offset:,}, {steps}"
+    part = "" if row.pieces is None else ", held in part"
+    return f"{row.name}: {format_exact(row.extent)} at offset {row.offset:,}, {steps}{part}"

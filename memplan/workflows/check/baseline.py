@@ -15,7 +15,9 @@ from typing import NamedTuple, Self
 from memplan.core.errors import InputError, Place, suggest
 from memplan.core.files import Source, atomic_write
 from memplan.core.text import quoted
+from memplan.formats.plans import occupancy_fields
 from memplan.formats.text.records import Records, Route, optional, whole, words
+from memplan.pool.boxes import Box
 from memplan.pool.layout import PlacedTensor
 from memplan.spec.tensors import PoolSpec
 from memplan.workflows.check.targets import SETTING_PARSERS, Settings, Target
@@ -203,4 +205,6 @@ def _tensor(row: PlacedTensor, with_pool: bool) -> dict[str, object]:
             fields["pool"] = row.pool
     if row.shares is not None:
         fields["shares"] = row.shares
-    return fields
+    at = row.offset or 0  # a baseline keeps no offset, so its pieces count from the tensor's own
+    own = row.pieces and [Box(a, b, start - at, stop - at) for a, b, start, stop in row.pieces]
+    return fields | occupancy_fields(own, row.trails)

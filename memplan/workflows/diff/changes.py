@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
+from memplan.pool.boxes import Box
 from memplan.pool.layout import PlacedTensor
 from memplan.workflows.diff.snapshot import Snapshot
 from memplan.workflows.diff.steps import StepMap
@@ -28,11 +29,14 @@ Kind = Literal[
     "moved",
     "repooled",
     "regrouped",
+    "pieces",
+    "trails",
     "joined",
     "left",
 ]
-"""`moved` is in time, and `regrouped` is a change of `shares`. `joined` and `left` are for a tensor
-that is itself the same, but is live at the compared step on one side only."""
+"""`moved` is in time, and `regrouped` is a change of `shares`. `pieces` and `trails` are
+changes of those fields. `joined` and `left` are for a tensor that is itself the same, but is live
+at the compared step on one side only."""
 
 _Pair = tuple[PlacedTensor | None, PlacedTensor | None]
 
@@ -90,6 +94,11 @@ class Diff(NamedTuple):
     @property
     def holes_bytes(self) -> int:
         return sum(pool.holes_bytes for pool in self.pools)
+
+    @property
+    def has_trails(self) -> bool:
+        """Then the peak can lie below the live bytes, and `holes_bytes` counts that too."""
+        return any(row.trails for side in (self.old, self.new) for row in side.tensors)
 
     def shortened(self) -> list[Change]:
         return [change for change in self.changes if "shorter" in change.kinds]
@@ -169,6 +178,18 @@ def _kinds(
         yield "repooled"
     if (old.shares and new_names.get(old.shares, old.shares)) != new.shares:
         yield "regrouped"
+    if both_live and _shape(old, steps) != _shape(new, StepMap()):
+        yield "pieces"
+    if {t._replace(input=new_names.get(t.input, t.input)) for t in old.trails} != set(new.trails):
+        yield "trails"
+
+
+def _shape(row: PlacedTensor, steps: StepMap) -> list[Box] | None:
+    """Its pieces, wherever the tensor lies."""
+    at = row.offset or 0
+    if row.pieces is None:
+        return None
+    return [Box(steps(a), steps(b), start - at, stop - at) for a, b, start, stop in row.pieces]
 
 
 def _length(row: PlacedTensor) -> int:
@@ -192,6 +213,8 @@ def _bytes_at(row: PlacedTensor, pool: str, step: int) -> int:
     """What it adds to the bytes live in a pool at a step; a group counts on its root."""
     if row.first is None or row.last is None or row.shares is not None:
         return 0
+    if row.pool == pool and row.pieces is not None:
+        return sum(stop - start for first, last, start, stop in row.pieces if first <= step <= last)
     return row.extent if row.pool == pool and row.first <= step <= row.last else 0
 
 
@@ -202,10 +225,10 @@ def _within(step: int, side: Snapshot) -> int:
 def _tightest(side: Snapshot, pool: str) -> tuple[int, int]:
     """The most bytes that the side's rows hold in the pool at one step, and the first such step."""
     rises: Counter[int] = Counter()
-    for _, where, _, _, extent, first, last, shares, *_ in side.tensors:
-        if where == pool and shares is None and first is not None and last is not None:
-            rises[first] += extent
-            rises[last + 1] -= extent
+    for row in side.tensors:
+        for first, last, start, stop in row.boxes() if row.pool == pool and not row.shares else ():
+            rises[first] += stop - start
+            rises[last + 1] -= stop - start
     live, most, when = 0, 0, side.window[0]
     for step in sorted(rises):
         live += rises[step]

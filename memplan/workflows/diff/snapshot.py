@@ -1,7 +1,7 @@
 """One side of a comparison, as plain data: from an analysis, a saved report or a baseline."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -23,11 +23,12 @@ from memplan.formats.text.records import (
     whole,
     words,
 )
+from memplan.pool.boxes import Box, gaps_around
 from memplan.pool.layout import PlacedTensor
 from memplan.pool.placement import adopt_layout
 from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
-from memplan.spec.tensors import PoolSpec, TensorRequest, Window, as_steps
+from memplan.spec.tensors import NO_LIMIT, Gap, PoolSpec, TensorRequest, Trail, Window, as_steps
 from memplan.workflows.job import Budget, with_budget
 from memplan.workflows.pipeline import explain
 
@@ -203,7 +204,31 @@ def _row(records: Records, route: Route, entry: object, pools: Sequence[str]) ->
         get(fields, route, "shares", _maybe_words, None) if "shares" in fields else None,
         strides=None,
         lifespan=Lifespan.ITERATION,
+        pieces=tuple(_pieces(records, route, fields)) if "pieces" in fields else None,
+        trails=tuple(_trails(records, route, fields)) if "trails" in fields else (),
     )
+
+
+def _pieces(records: Records, route: Route, tensor: dict[str, Any]) -> Iterator[Box]:
+    for at, entry in records.each(tensor, (*route, "pieces")):
+        fields = records.fields(entry, at)
+        first, last = records.get(fields, at, "steps", read_window, (0, 0))
+        yield Box(first, last, *records.get(fields, at, "bytes", read_window, (0, 0)))
+
+
+def _trails(records: Records, route: Route, tensor: dict[str, Any]) -> Iterator[Trail]:
+    for at, entry in records.each(tensor, (*route, "trails")):
+        fields = records.fields(entry, at)
+        most = records.get(fields, at, "most", optional(integer), None)
+        trail = Trail(
+            records.get(fields, at, "tensor", words, ""),
+            records.get(fields, at, "distance", integer, 0),
+            NO_LIMIT if most is None else most,
+            records.get(fields, at, "multiple", _maybe_whole, None) or 1,
+        )
+        if trail.most < trail.least:
+            records.fault(at, "'most' is below 'distance'", "Write the file again.")
+        yield trail
 
 
 def replay(saved: Snapshot) -> Analysis:
@@ -221,7 +246,8 @@ def replay(saved: Snapshot) -> Analysis:
             )
         offsets[row.name] = row.offset
     pools = [PoolSpec(name, saved.capacities.get(name)) for name, _ in saved.pools]
-    spec = Spec(saved.name, [_request(row) for row in rows], pools=pools)
+    trails = _trails_of_roots(saved)
+    spec = Spec(saved.name, [_request(row, trails.get(row.name, ())) for row in rows], pools=pools)
     end = max([saved.window[1], *(row.last or 0 for row in rows)])
     analysis = explain(
         adopt_layout(lower(spec).changed(window=(saved.window[0], end)), offsets, {})
@@ -229,11 +255,39 @@ def replay(saved: Snapshot) -> Analysis:
     return replace(analysis, diagnostics=[d for d in analysis.diagnostics if d.code == "overlap"])
 
 
-def _request(row: PlacedTensor) -> TensorRequest:
+def _trails_of_roots(saved: Snapshot) -> dict[str, list[Trail]]:
+    """Each pair of buffers at the one lead that it has, if that suits a trail of their tensors."""
+    rows, found = {row.name: row for row in saved.tensors}, dict[str, list[Trail]]()
+
+    def root_of(row: PlacedTensor) -> PlacedTensor:
+        for _ in rows:  # a damaged report may go in a circle
+            if row.shares not in rows:
+                break
+            row = rows[row.shares]
+        return row
+
+    for row in saved.tensors:
+        for trail in (trail for trail in row.trails if trail.input in rows):
+            output, input = root_of(row), root_of(rows[trail.input])
+            is_kept = trail.allows((rows[trail.input].offset or 0) - (row.offset or 0))
+            if is_kept and output.name != input.name and input.first is not None:
+                lead = (input.offset or 0) - (output.offset or 0)
+                found.setdefault(output.name, []).append(Trail(input.name, lead, lead))
+    return found
+
+
+def _request(row: PlacedTensor, trails: Sequence[Trail]) -> TensorRequest:
+    gaps, at = list[Gap](), row.offset or 0
+    if row.pieces is not None:
+        whole = Box(row.first or 0, row.last or 0, 0, row.extent)
+        own = [Box(a, b, start - at, stop - at).within(whole) for a, b, start, stop in row.pieces]
+        gaps = [Gap(*box) for box in gaps_around(whole, own)]
     return TensorRequest(
         row.name,
-        size=min(row.size, row.extent) or row.extent,
-        pad_to=max(row.extent, 1),
+        size=row.extent if gaps else min(row.size, row.extent) or row.extent,
+        pad_to=1 if gaps else max(row.extent, 1),
+        gaps=tuple(gaps),
+        trail=tuple(trails),
         orders=as_steps([row.first or 0, row.last or 0]),
         pools=(row.pool or "",),
         continuous=True,

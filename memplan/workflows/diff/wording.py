@@ -31,6 +31,10 @@ def cause(diff: Diff) -> str:
     model += format_bytes(abs(diff.model_bytes))
     planner = f"the layout wastes {format_bytes(abs(diff.planner_bytes))} "
     planner += f"{'more' if diff.planner_bytes > 0 else 'less'} on holes and alignment"
+    if diff.has_trails and diff.planner_bytes:
+        verb = "add" if diff.planner_bytes > 0 else "take off"
+        trails = f"trails, holes and alignment {verb} {format_bytes(abs(diff.planner_bytes))}"
+        return f"{model if diff.model_bytes else 'live bytes are the same'}, and {trails}"
     if diff.model_bytes and diff.planner_bytes:
         return f"the model and the planner: {model}, and {planner}"
     if diff.planner_bytes:
@@ -66,8 +70,26 @@ def _describe(change: Change, kind: Kind) -> Iterator[str]:
         yield f"in pool {new.pool}, was in {old.pool}"
     elif kind == "regrouped":
         yield "has its own buffer" if new.shares is None else f"lies in {quoted(new.shares)}"
+    elif kind == "pieces":
+        yield f"holds {_pieces(new)}, held {_pieces(old)}"
+    elif kind == "trails":
+        yield f"trails {_trails(new)}, was {_trails(old)}"
     else:
         yield f"unchanged; {kind} the peak"
+
+
+def _pieces(row: PlacedTensor) -> str:
+    if row.pieces is None:
+        return "it all"
+    sizes = [
+        f"{format_bytes(stop - start)} at {step_range(a, b)}"
+        for a, b, start, stop in row.pieces[:3]
+    ]
+    return listed(sizes, total=len(row.pieces)) if sizes else "nothing"
+
+
+def _trails(row: PlacedTensor) -> str:
+    return " or ".join(f"{quoted(t.input)} by {t.distances}" for t in row.trails) or "nothing"
 
 
 def _steps(row: PlacedTensor) -> str:

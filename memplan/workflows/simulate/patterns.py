@@ -67,6 +67,11 @@ class Region:
         pattern = self._word * (self.size // _PERIOD + 1)
         return pattern.startswith(self._memory[self.start : self.stop])  # memcmp, which == is not
 
+    def part(self, start: int, stop: int) -> "Region":
+        """Bytes [start, stop) of a contiguous tensor."""
+        word = self._expected(self.start + start, self.start + start + _PERIOD)
+        return Region(self.arena, self._memory, self.origin, self.start + start, stop - start, word)
+
     def within(self, mask: Array) -> Array:
         """The part of `mask` that stands for these bytes."""
         return _array(mask, bool, self.start - self.origin, self._axes(1))

@@ -29,6 +29,10 @@ class Simulation:
     checks: int
     bytes_written: int
     bytes_checked: int
+    overlapped_writes: int = 0
+    """Outputs that were written over an input while it was read."""
+    bytes_restored: int = 0
+    """Saved for a gap, and brought back."""
 
     @property
     def passed(self) -> bool:
@@ -44,7 +48,8 @@ def simulate(analysis: Analysis, backend: str = "host") -> Simulation:
         )
     layout = analysis.layout
     script = Script(layout.schedule)
-    walk = Walk(layout, script, allocate_arenas(layout, backend, script.piecemeal_bytes))
+    stored = sum(layout.table[root].extent for pool in layout.pools for root in pool.pieces)
+    walk = Walk(layout, script, allocate_arenas(layout, backend, script.piecemeal_bytes + stored))
     walk.run()
     found = list(findings(analysis, walk))
     return Simulation(
@@ -58,6 +63,8 @@ def simulate(analysis: Analysis, backend: str = "host") -> Simulation:
         walk.checks,
         walk.bytes_written,
         walk.bytes_checked,
+        walk.overlapped_writes,
+        walk.bytes_restored,
     )
 
 

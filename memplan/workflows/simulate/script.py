@@ -6,6 +6,7 @@ would then be copied instead of caught.
 A *value* is a root or in-place tensor with its views. All that an operator touches is in memory at
 once, so within a step every write comes before the checks. There are two exceptions: what is about
 to be written again is checked first, and so is a value that is about to be written over in place.
+An input that the output trails is read while that is written.
 """
 
 from collections.abc import Sequence
@@ -14,17 +15,18 @@ from typing import NamedTuple
 
 from memplan.core.limits import INT_LIMIT
 from memplan.pool.schedule import Schedule
-from memplan.spec.tensors import END, Steps, TensorRequest, as_steps
+from memplan.spec.tensors import END, Steps, TensorRequest, Trail, as_steps
 
-WRITE, CHECK, FORGET = range(3)
-"""After FORGET, no byte of the tensor's value counts as written."""
+WRITE, CHECK, FORGET, GIVE_UP, TAKE_BACK = range(5)
+"""After FORGET, no byte of the tensor's value counts as written. The last two are for a root whose
+buffer is not whole, when what it holds changes."""
 
 Action = tuple[int, int, int, int]
 """Step, turn within the step, tensor, and one of the above."""
 
 # Turn 0 checks what is written again. A group's n-th value is written in turn 2n + 1 and, if a
 # later one replaces it at that step, checked in turn 2n + 2.
-_LAST_TURN = INT_LIMIT
+LAST_TURN = INT_LIMIT
 
 
 class _Value(NamedTuple):
@@ -46,12 +48,57 @@ class Script:
         self.closing: list[Action] = []
         self.piecemeal: dict[int, tuple[int, int]] = {}
         """The values that are filled view by view, each with the steps between which it matters."""
+        self._implied: set[int] = set()
+        """Held tensors whose first order is no use of theirs, in groups that may not be whole."""
+        with_gaps = set(map(groups.root_of, schedule.requests.where("gaps")))
+        for i, request in enumerate(self._requests) if schedule.spec.trim or with_gaps else ():
+            if request.held_from is not None and (
+                schedule.spec.trim or groups.root_of(i) in with_gaps
+            ):
+                self._implied.add(i)
         for root, request in enumerate(self._requests):
             if root in groups.members and request.lifespan:
                 self._add_group(groups.members[root])
             elif root not in groups.links and request.lifespan:
                 self._add_value(self._value(root, (root,)), 0, {})
+        self.trails: dict[tuple[int, int], dict[int, list[Trail]]] = {}
+        """By step and output, the inputs that are read for the last time as it is written."""
+        for output in schedule.requests.where("trail"):
+            for trail in self._requests[output].trail:
+                self._add_trail(output, schedule.index[trail.input], trail)
+        # A trace may begin at the very step that reads an input, which is then filled first.
+        filled = {
+            (step, i)
+            for (step, _), inputs in self.trails.items()
+            for i in inputs
+            if self.steps(self._requests[i])[0] == step
+        }
+        for at, (step, _, i, kind) in enumerate(self.body) if filled else ():
+            if kind == WRITE and (step, i) in filled:
+                self.body[at] = step, 0, i, kind
         self.body.sort()
+
+    def _add_trail(self, output: int, input: int, trail: Trail) -> None:
+        made, read = self._requests[output], self._requests[input]
+        born, used = self.steps(made)[:1], self.steps(read)
+        if made.continuous and born and used and born[0] < used[-1]:
+            born = used[-1:]
+        if not born or born[0] not in (used if read.continuous else used[1:] + read.reads):
+            return
+        step, links = born[0], self._groups.links
+        if step < self._start or read.held or read.lifespan.is_long or self._is_at_work(read, step):
+            return
+        if self._groups.root_of(output) != self._groups.root_of(input) and not any(
+            links[i].strides for i in (output, input) if i in links
+        ):
+            self.trails.setdefault((step, output), {}).setdefault(input, []).append(trail)
+
+    def _is_at_work(self, request: TensorRequest, step: int) -> bool:
+        """Whether a transfer, a loop or a trace needs it throughout this step."""
+        orders = request.orders or ()
+        if request.continuous and orders and orders[0] <= step < orders[-1] < INT_LIMIT:
+            return True
+        return any(first <= step <= last for first, last in request.busy)
 
     @property
     def piecemeal_bytes(self) -> int:
@@ -85,7 +132,9 @@ class Script:
 
     def _value(self, tensor: int, members: Sequence[int]) -> _Value:
         requests = self._requests
-        steps = {i: self._steps(requests[i]) for i in members if requests[i].orders != ()}
+        steps = {i: self.steps(requests[i]) for i in members if requests[i].orders != ()}
+        for i in self._implied.intersection(steps):
+            steps[i] = steps[i][1:]
         birth = min([own[0] for own in steps.values() if own], default=None)
         if requests[tensor].in_place is not None:
             # Being long-lived does not make it exist before it is written over its target.
@@ -96,7 +145,7 @@ class Script:
                     steps[i] = as_steps((birth, *own))
         return _Value(tensor, steps, birth)
 
-    def _steps(self, request: TensorRequest) -> Steps:
+    def steps(self, request: TensorRequest) -> Steps:
         orders, end = request.orders or (), self._end
         if orders and orders[-1] >= INT_LIMIT:
             return as_steps(max(end + o - END, 0) if o >= INT_LIMIT else o for o in orders)
@@ -112,8 +161,9 @@ class Script:
             is_long = requests[i].lifespan.is_long
             if is_long and requests[value.tensor].in_place is None:
                 lasting.append(i)
-            elif (is_long or requests[i].held) and steps and steps[0] <= end:
-                kept.append(i)
+            elif is_long or requests[i].held:
+                since = (requests[i].held_from or 0,) if i in self._implied else steps
+                kept += [i] if since and since[0] <= end else []
         carried: list[int] = []
         if value.birth is not None and value.birth < start:
             carried, waiting = self._carried(value, bool(kept))
@@ -121,7 +171,7 @@ class Script:
         turn, before = 2 * rank + 1, len(self.body)
         for i in lasting:
             self.opening.append((start - 1, 0, i, WRITE))
-            self.closing.append((end, _LAST_TURN, i, CHECK))
+            self.closing.append((end, LAST_TURN, i, CHECK))
         for i in carried:
             add((start - 1, turn, i, WRITE))
         birth = None if lasting else value.birth
@@ -136,10 +186,11 @@ class Script:
                         if step != birth:
                             add((step, 0, i, CHECK))
                         add((step, turn, i, WRITE))
-                    add((step, turn + 1 if newest.get(step, 0) > rank else _LAST_TURN, i, CHECK))
+                    is_replaced = newest.get(step, 0) > rank and not self._is_at_work(request, step)
+                    add((step, turn + 1 if is_replaced else LAST_TURN, i, CHECK))
         for i in kept:
             if end not in value.steps[i] or newest.get(end, 0) > rank:
-                add((end, _LAST_TURN, i, CHECK))
+                add((end, LAST_TURN, i, CHECK))
         if value.tensor in self._groups.links:
             self._note_if_piecemeal(value.tensor, lasting, self.body[before:])
 
@@ -161,4 +212,4 @@ class Script:
         if all(self._requests[i].nbytes < size for i in earliest):
             self.piecemeal[value] = first, last
             if not lasting:
-                self.body.append((last, _LAST_TURN + 1, value, FORGET))
+                self.body.append((last, LAST_TURN + 1, value, FORGET))

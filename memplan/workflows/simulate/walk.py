@@ -1,14 +1,18 @@
 """Carrying out a script in real memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from memplan.analysis.wording import LISTED
+from memplan.pool.boxes import Box
 from memplan.pool.layout import TensorLayout
 from memplan.runtime.arena import Arena
 from memplan.runtime.elements import Array
+from memplan.spec.tensors import step_of
+from memplan.workflows.simulate.kernel import distance_kept, turns
+from memplan.workflows.simulate.offload import Offload
 from memplan.workflows.simulate.patterns import (
     SMALL,
     Damage,
@@ -17,7 +21,16 @@ from memplan.workflows.simulate.patterns import (
     Region,
     StridedRegion,
 )
-from memplan.workflows.simulate.script import CHECK, WRITE, Action, Script
+from memplan.workflows.simulate.script import (
+    CHECK,
+    FORGET,
+    GIVE_UP,
+    LAST_TURN,
+    TAKE_BACK,
+    WRITE,
+    Action,
+    Script,
+)
 
 
 class Corruption(NamedTuple):
@@ -61,55 +74,153 @@ class Walk:
         self.unplaced: dict[int, int] = {}
         """Tensors that are used but lie in no arena, with the step of that use."""
         self.checks = self.bytes_checked = self.bytes_written = self.iterations = 0
+        self.writes = self.overlapped_writes = self.bytes_restored = 0
+        self._pieces = {root: own for pool in layout.pools for root, own in pool.pieces.items()}
+        self._trailed_roots = {
+            (step, layout.schedule.groups.root_of(i))
+            for (step, _), inputs in script.trails.items()
+            for i in inputs
+        }
+        self._offloads = {root: self._offload(root) for root in self._pieces}
 
-    @property
-    def writes(self) -> int:
-        return len(self._history)
+    def _offload(self, root: int) -> Offload:
+        layout, (arena, origin) = self._layout, self._roots[root]
+        gaps, whole = [], (origin, origin + layout.table[root].extent)
+        for i in layout.schedule.groups.members.get(root, (root,)):
+            link = layout.schedule.groups.links.get(i)
+            span = (origin + link.delta, origin + link.delta + link.span) if link else whole
+            for gap in self._requests[i].gaps:
+                gaps.append(Box(*(step_of(step, layout.window) for step in gap[:2]), *span))  # type: ignore[call-arg]
+        return Offload(arena, whole, self._pieces[root], gaps)
 
     @property
     def stopped_early(self) -> bool:
         return len(self.corruptions) >= LISTED
 
     def run(self) -> None:
-        script = self._script
+        script, start = self._script, self._layout.window[0]
+        settling = [(start, 0, root, TAKE_BACK) for root in self._offloads]
+        body = sorted([*script.body, *self._moves()]) if self._offloads else script.body
         self.iterations = 1
-        self._perform(script.opening + script.body)
+        self._perform(settling + script.opening + body)
         if script.opening and not self.stopped_early:
             self.iterations = 2
-            self._perform(script.body + script.closing)
+            self._perform(body + script.closing)
+
+    def _moves(self) -> Iterator[Action]:
+        """What is given up goes first. For the first step, that is before anything is filled."""
+        start, end = self._layout.window
+        for root, pieces in self._pieces.items():
+            for step in {start, *(s for box in pieces for s in (box.first, box.last + 1))} - {
+                end + 1
+            }:
+                when = step - (step == start)
+                yield when, -2, root, GIVE_UP
+                # A trace does not say which bytes are new, so they come once the inputs are read.
+                request = self._requests[root]
+                is_late = request.continuous and (step, root) in self._script.trails
+                is_late = is_late and step not in (request.orders or ())[:1]
+                yield (
+                    (step, LAST_TURN + 1, root, TAKE_BACK)
+                    if is_late
+                    else (when, -1, root, TAKE_BACK)
+                )
+            if not self._layout.table[root].lifespan.is_long:
+                yield end + 1, -2, root, GIVE_UP
 
     def _perform(self, actions: Iterable[Action]) -> None:
-        regions, links, piecemeal = (
-            self._regions,
-            self._layout.schedule.groups.links,
-            self._script.piecemeal,
-        )
+        regions, groups, trails = self._regions, self._layout.schedule.groups, self._script.trails
+        done = set[tuple[int, int]]()  # checks that a write or a kernel has made needless
         just_written = None
         for step, _, tensor, kind in actions:
-            if kind not in (WRITE, CHECK):
+            if kind == FORGET:
                 self._masks.pop(tensor, None)
+                continue
+            if kind in (GIVE_UP, TAKE_BACK):
+                self._move(tensor, step, kind)
                 continue
             region = regions[tensor] if tensor in regions else self._place(tensor, step)
             if region is None or (kind == CHECK and just_written == (tensor, step)):
                 continue
-            value = links[tensor].value if tensor in links else tensor
-            mask = self._mask(value) if value in piecemeal else None
-            region.arena.map(region.start, region.stop)
-            try:
-                if kind == WRITE:
-                    region.write()
-                    if mask is not None:
-                        region.within(mask)[...] = True
-                    self.bytes_written += region.size
-                    self._history.append((region, tensor, step, self.iterations))
-                    just_written = tensor, step
-                elif value not in self._spoilt and (damage := self._check(region, mask)):
-                    self._spoilt.add(value)
-                    self.corruptions.append(self._blame(region, damage, tensor, step))
-                    if self.stopped_early:
-                        return
-            finally:
-                region.arena.unmap()
+            if trails and kind == CHECK and (tensor, step) in done:
+                continue
+            if trails and kind == WRITE and (inputs := self._trailed(tensor, region, step)):
+                self._run_kernel(tensor, region, inputs, step)
+                done.update((i, step) for i in inputs)
+            elif (offload := self._offloads.get(groups.root_of(tensor))) and (
+                self._may_be_away(tensor, step)
+            ):
+                with offload.wherever_it_is((region.start, region.stop), kind == WRITE):
+                    self._touch(tensor, region, step, kind)
+            else:
+                self._touch(tensor, region, step, kind)
+            if kind == WRITE:
+                just_written = tensor, step
+            if self.stopped_early:
+                return
+
+    def _touch(self, tensor: int, region: Region, step: int, kind: int) -> None:
+        value = self._layout.schedule.groups.value_of(tensor)
+        mask = self._mask(value) if value in self._script.piecemeal else None
+        region.arena.map(region.start, region.stop)
+        try:
+            if kind == WRITE:
+                region.write()
+                if mask is not None:
+                    region.within(mask)[...] = True
+                self.writes += 1
+                self.bytes_written += region.size
+                self._history.append((region, tensor, step, self.iterations))
+            elif value not in self._spoilt and (damage := self._check(region, mask)):
+                self._spoilt.add(value)
+                self.corruptions.append(self._blame(region, damage, tensor, step))
+        finally:
+            region.arena.unmap()
+
+    def _may_be_away(self, tensor: int, step: int) -> bool:
+        """Filling it before the run and checking it afterwards are no uses. A trace names none."""
+        request = self._requests[tensor]
+        if request.continuous or step < self._layout.window[0]:
+            return True
+        return step not in self._script.steps(request)
+
+    def _move(self, root: int, step: int, kind: int) -> None:
+        offload, step = self._offloads[root], max(step, self._layout.window[0])
+        if kind == GIVE_UP:
+            offload.give_up(step, (step - 1, root) in self._trailed_roots)
+            return
+        arena, origin = self._roots[root]
+        for start, stop in offload.take_back(step):
+            restored = Region(arena, self._memories[arena], origin, start, stop - start, b"")
+            self._history.append((restored, root, step, self.iterations))
+            self.bytes_restored += stop - start
+
+    def _trailed(self, output: int, written: Region, step: int) -> dict[int, tuple[Region, int]]:
+        """The inputs that this write overlaps and trails, each with its kernel's distance."""
+        found = {}
+        for i, trails in self._script.trails.get((step, output), {}).items():
+            read = self._regions[i] if i in self._regions else self._place(i, step)
+            if read and read.arena is written.arena:
+                distance = distance_kept(trails, read.start - written.start)
+                if distance is not None and read.start < written.stop and written.start < read.stop:
+                    found[i] = read, distance
+        return found
+
+    def _run_kernel(
+        self, output: int, written: Region, inputs: Mapping[int, tuple[Region, int]], step: int
+    ) -> None:
+        """However many parts it takes, it counts as one write, and one check of each input."""
+        writes, checks, groups = self.writes, self.checks, self._layout.schedule.groups
+        for input, part in turns(written, inputs):
+            tensor, kind = (output, WRITE) if input is None else (input, CHECK)
+            offload = self._offloads.get(groups.root_of(tensor))
+            if offload and self._requests[tensor].continuous:
+                with offload.wherever_it_is((part.start, part.stop), kind == WRITE):
+                    self._touch(tensor, part, step, kind)
+            else:
+                self._touch(tensor, part, step, kind)
+        self.writes, self.checks = writes + 1, checks + len(inputs)
+        self.overlapped_writes += 1
 
     def _check(self, region: Region, mask: Array | None) -> Damage | None:
         intact = region.is_intact()

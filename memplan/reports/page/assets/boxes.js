@@ -42,11 +42,11 @@ export function shade(panel, theme) {
   };
 
   if (panel.has(selected)) {
-    const { clashing, together, before, after } = panel.neighboursOf(selected);
+    const { clashing, trailing, during, together, before, after } = panel.neighboursOf(selected);
     const [faded, chosen] = [[pixel(theme.quiet, theme.plot, FADE)], [pixel(theme.chosen)]];
     paint(roots, () => faded, false);
-    paint([...together, ...clashing], all(theme.together), true);
-    paint([...before, ...after], all(theme.reuse), true);
+    paint([...together, ...clashing, ...trailing], all(theme.together), true);
+    paint([...before, ...during, ...after], all(theme.reuse), true);
     paint([layout.rootOf(selected)], () => chosen, true);
   } else if (state.query) {
     paint(roots, byKind(FADE), false);
@@ -66,7 +66,7 @@ export function shade(panel, theme) {
 export function rasterize(image, panel, { fills, lit, order, picked }, theme, roomy) {
   const { width, height } = image;
   const { across, up } = panel.sheet;
-  const { left, right, bottom, top } = panel;
+  const { left, right, bottom, top, pieces } = panel;
   const [scaleX, scaleY] = [width / across.span, height / up.span];
   const [fromX, toX, fromY, toY] = [across.from, across.to, up.from, up.to];
   const pixels = new Uint32Array(image.data.buffer).fill(pixel(theme.plot));
@@ -76,17 +76,17 @@ export function rasterize(image, panel, { fills, lit, order, picked }, theme, ro
       else for (let at = row + x0; at < row + x1; at++) pixels[at] = colour;
     }
   };
-  const labelled = [];
-  for (const i of order) {
-    if (right[i] <= fromX || left[i] >= toX || top[i] <= fromY || bottom[i] >= toY) continue;
-    let x0 = Math.round((Math.max(left[i], fromX) - fromX) * scaleX);
-    let x1 = Math.round((Math.min(right[i], toX) - fromX) * scaleX);
-    let y0 = Math.round((toY - Math.min(top[i], toY)) * scaleY);
-    let y1 = Math.round((toY - Math.max(bottom[i], fromY)) * scaleY);
-    if (x1 - x0 >= roomy && y1 - y0 >= roomy) labelled.push(i);
+  /** Returns whether the box has room for a label. */
+  const paintBox = (i, from, to, low, high) => {
+    if (to <= fromX || from >= toX || high <= fromY || low >= toY) return false;
+    let x0 = Math.round((Math.max(from, fromX) - fromX) * scaleX);
+    let x1 = Math.round((Math.min(to, toX) - fromX) * scaleX);
+    let y0 = Math.round((toY - Math.min(high, toY)) * scaleY);
+    let y1 = Math.round((toY - Math.max(low, fromY)) * scaleY);
+    const hasRoom = x1 - x0 >= roomy && y1 - y0 >= roomy;
     if (x1 === x0 || y1 === y0) {
       // Among many, a box between two pixels is skipped, or the map would look fuller than it is.
-      if (order.length > MOST_MAGNIFIED && !(picked && lit[i])) continue;
+      if (order.length > MOST_MAGNIFIED && !(picked && lit[i])) return false;
       if (x1 === x0) x1 = (x0 = Math.min(x0, width - 1)) + 1;
       if (y1 === y0) y1 = (y0 = Math.min(y0, height - 1)) + 1;
     }
@@ -97,6 +97,18 @@ export function rasterize(image, panel, { fills, lit, order, picked }, theme, ro
       y0++;
     }
     paint(x0, x1, y0, y1, fills[i]);
+    return hasRoom;
+  };
+  const labelled = [];
+  for (const i of order) {
+    const hasRoom =
+      pieces.size && pieces.has(i)
+        ? pieces
+            .get(i)
+            .map((box) => paintBox(i, box.left, box.right, box.bottom, box.top))
+            .includes(true)
+        : paintBox(i, left[i], right[i], bottom[i], top[i]);
+    if (hasRoom) labelled.push(i);
   }
   return labelled;
 }

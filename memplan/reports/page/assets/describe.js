@@ -1,13 +1,24 @@
 // A tensor in words, for the tooltip, the inspector and the table.
 
 import { make } from "./dom.js";
-import { formatExact, grouped } from "./format.js";
+import { formatExact, grouped, stepSpan } from "./format.js";
 
 /** Whose bytes a tensor lies in, or that it has none. */
 export function noteOn(layout, tensor) {
   const tie = layout.links.get(tensor);
   if (tie) return `${tie.isView ? "view of" : "in place of"} ${layout.name[tie.parent]}`;
+  if (layout.pieces.has(tensor)) return "held in part";
   return layout.pool[tensor] < 0 ? "no pool memory" : "";
+}
+
+const PIECES_SHOWN = 6;
+
+function piecesText(pieces) {
+  const words = pieces.slice(0, PIECES_SHOWN).map(([first, last, start, stop]) => {
+    return `[${start}, ${stop}) at ${first === last ? "step" : "steps"} ${stepSpan(first, last)}`;
+  });
+  if (pieces.length > PIECES_SHOWN) words.push(`${grouped(pieces.length - PIECES_SHOWN)} more`);
+  return words.join("; ") || "nothing";
 }
 
 export function factsOn(layout, i) {
@@ -29,8 +40,10 @@ export function factsOn(layout, i) {
     ["Pool", layout.pools.length > 1 && layout.pools[layout.pool[i]]],
     ["Offset", placed && `${grouped(offset)} (0x${offset.toString(16)})`],
     ["Steps", placed && steps.join(" to ")],
+    ["Holds", layout.pieces.has(i) && piecesText(layout.pieces.get(i))],
+    ...(layout.trails.get(i) ?? []).map(([k, words]) => ["Trails", `${layout.name[k]} ${words}`]),
     ["Lifespan", layout.lifespans[layout.lifespan[i]]],
-    ["Memory", noteOn(layout, i)],
+    ["Memory", !layout.pieces.has(i) || layout.links.has(i) ? noteOn(layout, i) : ""],
     ["Change", layout.change[i]],
   ];
   const pairs = facts.filter(([, value]) => value);

@@ -19,11 +19,11 @@ const LIVE_SHOWN = 40;
 const MORE_SHOWN = 200;
 
 /** A list of the first `shown` tensors, which grows on request. */
-function tensorList(layout, tensors, shown, colour) {
+function tensorList(layout, tensors, shown, colour, bytesOf = (i) => layout.bytesOf(i)) {
   const list = make("ul", { className: "tensors" });
   const extend = (start, stop) => {
     for (const i of tensors.slice(start, stop)) {
-      const size = make("span", { className: "quiet" }, formatBytes(layout.bytesOf(i)));
+      const size = make("span", { className: "quiet" }, formatBytes(bytesOf(i)));
       const name = link(layout.name[i], () => goToTensor(i));
       list.append(make("li", {}, swatch(colour ?? layout.colourOf(i)), name, size));
     }
@@ -43,12 +43,14 @@ function relatives(panel, tensor) {
   const { layout } = panel;
   const root = layout.rootOf(tensor);
   const group = [root, ...(layout.members.get(root) ?? [])].filter((i) => i !== tensor);
-  const { clashing, together, before, after } = panel.neighboursOf(tensor);
+  const { clashing, trailing, during, together, before, after } = panel.neighboursOf(tensor);
   const lists = [
     ["clashing", "Unsafe: live in the same bytes", clashing, "var(--bad)"],
     ["group", "Shares its buffer with", group, "var(--chosen)"],
+    ["trailing", "Overlaps it at a safe distance", trailing, "var(--together)"],
     ["together", "Live at the same time", together, "var(--together)"],
     ["before", "Had its bytes before", before, "var(--reuse)"],
+    ["during", "Have some of its bytes in between", during, "var(--reuse)"],
     ["after", "Have its bytes after", after, "var(--reuse)"],
   ];
   return lists.map(([id, title, tensors, colour]) => {
@@ -96,7 +98,7 @@ function showLive() {
     byId("live"),
     name && make("h3", {}, name),
     make("p", {}, total),
-    tensorList(layout, live, LIVE_SHOWN),
+    tensorList(layout, live, LIVE_SHOWN, null, (i) => layout.bytesAt(i, step)),
   );
 }
 

@@ -16,7 +16,7 @@ export const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 
 /** One analysis. Tensor i is `name[i]`, `offset[i]` and so on; `pool[i]` is -1 without memory. */
 class Layout {
-  constructor({ columns, links, ...rest }) {
+  constructor({ columns, links, pieces, trails, ...rest }) {
     Object.assign(this, rest);
     for (const key of ["name", "pool", "lifespan", "kind", "change", "shape", "why"]) {
       this[key] = data.columns[columns[key]];
@@ -25,6 +25,8 @@ class Layout {
       this[key] = bigColumn(columns[key]);
     }
     this.stepNames = new Map(data.columns[columns.stepNames]);
+    this.pieces = new Map(pieces.map(([i, boxes]) => [i, boxes.map((box) => box.map(big))]));
+    this.trails = new Map(trails);
     this.links = new Map();
     this.members = new Map();
     for (const [tensor, root, parent, isView] of links) {
@@ -36,6 +38,17 @@ class Layout {
 
   rootOf(tensor) {
     return this.links.get(tensor)?.root ?? tensor;
+  }
+
+  /** What a tensor holds, each as [first step, last step, first byte, byte after the last]. */
+  boxesOf(i) {
+    const { first, last, offset, extent } = this;
+    return this.pieces.get(i) ?? [[first[i], last[i], offset[i], offset[i] + extent[i]]];
+  }
+
+  bytesAt(tensor, step) {
+    const held = this.boxesOf(tensor).filter(([first, last]) => first <= step && step <= last);
+    return held.reduce((sum, [, , start, stop]) => sum + stop - start, 0n);
   }
 
   /** A root's bytes are those reserved for its whole group. */
@@ -75,6 +88,12 @@ class Panel {
     this.hazards = source.hazards.map(([code, ...edges]) => {
       return { code, ...this.#edges(...edges.map(big)) };
     });
+    const edgesOf = (box) => this.#edges(...box.map(big));
+    this.shared = source.shared.map(([output, input, ...box]) => {
+      return { roots: [output, input].map((i) => this.layout.rootOf(i)), ...edgesOf(box) };
+    });
+    this.absences = source.absences.map(edgesOf);
+    this.pieces = new Map([...this.layout.pieces].map(([i, boxes]) => [i, boxes.map(edgesOf)]));
 
     const { pool, first, last, offset, extent, links } = this.layout;
     for (const key of ["left", "right", "bottom", "top"]) this[key] = new Float64Array(pool.length);
@@ -108,11 +127,19 @@ class Panel {
     return { left: this.left[i], right: this.right[i], bottom: this.bottom[i], top: this.top[i] };
   }
 
+  /** The edges of each box that a tensor holds. */
+  partsOf(i) {
+    return this.pieces.get(i) ?? [this.edgesOf(i)];
+  }
+
   /** The tensor at a point, or else within reach of it; the innermost of a group; or -1. */
   tensorAt(x, y, reachX, reachY) {
     const { left, right, bottom, top } = this;
+    const reaches = (x0, x1, y0, y1, dx, dy) =>
+      x0 - dx <= x && x < x1 + dx && y0 - dy <= y && y < y1 + dy;
     const near = (i, dx, dy) =>
-      left[i] - dx <= x && x < right[i] + dx && bottom[i] - dy <= y && y < top[i] + dy;
+      reaches(left[i], right[i], bottom[i], top[i], dx, dy) &&
+      this.partsOf(i).some((box) => reaches(box.left, box.right, box.bottom, box.top, dx, dy));
     const nearby = this.roots.filter((i) => near(i, reachX, reachY));
     const isSliver = (i) => right[i] - left[i] < reachX || top[i] - bottom[i] < reachY;
     const alone = nearby.filter(isSliver).length === 1 ? nearby.find(isSliver) : undefined;
@@ -122,7 +149,8 @@ class Panel {
 
   liveAt(step) {
     const { first, last } = this.layout;
-    return this.roots.filter((i) => first[i] <= step && step <= last[i]);
+    const live = this.roots.filter((i) => first[i] <= step && step <= last[i]);
+    return live.filter((i) => !this.pieces.has(i) || this.layout.bytesAt(i, step));
   }
 
   /** How many entries of the curve begin at or before a step. */
@@ -152,13 +180,23 @@ class Panel {
     const { first, last, offset, extent } = this.layout;
     const root = this.layout.rootOf(tensor);
     const [start, end] = [offset[tensor], offset[tensor] + extent[tensor]];
-    const found = { clashing: [], together: [], before: [], after: [] };
+    const found = { clashing: [], trailing: [], during: [], together: [], before: [], after: [] };
+    const partners = this.shared.flatMap(({ roots }) => (roots.includes(root) ? roots : []));
+    const meet = (i, inBytes) =>
+      this.layout.boxesOf(root).some(([from, to, low, high]) => {
+        const hits = (b) => b[0] <= to && from <= b[1] && (!inBytes || (b[2] < high && low < b[3]));
+        return this.layout.boxesOf(i).some(hits);
+      });
     for (const i of this.roots) {
       if (i === root) continue;
       const shares = start < end && offset[i] < end && start < offset[i] + extent[i];
       if (last[i] < first[root]) shares && found.before.push(i);
       else if (first[i] > last[root]) shares && found.after.push(i);
-      else (shares ? found.clashing : found.together).push(i);
+      else if (partners.includes(i)) found.trailing.push(i);
+      else if (!this.pieces.has(i) && !this.pieces.has(root)) {
+        (shares ? found.clashing : found.together).push(i);
+      } else if (shares) (meet(i, true) ? found.clashing : found.during).push(i);
+      else if (meet(i, false)) found.together.push(i);
     }
     this.layout.largestFirst(found.together);
     found.before.sort((a, b) => compare(last[b], last[a]));

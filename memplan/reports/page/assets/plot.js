@@ -102,25 +102,47 @@ export class Plot {
     }
     const roomy = rasterize(this.image, panel, shades, this.theme, scaled(LINE / 2));
     context.putImageData(this.image, scaled(map.x), scaled(map.y));
+    this.#drawSharing();
     for (const hazard of panel.hazards) this.#drawHazard(this.boxOf(hazard, 6));
 
-    for (const root of roomy) this.#drawContents(root);
+    for (const root of roomy) {
+      for (const part of panel.partsOf(root)) this.#drawContents(root, part);
+    }
     if (!panel.roots.length) {
       const [x, y] = [map.x + map.width / 2, map.y + map.height / 2];
       this.#write("No tensor takes memory here.", x, y, "center");
     }
   }
 
-  /** A buffer's name, and the outlines and names of the tensors that lie in it. */
-  #drawContents(root) {
+  /** Stripes where an output lies over its input, and dots around a tensor that is away. */
+  #drawSharing() {
+    const { context, panel, theme } = this;
+    for (const box of panel.absences.map((edges) => this.boxOf(edges))) {
+      if (box) this.#outline(box, theme.quiet, 1, [1, 3]);
+    }
+    for (const box of panel.shared.map((edges) => this.boxOf(edges))) {
+      if (!box) continue;
+      this.stripes ??= context.createPattern(hatchTile("#0000", `${LABEL_INK}55`), "repeat");
+      this.#fill(box, this.stripes);
+      this.#outline(box, `${LABEL_INK}88`, 1);
+    }
+  }
+
+  /** In one part of a buffer: its name, and the outlines and names of the tensors that lie there. */
+  #drawContents(root, part) {
+    const whole = this.boxOf(part);
+    if (!whole) return;
     const { context, panel, shades } = this;
     const { layout } = panel;
     const ink = shades.lit[root] ? LABEL_INK : this.theme.quiet;
     const haloed = shades.lit[root] && panel.hazards.length > 0;
-    const [taken, views] = [[], []];
+    const shared = panel.shared.filter(({ roots }) => roots.includes(root));
+    const taken = shared.map((edges) => this.boxOf(edges)).filter(Boolean);
+    const views = [...taken];
     Object.assign(context, { textAlign: "center", fillStyle: ink });
     for (const member of layout.members.get(root) ?? []) {
-      const box = this.boxOf(panel.edgesOf(member));
+      const edges = common(panel.edgesOf(member), part);
+      const box = edges && this.boxOf(edges);
       if (!box) continue;
       this.#outline(box, `${ink}66`, 1, [3, 2]);
       if (!layout.links.get(member).isView) continue;
@@ -128,14 +150,13 @@ export class Plot {
       views.push(box);
     }
     const titles = panel.titles.get(root) ?? [layout.name[root]];
-    const whole = this.boxOf(panel.edgesOf(root));
     [views, taken].some((avoided) => writeLabel(context, titles, whole, avoided, haloed));
   }
 
   #drawHazard(box) {
     if (!box) return;
     const { context, theme } = this;
-    this.hatch ??= context.createPattern(hatchTile(), "repeat");
+    this.hatch ??= context.createPattern(hatchTile("#ffffff80", "#e0112499"), "repeat");
     this.#fill(box, this.hatch);
     this.#outline(box, theme.bad, 2);
   }
@@ -280,8 +301,10 @@ export class Plot {
       this.#write(text, start + 6, curve.y - 9, "left", theme.page);
     }
     const { selected } = this.shades;
-    const box = panel.has(selected) && this.boxOf(panel.edgesOf(selected), 6);
-    if (box) this.#outline(box, theme.ink, 2);
+    for (const part of panel.has(selected) ? panel.partsOf(selected) : []) {
+      const box = this.boxOf(part, 6);
+      if (box) this.#outline(box, theme.ink, 2);
+    }
   }
 
   #fill({ x, y, width, height }, style) {
@@ -320,10 +343,17 @@ export class Plot {
   }
 }
 
-function hatchTile() {
+/** What two boxes have in common; or null. */
+function common(a, b) {
+  const [left, right] = [Math.max(a.left, b.left), Math.min(a.right, b.right)];
+  const [bottom, top] = [Math.max(a.bottom, b.bottom), Math.min(a.top, b.top)];
+  return left < right && bottom < top ? { left, right, bottom, top } : null;
+}
+
+function hatchTile(fillStyle, strokeStyle) {
   const tile = Object.assign(document.createElement("canvas"), { width: 10, height: 10 });
   const context = tile.getContext("2d");
-  Object.assign(context, { fillStyle: "#ffffff80", strokeStyle: "#e0112499", lineWidth: 2 });
+  Object.assign(context, { fillStyle, strokeStyle, lineWidth: 2 });
   context.fillRect(0, 0, 10, 10);
   context.stroke(new Path2D("M-5 5L5 -5M-5 15L15 -5M5 15L15 5"));
   return tile;

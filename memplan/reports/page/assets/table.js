@@ -77,7 +77,7 @@ function columnsOf(layout) {
     },
     !layout.replayed && words("lifespan", "Lifespan", (i) => layout.lifespans[layout.lifespan[i]]),
     layout.shape.some(Boolean) && words("shape", "Shape", (i) => layout.shape[i] || null),
-    (layout.links.size || pool.includes(-1)) &&
+    (layout.links.size || layout.pieces.size || pool.includes(-1)) &&
       words("note", "Memory", (i) => noteOn(layout, i) || null),
   ].filter(Boolean);
 }

@@ -1,0 +1,79 @@
+"""Saving a buffer's bytes when the plan takes them away, and restoring them when they return.
+
+The plan's pieces say what to move, as they would to a program. But only bytes in a declared gap are
+saved, and all that is given up is erased. So a piece that is too small shows as a corruption.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from memplan.pool.boxes import Box, Run, runs_at, runs_without
+from memplan.runtime.arena import Arena
+from memplan.runtime.elements import Bytes
+
+
+class Offload:
+    """One buffer that is not whole. All bytes are counted in the arena."""
+
+    def __init__(self, arena: Arena, span: Run, pieces: Sequence[Box], gaps: Sequence[Box]) -> None:
+        self._arena, self._span, self._pieces, self._gaps = arena, span, pieces, gaps
+        self._store = np.zeros(span[1] - span[0], np.uint8)
+        self._step = 0
+        self._held: list[Run] = []
+        self._saved: list[Run] = []
+
+    def give_up(self, step: int, is_trailed: bool) -> None:
+        """Leave the bytes that it does not hold at this step. An output may lie in them already."""
+        self._step, gone = step, runs_without(self._held, runs_at(self._pieces, step))
+        self._held = runs_without(self._held, gone)
+        with self._mapped():
+            for run in self._in_gaps(gone):
+                self._stored(run)[...] = self._arena.host[slice(*run)]
+                self._saved.append(run)
+            for run in () if is_trailed else gone:
+                self._arena.host[slice(*run)] = 0
+
+    def take_back(self, step: int) -> list[Run]:
+        """Take the bytes that it holds at this step. Returns those that were restored."""
+        self._step, self._held = step, runs_at(self._pieces, step)
+        waiting = runs_without(self._saved, self._held)
+        restored, self._saved = runs_without(self._saved, waiting), waiting
+        with self._mapped():
+            for run in restored:
+                self._arena.host[slice(*run)] = self._stored(run)
+                self._stored(run)[...] = 0
+        return restored
+
+    @contextmanager
+    def wherever_it_is(self, span: Run, writes: bool) -> Iterator[None]:
+        """Lend the arena to those of these bytes that are away, and then leave it as it was."""
+        away = runs_without([span], self._held)
+        self._swap(away)
+        try:
+            yield
+        finally:
+            self._swap(away)
+        if writes:
+            self._saved += self._in_gaps(away)
+
+    def _in_gaps(self, runs: list[Run]) -> list[Run]:
+        return runs_without(runs, runs_without(runs, runs_at(self._gaps, self._step)))
+
+    def _swap(self, runs: list[Run]) -> None:
+        with self._mapped():
+            for run in runs:
+                here, there = self._arena.host[slice(*run)], self._stored(run)
+                here[...], there[...] = there, here.copy()
+
+    def _stored(self, run: Run) -> Bytes:
+        return self._store[run[0] - self._span[0] : run[1] - self._span[0]]
+
+    @contextmanager
+    def _mapped(self) -> Iterator[None]:
+        self._arena.map(*self._span)
+        try:
+            yield
+        finally:
+            self._arena.unmap()
