@@ -21,9 +21,10 @@ from memplan.runtime.host_tensor import HostTensor
 from memplan.runtime.view import View, ViewListener
 from memplan.spec.model import Spec
 from memplan.spec.tensors import PoolSpec
-from memplan.workflows.calls import analyze, compare, load, verify
+from memplan.workflows.calls import analyze, compare, load, shrink, verify
 from memplan.workflows.comparison import Comparison
 from memplan.workflows.diff.changes import Change, Diff, diff
+from memplan.workflows.shrink.result import Shrinking
 from memplan.workflows.simulate.run import Simulation, simulate
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "PoolSpec",
     "Problem",
     "SearchOptions",
+    "Shrinking",
     "Simulation",
     "Spec",
     "StateError",
@@ -57,6 +59,7 @@ __all__ = [
     "diff",
     "load",
     "plan",
+    "shrink",
     "simulate",
     "verify",
 ]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pkgutil import resolve_name
 from types import MappingProxyType
@@ -173,6 +174,10 @@ class Runtime(ABC):
     def prepared(self, schedule: Schedule) -> Schedule:
         """The input with what the runtime adds to a plan, such as its kernels' scratch."""
         return schedule
+
+    def unplanned(self) -> Spec:
+        """The input without the plan that is stored in it."""
+        return replace(self.spec, tensors=self.spec.tensor_columns.without("stored_offset"))
 
     def placed_by_runtime(self, schedule: Schedule, offsets: Mapping[str, int]) -> dict[str, int]:
         """Where it puts the tensors that `prepared` adds, if the others are at these offsets."""

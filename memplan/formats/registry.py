@@ -42,6 +42,8 @@ class Format(NamedTuple):
     """The fields of `Export` that a user may set for its writer."""
     title: str = ""
     """What files of it are called where the formats that memplan reads are listed."""
+    steps: tuple[str, ...] | None = ()
+    """The steps of `shrink`, besides the plan, that its writer can record; None for every pass."""
     wraps: str = ""
     """The format of the file that it holds. The spec is that file's, with that `format`."""
 
@@ -56,6 +58,7 @@ FORMATS = {
             "yaml.writer",
             options=("offsets",),
             title="YAML and JSON specs",
+            steps=None,
         ),
         Format(
             "csv",
@@ -91,6 +94,7 @@ FORMATS = {
             is_model=True,
             runtime="tflm",
             title="TFLite models",
+            steps=("reorder", "trail", "pointwise", "tile"),
             holds_offsets=True,
             options=("offsets",),
         ),
@@ -102,6 +106,7 @@ FORMATS = {
             # The field `ir_version`, and the tag of one of those that can follow it.
             likeness=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]",
             title="ONNX models",
+            steps=("reorder",),
             is_model=True,
         ),
     )

@@ -139,4 +139,5 @@ PASS = Pass(
     propose,
     lambda _: "It needs a runtime that lets tensors share bytes as noted below (--alias).",
     as_stored=_as_stored,
+    cost="kernels must work in place",
 )

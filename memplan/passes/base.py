@@ -11,6 +11,7 @@ from memplan.spec.model import Spec
 PASSES = {
     "alias": "Make a model's reshapes views and its element-wise operators in place.",
     "trim": "Let each byte of a group live only while a tensor in it needs that byte.",
+    "trail": "Let a model's outputs overlap dying inputs, as the device's kernels allow.",
     "reorder": "Run the operators in the order that needs least.",
 }
 """In the order in which they run, each with the help of its option. `NAME.py` defines `PASS`."""
@@ -53,6 +54,8 @@ class Pass(NamedTuple):
     """The input with as much of the change as a plan stored in it counts on."""
     restore: Callable[[Schedule, SavedOrder], Iterable[Proposal]] | None = None
     """The changes that a saved plan may be for, the likeliest first. By default, the proposal."""
+    cost: str = ""
+    """What is paid for it, in a few words; empty if nothing is."""
 
 
 def get_passes(names: Container[str]) -> list[Pass]:

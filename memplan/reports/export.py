@@ -6,7 +6,6 @@ from memplan.analysis.result import Analysis
 from memplan.core.text import counted, listed
 from memplan.core.units import format_exact
 from memplan.devices.runtime import FLASH
-from memplan.devices.tflm.equivalence import RUNS, Evidence
 from memplan.reports.analysis.arena import Fact, describe
 from memplan.reports.analysis.summary import rewrite_facts
 from memplan.reports.blocks import Block, Facts, Heading, Toned
@@ -93,7 +92,12 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
         words = f"{export.unmeasured}. Kernel scratch can make the real arena larger than before."
         yield "Unmeasured", Toned(words, "warning")
     else:
-        yield "Outputs", outputs_words(export.evidence)
+        yield (
+            "Outputs",
+            Toned(
+                export.evidence.words, "plain" if export.evidence.would_show_a_fault else "warning"
+            ),
+        )
     if export.gain_bytes < 0:
         words = f"written as asked, though it takes {-export.gain_bytes:,} B more than before"
         yield "--offsets", Toned(words, "warning")
@@ -103,24 +107,15 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
             "'verify' and 'check' --alias as well, or they call this plan unsafe."
         )
         yield "--alias", Toned(words, "warning")
+    if export.analysis.spec.tensor_columns.where("trail"):
+        words = "outputs overlap inputs, which ties the file to its device's kernels"
+        yield "--trail", Toned(words, "warning")
     if export.subgraphs > 1:
         words = (
             "older releases of TFLite Micro give every subgraph the first one's offsets; "
             "compare outputs on the device"
         )
         yield "Subgraphs", Toned(words, "warning")
-
-
-def outputs_words(evidence: Evidence) -> str | Toned:
-    if not evidence.outputs:
-        return Toned("not compared: the model does not run on this host", "warning")
-    if evidence.outputs_vary:
-        return f"identical for {RUNS} seeded inputs"
-    dull = f"an output is constant or NaN for {RUNS} seeded inputs"
-    if evidence.intermediates:
-        inner = counted(evidence.intermediates, "intermediate tensor")
-        return f"{dull}, so the check took in {inner} too: all identical"
-    return Toned(f"the check was blind: {dull}, and so is every other tensor tried", "warning")
 
 
 def order_blocks(analysis: Analysis) -> Iterator[Block]:

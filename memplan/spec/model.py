@@ -78,6 +78,20 @@ class Residents(NamedTuple):
     """Variables, which the runtime keeps in a part of its arena that no plan covers."""
 
 
+class Kernels(NamedTuple):
+    """A kernel library on a device, by the names that `--device` and `--kernels` take."""
+
+    device: str
+    kernels: str
+
+
+class KernelTrails(NamedTuple):
+    """For `--trail`: how far these kernels let each output overlap its operator's inputs."""
+
+    kernels: Kernels
+    by_output: Mapping[str, tuple[Trail, ...]]
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """What the user overrides in a file while it is read."""
@@ -122,6 +136,10 @@ class Spec:
     residents: Residents | None = None
     left_to_runtime: Set[str] = frozenset()
     """Tensors whose offsets a plan in the file cannot fix. The runtime fits them in around it."""
+    made_for: Kernels | None = None
+    """The kernels that a model's overlapping outputs count on."""
+    kernel_trails: KernelTrails | None = None
+    """What its runtime knows of them; None without a device."""
     source: Source | None = None
     """The file that it was read from. A model's writer starts from those bytes."""
     format: str = ""

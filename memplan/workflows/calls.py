@@ -7,6 +7,7 @@ from itertools import compress
 
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
+from memplan.core.files import about_to_write, refuse_outputs_among
 from memplan.core.units import parse_bytes
 from memplan.devices.runtime import ArenaOptions
 from memplan.formats.plans import open_layout
@@ -21,6 +22,8 @@ from memplan.workflows.compare import choose_planners, compare_jobs
 from memplan.workflows.comparison import Comparison
 from memplan.workflows.job import Budget, Job, LoadedSpec
 from memplan.workflows.pipeline import run
+from memplan.workflows.shrink.result import Shrinking
+from memplan.workflows.shrink.run import shrink_job
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -36,6 +39,7 @@ def load(
     alias: bool = False,
     reorder: bool = False,
     trim: bool = False,
+    trail: bool = False,
 ) -> Spec:
     """Read a spec, a trace or a model. The keywords act as the command line's options do."""
     if not isinstance(path, str | os.PathLike):
@@ -51,9 +55,11 @@ def load(
         alignment=arguments.optional_whole("alignment", alignment, 1),
         bounds={k: parse_bytes(size) for k, size in arguments.by_name("bounds", bounds).items()},
     )
-    passes = frozenset(compress(("alias", "reorder", "trim"), (alias, reorder, trim)))
+    passes = frozenset(
+        compress(("alias", "reorder", "trim", "trail"), (alias, reorder, trim, trail))
+    )
     job = Job.open(path, options, passes=passes)
-    for each in get_passes(passes):
+    for each in get_passes(passes - {"trail"}):  # that one needs the device, which comes later
         each.require(job.spec)
     return LoadedSpec.of(job)
 
@@ -115,6 +121,33 @@ def compare(
     search = SearchOptions(effort, time_limit)
     arena = arena_options(device, kernels)
     return compare_jobs([Job.of(spec, search=search, arena=arena) for spec in given], lineup)
+
+
+def shrink(
+    spec: Spec | str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    device: str | None = None,
+    kernels: str | None = None,
+    budget: Budget | None = None,
+    tile: bool = False,
+    skip: str | Sequence[str] = (),
+    effort: float = 1.0,
+    reserve: int | str | None = None,
+    flash: int | str | None = None,
+    with_models: Paths = (),
+) -> Shrinking:
+    """Make a spec or a model, or the file at a path, need less memory, as the command does.
+
+    The result's `data` is the new file. It is written to `output` too, unless it has not `passed`.
+    """
+    path = None if output is None else os.fspath(output)
+    with about_to_write([path] if path else []):
+        spec = load(spec) if isinstance(spec, str | os.PathLike) else spec
+        arena = arena_options(device, kernels, reserve, flash, with_models)
+        job = Job.of(spec, budget=budget, arena=arena, search=SearchOptions(effort))
+        refuse_outputs_among([*([spec.source.name] if spec.source else []), *spec.companions])
+        return shrink_job(job, arguments.names("skip", skip), tile, path)
 
 
 def arena_options(

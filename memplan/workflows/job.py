@@ -70,7 +70,11 @@ class Job:
                 f"{quoted(self.spec.name)} did not come from a file", "Use memplan.load()."
             )
         reading = replace(self.reading, symbols={**self.reading.symbols, **symbols})
-        return replace(self, input=read(self.spec.source, reading), reading=reading)
+        return replace(self, reading=reading).on_source(self.spec.source)
+
+    def on_source(self, source: Source) -> "Job":
+        """The same choices for another file."""
+        return replace(self, input=read(source, self.reading))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

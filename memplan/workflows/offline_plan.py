@@ -8,7 +8,6 @@ from typing import NamedTuple
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.errors import InputError, UnsafeLayoutError
 from memplan.core.files import Source
-from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
 from memplan.core.units import align_up
 from memplan.devices.runtime import ArenaOptions, ArenaSize, Runtime
@@ -25,7 +24,7 @@ from memplan.planning.planner import SearchOptions
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import lower
-from memplan.spec.model import DAMAGED_PLAN, Spec
+from memplan.spec.model import Spec
 from memplan.spec.tensors import TensorRequest
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline, run
@@ -123,7 +122,7 @@ class _Export:
     def __init__(self, model: Model, job: Job, runtime: Runtime, offsets: bool) -> None:
         self._model, self._job, self._runtime, self._needs_plan = model, job, runtime, offsets
         spec = job.spec
-        afresh = Job(lower(_afresh(spec)), job.reading, job.passes, job.planner, job.search)
+        afresh = Job(lower(runtime.unplanned()), job.reading, job.passes, job.planner, job.search)
         if runtime.device:
             afresh = replace(afresh, arena=job.arena, tensors_alone=True)
         as_read = Pipeline(replace(job, passes=frozenset()))
@@ -321,19 +320,6 @@ def _refuse_unsound(spec: Spec, model: Model) -> None:
     else:
         return
     raise InputError(cause, remedy, model.place)
-
-
-def _afresh(spec: Spec) -> Spec:
-    """The spec without its stored plan, and so with every variable in the tail."""
-    tensors = [
-        request._replace(
-            stored_offset=None,
-            lifespan=Lifespan.UNMANAGED if request.lifespan.is_long else request.lifespan,
-        )
-        for request in spec.tensors
-    ]
-    notes = [note for note in spec.notes if note.code != DAMAGED_PLAN]
-    return replace(spec, tensors=tensors, notes=notes)
 
 
 def _baseline(data: bytes, spec: Spec, options: ArenaOptions) -> Trial | str:

@@ -46,6 +46,30 @@ def run(job: Job) -> Analysis:
     return Pipeline(job).analyze()
 
 
+class Attempt(NamedTuple):
+    """A plan, and the figures by which it is compared with others."""
+
+    layout: TensorLayout
+    size: ArenaSize | None
+    excess_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        """What a budget must hold: the peak, with the rest of a runtime's arena if known."""
+        first, whole = (
+            self.layout.pools[0].peak_bytes,
+            self.size.needed_bytes if self.size else None,
+        )
+        return self.layout.peak_bytes + (0 if whole is None else whole - first)
+
+    @property
+    def cost(self) -> tuple[int, ...]:
+        """The lower the better. Where tensors can choose, the later pools count most."""
+        if self.layout.has_choice:
+            return self.excess_bytes, *(pool.peak_bytes for pool in reversed(self.layout.pools))
+        return self.excess_bytes, self.bytes
+
+
 class _Stage(NamedTuple):
     """The input after a pass."""
 
@@ -79,8 +103,7 @@ class Pipeline:
         self.job, spec = job, job.spec
         self.runtime = runtime = runtime_of(spec, job.arena)
         self._prepared = runtime.prepared(job.input) if runtime else job.input
-        self.passes = get_passes(job.passes)
-        for each in self.passes:
+        for each in get_passes(job.passes):
             each.require(self._prepared.spec)
         self.limits, self.arena_limits = limits_of(spec, job.budget, runtime)
         """The pools with the most that each may take, the rest of a runtime's arena included; and
@@ -90,6 +113,22 @@ class Pipeline:
             if alone is None:
                 alone = job.budget is None and (len(spec.pools) > 1 or bool(runtime.device))
             runtime.check(self.has_limit and not alone)
+
+    @cached_property
+    def passes(self) -> list[Pass]:
+        """Those asked for, and `trail` if the plan that the file holds counts on it."""
+        job, runtime = self.job, self.runtime
+        if runtime and self._has_stored_trails:
+            is_of_file = job.layout == "stored" or get_planner(job.planner).name == runtime.planner
+            if is_of_file or self.layout_as_is.valid:
+                return get_passes(job.passes | {"trail"})
+        return get_passes(job.passes)
+
+    @property
+    def _has_stored_trails(self) -> bool:
+        spec = self._prepared.spec
+        has_plan = spec.kernel_trails and stored_offsets(self._prepared)
+        return bool(has_plan and self.layout_as_is.spec.tensor_columns.where("trail"))
 
     @property
     def has_limit(self) -> bool:
@@ -133,6 +172,18 @@ class Pipeline:
         layout = self._plan(planner, self._stages, record=False)[0]
         return as_loaded(layout, self.runtime) if self.runtime else layout
 
+    def attempt(self, planner: PlannerLike) -> Attempt:
+        """`plan`, with the whole arena. Advice and `shrink` try every change this way."""
+        layout = self.plan(planner)
+        return self._attempt(layout, self.arena_size(layout) if self.runtime else None)
+
+    def attempt_as_is(self) -> Attempt:
+        return self._attempt(self.layout_as_is, self.size_as_is)
+
+    def _attempt(self, layout: TensorLayout, size: ArenaSize | None) -> Attempt:
+        rooms = size.rooms(self.arena_limits).values() if size else ()
+        return Attempt(layout, size, max(layout.excess_bytes, -min(rooms, default=0)))
+
     def arena_size(self, layout: TensorLayout) -> ArenaSize:
         """The runtime's arena with this layout written into the file."""
         runtime = self.runtime
@@ -156,6 +207,8 @@ class Pipeline:
             layout, rewrites = self._adopt_stored(), []
         else:
             layout, rewrites = self._adopt(job.layout)
+            if not layout.valid and self.input.spec.kernel_trails and "trail" not in job.passes:
+                return run(replace(job, passes=job.passes | {"trail"}))
         if not self.runtime:
             return explain(layout, rewrites)
         if job.layout is None:
@@ -261,9 +314,13 @@ class Pipeline:
         schedule = self.input.changed(window=None, alignment=None, pools=pools)
         if schedule.spec.keep:
             schedule = lower(replace(schedule.spec, keep=()))
-        for each in self.passes:
+        for each in get_passes(self.job.passes):
             schedule = each.as_stored(schedule)
-        return plan_layout(schedule, self.runtime.planner)
+        layout = plan_layout(schedule, self.runtime.planner)
+        if layout.valid or not schedule.spec.kernel_trails:
+            return layout
+        (trail,) = get_passes({"trail"})
+        return plan_layout(lower(trail.propose(schedule).spec), self.runtime.planner)
 
     def _arena(self, runtime: Runtime, layout: TensorLayout) -> Arena:
         own, by_runtime = self.layout_as_is, layout.planner == runtime.planner

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+from memplan.core.text import counted
 from memplan.devices.tflm.interpreter import (
     InterpreterError,
     Observation,
@@ -31,6 +32,19 @@ class Evidence(NamedTuple):
     @property
     def would_show_a_fault(self) -> bool:
         return self.outputs_vary or self.intermediates > 0
+
+    @property
+    def words(self) -> str:
+        """What a report says of the outputs."""
+        if not self.outputs:
+            return "not compared: the model does not run on this host"
+        if self.outputs_vary:
+            return f"identical for {RUNS} seeded inputs"
+        dull = f"an output is constant or NaN for {RUNS} seeded inputs"
+        if self.intermediates:
+            inner = counted(self.intermediates, "intermediate tensor")
+            return f"{dull}, so the check took in {inner} too: all identical"
+        return f"the check was blind: {dull}, and so is every other tensor tried"
 
 
 class Reference:

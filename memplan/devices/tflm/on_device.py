@@ -23,7 +23,6 @@ from memplan.devices.tflm.needs import needs_of
 from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.devices.tflm.scratch import in_order_of, with_scratch
 from memplan.formats.registry import open_input, read
-from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.writer import model_source
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
@@ -39,7 +38,7 @@ class TfliteMicroOnDevice(TfliteMicro):
         chip = find_device(options.device or "")
         self.build = build_for(chip.core, kernels_for(chip, options.kernels))
         source = model_source(spec, "--device")
-        self._needs = needs_of(Model(source), self.build)
+        self._needs = needs_of(self.model, self.build)
         self._others = [_other_model(path) for path in options.others]
         sources = [source, *(model_source(other, "--with") for other in self._others)]
         self._loads = [load_of(each, self.build) for each in sources[1:]]

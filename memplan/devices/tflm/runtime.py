@@ -1,22 +1,68 @@
 """TFLite Micro as a `Runtime`."""
 
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from memplan.core.errors import InputError
+from memplan.core.lifespans import Lifespan
+from memplan.devices.chips import find_device, kernels_for
 from memplan.devices.runtime import Measurement, Runtime
+from memplan.devices.tflm.build import build_for
+from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.writer import embed, model_source, offsets_of
 from memplan.pool.layout import TensorLayout
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import DAMAGED_PLAN, Kernels, KernelTrails, Spec, Trail
 
 
 class TfliteMicro(Runtime):
     title = "TFLite Micro"
     planner = "tflm"
 
+    @cached_property
+    def model(self) -> Model:
+        return Model(model_source(self.spec, "--device" if self.options.device else "--measure"))
+
     def measure(self, layout: TensorLayout | None) -> Measurement:
         from memplan.devices.tflm.interpreter import try_model
-        from memplan.formats.tflite.schema import Model
-        from memplan.formats.tflite.writer import embed, model_source, offsets_of
 
-        source = model_source(self.spec, "--measure")
-        model, data = Model(source), source.data
+        model, data = self.model, self.model.data
         if layout:
             data = embed(model, layout.spec, offsets_of(layout))
         elif model.plan_fault:
             data = embed(model, self.spec, {})
         return try_model(data, self.spec).measurement
+
+    def prepared(self, schedule: Schedule) -> Schedule:
+        """Overlaps are judged by the device's kernels, or else by those that the file names."""
+        device = self.device
+        if kernels := Kernels(device.chip.name, device.kernels) if device else self.spec.made_for:
+            with suppress(InputError):  # a later release may record a device that is unknown here
+                return schedule.changed(kernel_trails=self._trails(kernels))
+        return schedule
+
+    def _trails(self, kernels: Kernels) -> KernelTrails:
+        from memplan.devices.tflm.trails import trails_of
+
+        chip, names = find_device(kernels.device), self.spec.tensor_columns.column("name")
+        leads = trails_of(self.model, build_for(chip.core, kernels_for(chip, kernels.kernels)))
+        by_output = {
+            names[self.model.graphs[index].nodes[position].outputs[0]]: tuple(
+                Trail(names[lead.tensor], lead.least, lead.most, lead.multiple) for lead in own
+            )
+            for (index, position), own in leads.items()
+        }
+        return KernelTrails(kernels, by_output)
+
+    def unplanned(self) -> Spec:
+        """Without a plan, every variable is in the tail."""
+        tensors = [
+            request._replace(
+                stored_offset=None,
+                lifespan=Lifespan.UNMANAGED if request.lifespan.is_long else request.lifespan,
+            )
+            for request in self.spec.tensors
+        ]
+        notes = [note for note in self.spec.notes if note.code != DAMAGED_PLAN]
+        return replace(self.spec, tensors=tensors, notes=notes)

@@ -12,6 +12,7 @@ from memplan.core.units import align_up
 from memplan.formats.base import Reading
 from memplan.formats.tflite.opcodes import ACCELERATORS
 from memplan.formats.tflite.operators import Operators
+from memplan.formats.tflite.record import read_record
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.support import Refusal, refusals
 from memplan.formats.tflite.tensors import ALIGNMENT, Tensors
@@ -54,6 +55,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         unread_by_design=set(graph.names([i for i in handed if i not in graph.read])),
         runtime="tflm",
         residents=tensors.residents(),
+        made_for=read_record(model),
         left_to_runtime={r.name for r in kept_online if r.lifespan == Lifespan.ITERATION},
     )
     spec = with_strays(spec, graph)

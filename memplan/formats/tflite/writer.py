@@ -5,7 +5,7 @@ FlatBuffers offsets are relative and point forward. The old file is therefore ke
 root table, which lists one more buffer and metadata entry, is put in front of it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import gcd
 from struct import pack, pack_into, unpack_from
 from typing import Any
@@ -14,6 +14,7 @@ from memplan.core.errors import InputError, require
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.formats.base import Export
+from memplan.formats.tflite.record import RECORD, read_record, record_bytes
 from memplan.formats.tflite.schema import (
     IDENTIFIER,
     OFFLINE_PLAN,
@@ -77,7 +78,10 @@ def embed(model: Model, spec: Spec, offsets: Offsets) -> bytes:
     plan = [offsets.get(name, ONLINE) for name in unique_names(model.tensors)]
     for entry in model.entries_kept_online():
         plan[entry] = ONLINE
-    return rewrite(model, plan, [op.origin for op in spec.ops if op.origin >= 0])
+    order = [op.origin for op in spec.ops if op.origin >= 0]
+    if spec.made_for is None or spec.made_for == read_record(model):
+        return rewrite(model, plan, order)
+    return rewrite(model, plan, order, record_bytes(spec.made_for))
 
 
 def cut_after(model: Model, position: int) -> dict[int, int]:
@@ -103,8 +107,13 @@ _MOST_TABLE_BYTES = 0xFFFF
 _MOST_FILE_BYTES = 2**31 - 2**24
 
 
-def rewrite(model: Model, offsets: Sequence[int], order: Sequence[int]) -> bytes:
-    """The file with `offsets` as its plan, and subgraph 0's operators taken in `order`."""
+def rewrite(
+    model: Model, offsets: Sequence[int], order: Sequence[int], record: bytes = b""
+) -> bytes:
+    """The file with `offsets` as its plan, and subgraph 0's operators taken in `order`.
+
+    A `record` takes the place of the one that the file has.
+    """
     data = bytearray(model.data)
     entries = model.graphs[0].node_entries
     operators = [entry + unpack_from("<I", data, entry)[0] for entry in entries]
@@ -113,10 +122,10 @@ def rewrite(model: Model, offsets: Sequence[int], order: Sequence[int]) -> bytes
     for entry, origin in zip(entries, order, strict=True):
         pack_into("<I", data, entry, operators[origin] - entry)
     plan = pack(f"<{3 + len(offsets)}i", _PLAN_VERSION, len(model.graphs), len(offsets), *offsets)
-    if old := _replaceable_plan(model):
+    if not record and (old := _replaceable_plan(model)):
         data[old.start : old.start + len(plan)] = plan
         return bytes(data)
-    return _with_new_root(model, data, plan)
+    return _with_new_root(model, data, {OFFLINE_PLAN: plan, **({RECORD: record} if record else {})})
 
 
 def _replaceable_plan(model: Model) -> range | None:
@@ -133,8 +142,9 @@ def _replaceable_plan(model: Model) -> range | None:
     return None if is_shared else span
 
 
-def _with_new_root(model: Model, data: bytearray, plan: bytes) -> bytes:
-    if len(data) + len(plan) > _MOST_FILE_BYTES:
+def _with_new_root(model: Model, data: bytearray, entries: Mapping[str, bytes]) -> bytes:
+    """`entries` are metadata by name, which replace those of the same names."""
+    if len(data) + sum(map(len, entries.values())) > _MOST_FILE_BYTES:
         raise InputError(
             "the model is too large to rewrite: a flatbuffer holds less than 2 GiB",
             "Export a C header instead.",
@@ -147,7 +157,7 @@ def _with_new_root(model: Model, data: bytearray, plan: bytes) -> bytes:
     filler = -len(data) % alignment
     builder.CreateByteVector(data + bytes(filler))
     builder.Prep(alignment, 0)
-    builder.Finish(_root(builder, model, len(data) + filler, plan), IDENTIFIER)
+    builder.Finish(_root(builder, model, len(data) + filler, entries), IDENTIFIER)
     result = builder.Output()
     del result[len(result) - filler :]  # an archive appended to the model must end the file
     shift = len(result) - len(data)
@@ -156,15 +166,16 @@ def _with_new_root(model: Model, data: bytearray, plan: bytes) -> bytes:
     return bytes(result)
 
 
-def _root(builder: Any, model: Model, end: int, plan: bytes) -> int:
+def _root(builder: Any, model: Model, end: int, entries: Mapping[str, bytes]) -> int:
     """The builder counts from the end of the file: what was at position p is at `end` - p."""
     root = model.root
     targets = {slot: end - root.target(slot) for slot in list(ModelSlot)[1:] if root.field(slot)}
     # Tensors without data refer to buffer 0, so the plan must not become that.
     buffers = [end - table.position for table in model.buffer_tables] or [_buffer(builder, b"")]
-    metadata = [end - entry.position for entry in model.metadata if entry.name != OFFLINE_PLAN]
-    metadata.append(_metadata(builder, len(buffers)))
-    buffers.append(_buffer(builder, plan))
+    metadata = [end - entry.position for entry in model.metadata if entry.name not in entries]
+    for name, data in entries.items():
+        metadata.append(_metadata(builder, name, len(buffers)))
+        buffers.append(_buffer(builder, data))
     targets[ModelSlot.buffers] = _vector(builder, buffers)
     targets[ModelSlot.metadata] = _vector(builder, metadata)
 
@@ -197,8 +208,8 @@ def _buffer(builder: Any, data: bytes) -> int:
     return int(builder.EndObject())
 
 
-def _metadata(builder: Any, buffer: int) -> int:
-    name = builder.CreateString(OFFLINE_PLAN)
+def _metadata(builder: Any, text: str, buffer: int) -> int:
+    name = builder.CreateString(text)
     builder.StartObject(len(MetadataSlot))
     builder.PrependUOffsetTRelativeSlot(MetadataSlot.name, name, 0)
     builder.PrependUint32Slot(MetadataSlot.buffer, buffer, 0)

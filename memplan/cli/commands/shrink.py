@@ -1,0 +1,79 @@
+"""memplan shrink"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import click
+
+from memplan.cli import options
+from memplan.cli.destination import Destination, check_writable
+from memplan.cli.progress import Progress
+from memplan.core.errors import InputError
+from memplan.devices.runtime import ArenaOptions
+from memplan.planning.planner import SearchOptions
+from memplan.reports import shrink as report
+from memplan.spec.model import ReadOptions
+from memplan.workflows.job import Budget, Job
+from memplan.workflows.shrink.ladder import STEPS
+from memplan.workflows.shrink.run import shrink_job
+
+
+@click.command("shrink", short_help="Make a model or a spec need less memory.")
+@click.argument("file", type=options.FILE)
+@click.option("-o", "--output", type=options.FILE, metavar="OUT", help="Write the result here.")
+@options.arena_options
+@options.budget_option
+@click.option("--tile", is_flag=True, help="Also run the fullest layers in strips.")
+@click.option(
+    "--skip",
+    type=click.Choice(STEPS, case_sensitive=False),
+    metavar="STEP",
+    multiple=True,
+    help=f"Leave out a step: {', '.join(STEPS)}. May repeat.",
+)
+@click.option("--prefix", metavar="NAME", help="For a C array: how its names begin.")
+@options.read_options
+@options.search_options
+@click.option(
+    "--format",
+    type=click.Choice(report.FORMATS, case_sensitive=False),
+    default=report.FORMATS[0],
+    help="Of the report on standard output.",
+)
+def command(
+    file: str,
+    output: str | None,
+    arena: ArenaOptions,
+    budget: Budget | None,
+    tile: bool,
+    skip: Sequence[str],
+    prefix: str | None,
+    reading: ReadOptions,
+    search: SearchOptions,
+    format: str,
+) -> None:
+    """Try every way to make FILE need less memory, mildest first, and write the result.
+
+    OUT has the format of FILE, or is a C array if it has a C suffix. Without -o, only the report
+    is shown. With --budget, the steps end at the first that fits; if none does, nothing is
+    written and the exit status is 1.
+
+    \b
+    Examples:
+      memplan shrink model.tflite --device nrf52840 -o small.tflite
+      memplan shrink model.tflite --device cortex-m4 --tile -o model.cc
+      memplan shrink spec.yaml --budget 2MiB -o small.yaml
+    """
+    if output == "-":
+        raise InputError("standard output is for the report", "Give -o a file.")
+    Destination("", output).claim()
+    check_writable([output] if output else [])
+    with Progress(f"Reading {file}") as progress:
+        job = Job.open(file, reading, budget=budget, arena=arena)
+        job = replace(job, search=progress.watching(search))
+        found = shrink_job(job, skip, tile, output, prefix, progress.show)
+    shown = Destination(format)
+    shown.write(report.render_shrinking(found, format, shown.terminal))
+    if not found.passed or not output:
+        click.echo(f"Nothing was written{'.' if output else '; -o OUT writes it.'}", err=True)
+    raise SystemExit(0 if found.passed else 1)

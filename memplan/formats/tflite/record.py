@@ -1,0 +1,26 @@
+"""The metadata entry in which a model with trailing outputs names the kernels that it is for."""
+
+import json
+
+from memplan.formats.tflite.schema import Model
+from memplan.spec.model import Kernels
+
+RECORD = "memplan"
+_VERSION = 1
+_MOST_BYTES = 4096
+
+
+def record_bytes(kernels: Kernels) -> bytes:
+    return json.dumps({"version": _VERSION, **kernels._asdict()}).encode()
+
+
+def read_record(model: Model) -> Kernels | None:
+    """None too if it cannot be understood. Every overlap is then taken to be unsafe."""
+    buffers = [entry.buffer for entry in model.metadata if entry.name == RECORD]
+    try:
+        span = model.buffers[buffers[-1]][:_MOST_BYTES]
+        fields = json.loads(model.data[span.start : span.stop])
+        found = Kernels(*(str(fields[key]) for key in Kernels._fields))
+        return found if fields["version"] == _VERSION else None
+    except (LookupError, ValueError, TypeError, RecursionError):
+        return None

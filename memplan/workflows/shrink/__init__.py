@@ -1,0 +1,1 @@
+"""`shrink`: the one command that makes an input need less memory."""

@@ -1,0 +1,71 @@
+"""`shrink` for a TFLite model, whose plan is written into the file and tried in the interpreter."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from memplan.core.errors import UnsafeLayoutError
+from memplan.core.files import Source
+from memplan.devices.tflm.equivalence import RUNS
+from memplan.devices.tflm.interpreter import try_model
+from memplan.formats.tflite.reader import accelerator_of
+from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.writer import embed, model_source
+from memplan.workflows.job import Job
+from memplan.workflows.offline_plan import ModelExport, export_model
+from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.shrink.ladder import Ladder
+from memplan.workflows.shrink.result import Shrinking, result
+
+
+def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
+    job, before = ladder.pipeline.job, ladder.pipeline.attempt_as_is()
+    model = Model(model_source(job.spec, "shrink"))
+    data, checks = model.data, "nothing was changed"
+    if accelerator_of(model):
+        checks = "nothing was changed: the accelerator's compiler fixed the offsets"
+    elif model.plan_fault or not before.layout.valid:
+        data, checks = embed(model, job.spec, {}), "the model's unsafe plan was dropped"
+        before = Pipeline(_on(data, job)).attempt_as_is()
+    analysis = run(_on(data, job))
+    is_fixed = accelerator_of(model) or any(
+        found.severity == "error" and found.code != "over-budget" for found in analysis.diagnostics
+    )
+    stages, verified = [] if is_fixed else ladder.climb(before, tell), True
+    if stages:
+        last = stages[-1].job
+        assert last.spec.source
+        export = export_model(replace(last.on_source(last.spec.source), budget=last.budget), tell)
+        planned = run(_on(export.data, job))
+        if planned.valid and planned.needed_bytes < before.bytes:
+            if export.evidence.outputs and last.spec.source.data != model.data:
+                _compare_rewritten(data, export.data, job)
+            data, analysis = export.data, planned
+            verified, checks = export.evidence.would_show_a_fault, _checks(export)
+        else:
+            ladder.dropped += (stage.step for stage in stages)
+            stages, checks = [], f"{checks}: the plan was passed over, as {export.objection}"
+    untried = ["--device NAME"] if job.arena.device is None else []
+    return replace(
+        result(ladder, before, stages, data, analysis, verified, checks), untried=untried
+    )
+
+
+def _on(data: bytes, job: Job) -> Job:
+    """The job that checks a version of the model as it stands."""
+    assert job.spec.source
+    return replace(job.on_source(Source(job.spec.source.name, data)), layout="stored")
+
+
+def _compare_rewritten(original: bytes, result: bytes, job: Job) -> None:
+    """The export compared the plan with the rewritten model, and that must equal the original."""
+    if len({try_model(data, job.spec, RUNS).outputs for data in (original, result)}) > 1:
+        raise UnsafeLayoutError(
+            "the rewritten model gives other outputs than the original",
+            "This is a fault in memplan. Please report it, and use --skip pointwise --skip tile.",
+        )
+
+
+def _checks(export: ModelExport) -> str:
+    if export.unmeasured:
+        return f"outputs were not compared: {export.unmeasured}"
+    return f"outputs: {export.evidence.words}"
