@@ -162,6 +162,17 @@ def network(block: Block, seed: int, operators: int = 100, tiled: bool = False) 
     return net.problem()
 
 
+def with_skips(problem: Problem, seed: int, count: int = 8) -> Problem:
+    """The same with buffers that outlast many operators, as long skip connections do."""
+    random = Random(seed)
+    rows = np.column_stack(problem.columns[:3]).tolist()
+    for _ in range(count):
+        first = random.randrange(60)
+        rows.append([first, first + random.randint(10, 60), ALIGNMENT * random.randint(1, 1000)])
+    first, last, size = np.array(rows).T
+    return Problem(first, last, size, ALIGNMENT, distances=problem.distances)
+
+
 def with_gaps(count: int, seed: int, live: int, share: float = 0.3) -> Problem:
     """A trace with about `live` buffers at a time, a share of which are away for a while."""
     random = Random(seed)
@@ -197,6 +208,7 @@ NETWORKS: dict[str, Callable[[int], Problem]] = {
     "four branches": lambda seed: network(branching, seed),
     "tiled separable": lambda seed: network(separable, seed, tiled=True),
     "tiled residual": lambda seed: network(residual, seed, tiled=True),
+    "separable with long skips": lambda seed: with_skips(network(separable, seed), seed),
 }
 TRACES: dict[str, Callable[[int], Problem]] = {
     "100 with gaps, 20 live": lambda seed: with_gaps(100, seed, 20),

@@ -29,12 +29,10 @@ from memplan.planning.search.repair import rerank
 from memplan.planning.search.stretches import bound_by_stretches, repair_pairs
 from memplan.planning.sections import Ints
 
-LEAST_EFFORT = 0.005
-"""The greedy passes use no distance, so some search is done however small the effort."""
 _EXACT_START = 20_000_000
 _SHORT_SEARCH = 100_000_000
 _EVEN_SHARES = 10_000
-"""With this many pairs of pieces live together, the exact search gets half its full share."""
+"""With this many pairs of pieces live together, and a few per buffer, exact search gets half."""
 
 
 def place(problem: Problem, options: SearchOptions, planner: Planner) -> Placement:
@@ -47,7 +45,8 @@ class _Course:
 
     def __init__(self, problem: Problem, options: SearchOptions) -> None:
         self._problem, self._options = problem, options
-        self._effort = effort = Effort(replace(options, effort=max(options.effort, LEAST_EFFORT)))
+        least = _least_effort(problem)
+        self._effort = effort = Effort(replace(options, effort=max(options.effort, least)))
         self._peeling = Peeling(problem)
         rest = self._peeling.rest
         self._stacking = stacking = Stacking(rest, effort.count)
@@ -106,10 +105,19 @@ class _Course:
         part.learn(Answer(self._stacking.fit(np.argsort(offsets, kind="stable"))))
 
 
+def _least_effort(problem: Problem) -> float:
+    """The greedy passes use no distance, so some search is done however small the effort."""
+    distances = 0 if problem.distances is None else len(problem.distances.output)
+    return min(0.005 + distances / 10_000, 0.25)
+
+
 def _work_on(part: Part, stacking: Stacking) -> Iterator[None]:
     """A small problem is mostly settled at once by the exact search, which so starts alone."""
     problem, effort = part.problem, part.effort
-    exact, begun = 1 / (1 + count_meetings(problem) / _EVEN_SHARES), effort.work
+    exact, begun = (
+        1 / (1 + count_meetings(problem) / (_EVEN_SHARES + 5 * len(problem))),
+        effort.work,
+    )
     greedy = 1 / 4 if problem.pieces is None else 1
     extent = problem.sections.hi - problem.sections.lo + 1
     by_area = stacking.length * np.sqrt(problem.size) / extent

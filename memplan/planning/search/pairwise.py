@@ -20,12 +20,12 @@ from memplan.planning.search.exact import Answer
 from memplan.planning.search.part import Part
 from memplan.planning.sections import Ints
 
-MOST_MEETINGS = 500_000
+_MOST_MEETINGS = 500_000
 _SLICE = 1_000_000
 
 
 class Pairs:
-    """The choices of a problem whose pins do not overlap, and how much each has mattered.
+    """The choices of a problem whose pins do not overlap, and which to make first.
 
     No free buffer goes below `ground`. A pinned one stays where it is, even above the peak.
     """
@@ -39,8 +39,13 @@ class Pairs:
         lowest = problem.base + np.where(self._pinned, problem.pin, ground)
         self.lowest = lowest + -lowest % self.alignment
         self.period = period(self.alignment)
-        width = self.choices.above - self.choices.below
-        self.activity = (width / width.max(initial=1) * 2**20).astype(np.int64)
+        # Long-lived buffers go first, and below those that are much shorter-lived.
+        a, b, below, above = self.choices
+        length = problem.sections.hi - problem.sections.lo + 1
+        longer, shorter = np.maximum(length[a], length[b]), np.minimum(length[a], length[b])
+        rank = longer + (above - below) / (above - below).max(initial=1)
+        self.activity = (rank / rank.max(initial=1) * 2**20).astype(np.int64)
+        self.phase = np.where(longer > 3 * shorter, length[b] > length[a], -1)
 
     def highest(self, peak: int) -> Ints:
         """Per buffer, the greatest address within this peak."""
@@ -67,8 +72,8 @@ class PairSearch:
         pairs.effort.spend(40_000 + 40 * (room + len(pairs.problem)))
         self._choices, self._teeth = choices, list[tuple[int, int, int, int]]()
         activity, phase = filled(room), filled(room, -1)
-        self._activity = np.asarray(activity)[: len(pairs.activity)]
-        self._activity[:] = pairs.activity
+        np.asarray(activity)[: len(pairs.activity)] = pairs.activity
+        np.asarray(phase)[: len(pairs.phase)] = pairs.phase
         if self._guide is not None:
             lead = self._guide[choices.b] - self._guide[choices.a]
             np.asarray(phase)[:count] = lead - choices.below < choices.above - lead
@@ -88,7 +93,6 @@ class PairSearch:
             work, counted = graph.work - counted + 20_000 + 1000 * len(pairs.combs), graph.work
             if learner.exhausted or (learner.found and not self._add_teeth(highest)):
                 pairs.effort.count(work)
-                self._share_activity()
                 if learner.exhausted:
                     yield Answer(bound=pairs.next_peak(peak))
                 else:
@@ -115,13 +119,9 @@ class PairSearch:
             self._learner.cap(highest)
         return True
 
-    def _share_activity(self) -> None:
-        shift = max(int(self._activity.max(initial=0)).bit_length() - 24, 0)
-        self._pairs.activity = self._activity >> shift
-
 
 def search_pairs(part: Part) -> Iterator[None]:
-    if count_meetings(part.problem) > MOST_MEETINGS:
+    if count_meetings(part.problem) > _MOST_MEETINGS:
         return
     pairs = Pairs(part.problem, part.effort)
     yield from take_turns(
@@ -131,9 +131,11 @@ def search_pairs(part: Part) -> Iterator[None]:
 
 def _bisect(part: Part, pairs: Pairs) -> Iterator[None]:
     """A peak that stays undecided gives way to a higher one, and in the end to more patience."""
-    patience = 4
+    patience = 2 + len(pairs.choices.a) // 500
     while True:
-        target = floor = part.goal
+        # The goal is often within reach, but an easy peak first leaves something to fall back on.
+        floor, tried = part.goal, 0
+        target = (floor + part.peak - 1) // 2
         search = PairSearch(pairs)
         while floor < part.peak:
             answer = Answer()
@@ -145,7 +147,8 @@ def _bisect(part: Part, pairs: Pairs) -> Iterator[None]:
             if answer.offsets is None:
                 floor, search = target + 1, PairSearch(pairs)
             floor = max(floor, part.goal)
-            target = (floor + part.peak - 1) // 2
+            tried += 1
+            target = floor if tried == 1 and floor == part.goal else (floor + part.peak - 1) // 2
         patience *= 2
 
 

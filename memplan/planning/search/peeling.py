@@ -1,9 +1,9 @@
 """Taking what needs no search out of a problem with pieces or distances, at no loss.
 
-Empty buffers are set aside. A whole buffer that is always live lies wholly above or below every
-other, provided that each of those holds all its bytes at some step. It can then be *peeled*: moved
-to the bottom, if there are no pins and the shift keeps the others aligned. Under a single
-alignment only the topmost buffer saves its padding, so the one with the most padding stays in.
+Empty buffers are set aside. A buffer that meets every other while both hold all their bytes lies
+wholly above or below each, unless it has a distance. It can then be *peeled*: moved to the bottom,
+if there are no pins and the shift keeps the others aligned. Under a single alignment only the
+topmost buffer saves its padding, so the one with the most padding stays in.
 """
 
 import numpy as np
@@ -50,12 +50,12 @@ class Peeling:
 def _movable(problem: Problem, solid: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The buffers that every other lies wholly above or below, in any safe layout."""
     buffer, first, last, start, stop = problem.rectangles
-    full = stop - start == problem.size[buffer]
+    full = (stop - start == problem.size[buffer]) & solid[buffer]
     movable = np.zeros(len(problem), dtype=bool)
     if (problem.pin != UNPINNED).any():
         return movable
     if np.bincount(buffer[full], minlength=len(problem))[solid].all():
-        always = (first <= problem.first[solid].min()) & (last >= problem.last[solid].max())
+        always = (first <= last[full].min()) & (last >= first[full].max())
         movable[buffer[full & always]] = True
     if problem.distances is not None:
         movable[problem.distances.output] = movable[problem.distances.input] = False

@@ -13,6 +13,7 @@ from memplan.planning.search.choices import count_meetings
 from memplan.planning.search.exact import Answer
 from memplan.planning.search.pairwise import Pairs, PairSearch
 from memplan.planning.search.part import Part
+from memplan.planning.search.peeling import Peeling
 from memplan.planning.sections import Ints
 
 _FEWEST_FREED = 16
@@ -79,17 +80,21 @@ def bound_by_stretches(part: Part) -> Iterator[None]:
         topmost = int((part.offsets + problem.size).argmax())
         start, end = part.stretch(part.fullest_section(topmost), 8 << int(5 * random()))
         few = problem.select((lo <= end) & (hi >= start))
-        if len(few) < len(problem) and count_meetings(few) <= _MOST_MEETINGS:
-            yield from _refute(part, Pairs(few, part.effort), 2 + turn // 4)
+        if len(few) < len(problem):
+            part.effort.spend(300_000 + 300 * len(few))
+            yield from _refute(part, Peeling(few), 2 + turn // 4)
         yield
 
 
-def _refute(part: Part, few: Pairs, slices: int) -> Iterator[None]:
+def _refute(part: Part, few: Peeling, slices: int) -> Iterator[None]:
     """If the goal is out of their reach, bisect for the least peak that is not."""
-    target, beyond = part.goal, part.peak
+    if count_meetings(few.rest) > _MOST_MEETINGS:
+        return
+    pairs, target, beyond = Pairs(few.rest, part.effort), part.goal, part.peak
     while target < beyond:
-        *_, answer = Answer(), *islice(PairSearch(few).within(target), slices)
-        part.learn(Answer(bound=answer.bound))
+        *_, answer = Answer(), *islice(PairSearch(pairs).within(target - few.height), slices)
+        if answer.bound:
+            part.learn(Answer(bound=answer.bound + few.height))
         yield
         beyond = min(beyond if answer.bound else target, part.peak)
         target = (part.goal + beyond) // 2 if part.goal < beyond else beyond
