@@ -57,6 +57,8 @@ class Advice(NamedTuple):
     """Those that the change edits."""
     excess_bytes: int = 0
     """How far the pools would still be over their limits."""
+    arena_bytes: int | None = None
+    """The whole arena on a device."""
 
 
 BudgetVerdict = Literal["fits", "fits once exported", "tensors fit", "cannot fit", "not found"]

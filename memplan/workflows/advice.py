@@ -13,14 +13,14 @@ from memplan.core.text import counted, listed, quoted
 from memplan.passes.base import PASSES, get_passes
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.pool.layout import TensorLayout
 from memplan.pool.lifetimes import uses
 from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.spec.tensors import TensorRequest
 from memplan.workflows.fit import FitSearch
 from memplan.workflows.job import Job
-from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.pipeline import Attempt, Pipeline, run
+from memplan.workflows.shrink.ladder import Ladder
 
 _NARROWER = {"float64": "float32", "float32": "float16", "float16": "int8", "bfloat16": "int8"}
 _NAMED = 5
@@ -28,16 +28,23 @@ _BATCH = re.compile(
     r"(?i)(?:(?:max|mini|micro|train|input|n|num)[_.-]?)?batch(?:[_.-]?(?:size|dim))?"
 )
 
-_Idea = tuple[str, str, TensorLayout, tuple[str, ...]]
+_Idea = tuple[str, str, Attempt, tuple[str, ...]]
 """A code, the change in words, its plan, and the tensors it edits."""
 
 
 def run_with_advice(job: Job) -> Analysis:
     """`run`, and for a layout that is safe but over budget, the changes that would help."""
     analysis = run(job)
-    if analysis.layout.excess_bytes and analysis.valid and not analysis.layout.interrupted:
+    if _excess(analysis) and analysis.valid and not analysis.layout.interrupted:
         return replace(analysis, advice=_advise(analysis, job))
     return analysis
+
+
+def _excess(analysis: Analysis) -> int:
+    """Only on a device is the rest of an arena known for a change without trying it out."""
+    arena = analysis.arena
+    rooms = arena.planned.rooms(arena.limits) if arena and arena.runtime.device else {}
+    return max(analysis.layout.excess_bytes, -min(rooms.values(), default=0))
 
 
 def _advise(analysis: Analysis, job: Job) -> list[Advice]:
@@ -45,24 +52,25 @@ def _advise(analysis: Analysis, job: Job) -> list[Advice]:
     adviser = _Adviser(analysis, job)
     ideas: list[_Idea] = []
     try:
-        for source in (
-            adviser.planner,
-            adviser.passes,
-            adviser.batch,
-            adviser.dtype,
-            adviser.offload,
-        ):
+        edits = () if job.arena.device else (adviser.batch, adviser.dtype, adviser.offload)
+        for source in adviser.planner, adviser.passes, adviser.steps, *edits:
             with suppress(MemplanError):  # a change that the input does not allow is no advice
                 ideas += source()
     except KeyboardInterrupt:
         pass  # the plan itself is complete, and worth printing
-    helpful = [i for i in ideas if i[2].valid and i[2].excess_bytes < analysis.layout.excess_bytes]
-    helpful.sort(key=lambda idea: (idea[2].excess_bytes, idea[2].peak_bytes))
+    helpful = [i for i in ideas if i[2].layout.valid and i[2].excess_bytes < _excess(analysis)]
+    helpful.sort(key=lambda idea: (idea[2].excess_bytes, idea[2].bytes))
     return [
         Advice(
-            code, change, layout.peak_bytes, not layout.excess_bytes, tensors, layout.excess_bytes
+            code,
+            change,
+            layout.peak_bytes,
+            not excess,
+            tensors,
+            excess,
+            size.needed_bytes if size else None,
         )
-        for code, change, layout, tensors in helpful
+        for code, change, (layout, size, excess), tensors in helpful
     ]
 
 
@@ -77,19 +85,37 @@ class _Adviser:
         self._job = Job(
             job.input, job.reading, job.passes, job.planner, search, budget, tensors_alone=True
         )
+        if job.arena.device:
+            self._job = replace(self._job, budget=job.budget, arena=job.arena)
+        self._least_excess = _excess(analysis)
+        """With any one pass."""
 
-    def _plan(self, **changes: Any) -> TensorLayout:
+    def _plan(self, **changes: Any) -> Attempt:
         job = replace(self._job, **changes)
-        return Pipeline(job).plan(job.planner)
+        return Pipeline(job).attempt(job.planner)
 
     def planner(self) -> Iterator[_Idea]:
         if get_planner(self._job.planner).name != "best":
             yield "planner", "Plan with --planner best.", self._plan(planner="best"), ()
 
     def passes(self) -> Iterator[_Idea]:
+        spec = Pipeline(self._job).input.spec
         for each in reversed(get_passes(PASSES.keys() - self._job.passes)):
-            if each.applies(self._spec):
-                yield each.name, each.advice, self._plan(passes=self._job.passes | {each.name}), ()
+            if each.applies(spec):
+                attempt = self._plan(passes=self._job.passes | {each.name})
+                self._least_excess = min(self._least_excess, attempt.excess_bytes)
+                yield each.name, each.advice, attempt, ()
+
+    def steps(self) -> Iterator[_Idea]:
+        """Where no pass is enough alone, those that `shrink` would take together."""
+        if not self._least_excess:
+            return
+        job = replace(self._job, planner="best", passes=frozenset())
+        start = Attempt(self._analysis.layout, None, self._least_excess)
+        stages = Ladder(job).climb(start, lambda activity: None)
+        if stages[2:] and (last := stages[-1].attempt).excess_bytes < self._least_excess:
+            steps = listed([stage.step for stage in stages[1:]], len(stages))
+            yield "shrink", f"Run 'memplan shrink', which takes the steps {steps}.", last, ()
 
     def batch(self) -> Iterator[_Idea]:
         symbols = self._spec.symbols
@@ -100,7 +126,8 @@ class _Adviser:
             value = max(found.value, 1)
             flag = f"--batch {value}" if name == "batch" else f"--set {name}={value}"
             words = "the largest batch that fits" if found.value else "the smallest batch"
-            yield "batch", f"Use {words}: {flag}.", found.shown.layout, ()
+            attempt = Attempt(found.shown.layout, None, found.shown.layout.excess_bytes)
+            yield "batch", f"Use {words}: {flag}.", attempt, ()
 
     def dtype(self) -> Iterator[_Idea]:
         """Narrow the largest tensors at the peak; if that is not enough, all of their type."""
@@ -112,9 +139,9 @@ class _Adviser:
         wide = requests[roots[0]].element
         narrow = DTYPES[_NARROWER[wide.name]]
         few = [root for root in roots if requests[root].element == wide][:_NAMED]
-        names, layout = self._narrowed(few, narrow)
+        names, attempt = self._narrowed(few, narrow)
         which = listed([quoted(name) for name in names], 2 * _NAMED)
-        if layout.excess_bytes:
+        if attempt.excess_bytes:
             every = [
                 root
                 for each in analysis.pools
@@ -122,10 +149,10 @@ class _Adviser:
                 if requests[root].element == wide and self._can_narrow(root)
             ]
             all_names, wider = self._narrowed(every, narrow)
-            if wider.excess_bytes < layout.excess_bytes:
-                names, layout = all_names, wider
+            if wider.excess_bytes < attempt.excess_bytes:
+                names, attempt = all_names, wider
                 which = f"every {wide} tensor in the pool ({counted(len(names), 'tensor')})"
-        yield "dtype", f"Use dtype {narrow} for {which}.", layout, names
+        yield "dtype", f"Use dtype {narrow} for {which}.", attempt, names
 
     def _can_narrow(self, root: int) -> bool:
         members = self._analysis.schedule.members(root)
@@ -134,7 +161,7 @@ class _Adviser:
             member.dims is not None and member.element == element for member in members
         )
 
-    def _narrowed(self, roots: Sequence[int], dtype: DType) -> tuple[tuple[str, ...], TensorLayout]:
+    def _narrowed(self, roots: Sequence[int], dtype: DType) -> tuple[tuple[str, ...], Attempt]:
         names = dict.fromkeys(
             m.name for root in roots for m in self._analysis.schedule.members(root)
         )

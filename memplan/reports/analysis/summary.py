@@ -128,6 +128,8 @@ def _proof(analysis: Analysis) -> str:
         if advice.fits and advice.code in PASSES:
             scope = "in this order" if advice.code == "reorder" else "as it is"
             return f"cannot fit {scope} (proved); with --{advice.code} it does"
+    if any(advice.fits and advice.code == "shrink" for advice in analysis.advice):
+        return "cannot fit as it is (proved); after 'memplan shrink' it does"
     if any(advice.fits for advice in analysis.advice):
         return "cannot fit (proved) without a change that is advised below"
     return _VERDICTS["cannot fit"].text
@@ -216,6 +218,8 @@ def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
 
 def _outcome(advice: Advice, fits: str) -> Toned:
     peak = format_exact(advice.peak_bytes)
+    if advice.arena_bytes is not None:
+        peak, fits = f"an arena of {format_exact(advice.arena_bytes)}", "fits"
     if advice.fits:
         return Toned(f"{peak}, {fits}:", "good")
     return Toned(f"{peak}, still {format_bytes(advice.excess_bytes)} over:", "warning")
@@ -248,4 +252,5 @@ def improvements_document(analysis: Analysis) -> dict[str, object]:
             entry["order"] = [move.name for move in rewrite.order]
             entry["moves"] = moves_text(analysis.moves)
         document[rewrite.flag.lstrip("-")] = entry
-    return {**document, "advice": (advice._asdict() for advice in analysis.advice)}
+    entries = (advice._asdict().items() for advice in analysis.advice)
+    return {**document, "advice": ({k: v for k, v in e if v is not None} for e in entries)}

@@ -1,0 +1,114 @@
+"""`shrink` keeps the steps that gain, and every other command agrees with its figure."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import memplan
+from tests.cli.test_verdicts import BRANCHES
+
+M4 = "--device", "cortex-m4"
+
+
+@pytest.fixture
+def report(run):
+    def as_json(*arguments, status=0):
+        result = run(*arguments, "--format", "json")
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout)
+
+    return as_json
+
+
+@pytest.fixture
+def kws(public_data, write, monkeypatch):
+    """Without the interpreter, which other tests try the results in."""
+    pytest.importorskip("flatbuffers")
+    monkeypatch.setattr("memplan.devices.tflm.interpreter.is_installed", lambda: False)
+    return write((public_data / "models" / "kws_ref_model.tflite").read_bytes(), "kws.tflite")
+
+
+def names(found):
+    return [step["name"] for step in found["steps"]]
+
+
+def test_a_spec_is_written_with_its_new_order(report, write):
+    found = report("shrink", write(BRANCHES), "-o", "small.yaml")
+    assert (found["before_bytes"], found["after_bytes"]) == (804, 408)
+    assert names(found) == ["plan", "reorder"]
+    assert report("verify", "small.yaml")["peak_bytes"] == 408
+
+
+def test_an_input_that_nothing_helps_is_copied(report, examples):
+    found = report("shrink", examples / "first.yaml", "-o", "same.yaml")
+    assert found["before_bytes"] == found["after_bytes"] and not found["steps"]
+    assert Path("same.yaml").read_bytes() == (examples / "first.yaml").read_bytes()
+
+
+def test_steps_that_help_only_together_are_kept(kws, report):
+    found = report("shrink", kws, *M4, "-o", "small.tflite")
+    assert names(found) == ["plan", "trail", "pointwise"] and found["dropped"] == ["reorder"]
+    assert found["before_bytes"] == 22_832 and found["after_bytes"] <= 16_896
+    assert not found["verified"] and "outputs were not compared" in found["checks"]
+    checked = report("check", "small.tflite", *M4, "--budget", found["after_bytes"])
+    assert checked["targets"][0]["headroom_bytes"] == 0
+
+
+def test_the_record_names_the_kernels_and_a_device_overrules_it(kws, run, report):
+    run("shrink", kws, *M4, "--kernels", "reference", "-o", "small.tflite")
+    assert report("verify", "small.tflite")["valid"]
+    assert report("simulate", "small.tflite", "--planner", "tflm")["simulation"]["clean"]
+    unsafe = report("verify", "small.tflite", *M4, status=1)
+    assert any("CONV_2D" in d["message"] for d in unsafe["diagnostics"] if d["code"] == "overlap")
+    assert run("check", "small.tflite", *M4, "--budget", "1MiB").exit_code == 1
+    again = report("shrink", "small.tflite", *M4, "-o", "again.tflite")
+    assert report("verify", "again.tflite", *M4)["arena"]["needed_bytes"] == again["after_bytes"]
+
+
+def test_a_budget_stops_at_the_first_step_that_fits(kws, report, public_data):
+    vww = public_data / "models" / "vww_96_int8.tflite"
+    assert names(report("shrink", vww, *M4, "--budget", "90KiB")) == ["plan"]
+    assert not report("shrink", kws, *M4, "--budget", "90KiB")["steps"]
+    assert not report("shrink", kws, *M4, "--budget", "1KiB", "-o", "no.tflite", status=1)["passed"]
+    assert not Path("no.tflite").exists()
+
+
+@pytest.mark.parametrize("step", ["plan", "trail", "pointwise"])
+def test_a_skipped_step_is_not_taken(step, kws, report):
+    assert not report("shrink", kws, *M4, "--skip", step, "-o", "same.tflite")["steps"]
+    assert Path("same.tflite").read_bytes() == kws.read_bytes()
+
+
+def test_a_c_array_holds_the_arena_of_the_result(kws, report):
+    found = report("shrink", kws, *M4, "-o", "model.h", "--prefix", "KWS")
+    assert f"#define KWS_TENSOR_ARENA_SIZE {found['after_bytes']}u" in Path("model.h").read_text()
+    assert report("verify", "model.h", *M4)["arena"]["needed_bytes"] == found["after_bytes"]
+
+
+def test_advice_comes_from_the_same_steps(kws, report):
+    advice = report("analyze", kws, *M4, "--budget", "17KiB", status=1)["advice"][0]
+    assert (advice["code"], advice["fits"]) == ("shrink", True)
+    assert advice["arena_bytes"] == report("shrink", kws, *M4, "--budget", "17KiB")["after_bytes"]
+
+
+def test_from_python(kws):
+    found = memplan.shrink(memplan.load(kws), kws.with_name("out.tflite"), device="nrf52840")
+    assert found.passed and kws.with_name("out.tflite").read_bytes() == found.data
+    assert found.steps[-1].bytes == found.after_bytes < found.before_bytes
+    with pytest.raises(memplan.InputError, match="overwrite an input"):
+        memplan.shrink(memplan.load(kws), kws, device="nrf52840")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("shrink kws.tflite -o kws.tflite", "overwrite an input"),
+        ("shrink kws.tflite -o out.yaml", "writes the input's format"),
+        ("shrink kws.tflite --tile", "needs a device"),
+        ("analyze kws.tflite --trail", "needs a device"),
+    ],
+)
+def test_refusals(arguments, words, kws, run):
+    result = run(*arguments.split())
+    assert result.exit_code == 2 and words in result.stderr
