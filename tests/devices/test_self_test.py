@@ -73,3 +73,41 @@ def test_it_tells_a_safe_lead_from_one_that_is_an_element_short(tmp_path, type, 
 )
 def test_it_counts_the_operators_that_overlap(plan, count):
     assert re.search(rf"net_self_test_overlapping = {count},", source("int8", plan))
+
+
+@pytest.fixture
+def shrink(run, write):
+    g = Graph()
+    g.apply("RELU", [g.apply("RELU", [g.input([ELEMENTS], "int8")])])
+    write(build(g), "net.tflite")
+    return lambda flags: run("shrink", "net.tflite", "--device", "cortex-m4", *flags.split())
+
+
+def test_shrink_writes_it_for_the_model_that_it_writes(shrink, tmp_path):
+    assert shrink("-o small.tflite --self-test test.c --prefix kws").exit_code == 0
+    assert "kws_self_test_overlapping = 2," in (tmp_path / "test.c").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "exit_code", "words"),
+    [
+        ("--self-test test.c", 2, "Add -o OUT"),
+        ("-o test.c --self-test test.c", 2, "two outputs"),
+        ("-o small.tflite --self-test net.tflite", 2, "net.tflite"),
+        ("-o small.tflite --self-test -", 2, "Give --self-test a file"),
+        ("-o small.tflite --self-test absent/test.c", 2, "cannot write"),
+        ("-o small.tflite --self-test test.c --prefix 9", 2, "C identifier"),
+        ("-o small.tflite --self-test test.c --budget 100", 1, "Nothing was written"),
+    ],
+)
+def test_both_files_are_written_or_neither(shrink, tmp_path, flags, exit_code, words):
+    before = (tmp_path / "net.tflite").read_bytes()
+    result = shrink(flags)
+    assert (result.exit_code, words in result.stderr) == (exit_code, True), result.output
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_it_is_only_for_models(run, examples):
+    result = run("shrink", examples / "first.yaml", "-o", "small.yaml", "--self-test", "test.c")
+    assert result.exit_code == 2
+    assert "--self-test needs a TFLite model" in result.stderr

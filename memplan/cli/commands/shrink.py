@@ -31,7 +31,13 @@ from memplan.workflows.shrink.run import shrink_job
     multiple=True,
     help=f"Leave out a step: {', '.join(STEPS)}. May repeat.",
 )
-@click.option("--prefix", metavar="NAME", help="For a C array: how its names begin.")
+@click.option(
+    "--self-test",
+    type=options.FILE,
+    metavar="FILE.c",
+    help="Also write a function that tests the model's overlaps on the board.",
+)
+@click.option("--prefix", metavar="NAME", help="For a C array or a self-test: how names begin.")
 @options.read_options
 @options.search_options
 @click.option(
@@ -47,6 +53,7 @@ def command(
     budget: Budget | None,
     tile: bool,
     skip: Sequence[str],
+    self_test: str | None,
     prefix: str | None,
     reading: ReadOptions,
     search: SearchOptions,
@@ -64,14 +71,15 @@ def command(
       memplan shrink model.tflite --device cortex-m4 --tile -o model.cc
       memplan shrink spec.yaml --budget 2MiB -o small.yaml
     """
-    if output == "-":
-        raise InputError("standard output is for the report", "Give -o a file.")
-    Destination("", output).claim()
-    check_writable([output] if output else [])
+    for option, path in ("-o", output), ("--self-test", self_test):
+        if path == "-":
+            raise InputError("standard output is for the report", f"Give {option} a file.")
+        Destination("", path).claim()
+    check_writable([path for path in (output, self_test) if path])
     with Progress(f"Reading {file}") as progress:
         job = Job.open(file, reading, budget=budget, arena=arena)
         job = replace(job, search=progress.watching(search))
-        found = shrink_job(job, skip, tile, output, prefix, progress.show)
+        found = shrink_job(job, skip, tile, output, prefix, progress.show, self_test)
     shown = Destination(format)
     shown.write(report.render_shrinking(found, format, shown.terminal))
     if not found.passed or not output:

@@ -21,8 +21,12 @@ def shrink_job(
     path: str | None = None,
     prefix: str | None = None,
     tell: Callable[[str], None] = lambda activity: None,
+    self_test: str | None = None,
 ) -> Shrinking:
-    """The result is written to `path` if it has passed. `prefix` begins a C array's names."""
+    """If the result has passed, it is written to `path`, and a test of it to `self_test`.
+
+    `prefix` begins the names in a C array and in that test.
+    """
     source, skip = job.spec.source, tuple(skip)
     if source is None or not FORMATS[job.spec.format].writer:
         raise InputError(
@@ -31,7 +35,8 @@ def shrink_job(
             job.spec.place,
         )
     own = FORMATS[job.spec.format]
-    kind = _format_of(path, own, prefix)
+    kind = _format_of(path, own, None if self_test else prefix)
+    render_test = _self_test_renderer(job, path, prefix) if self_test else None
     ladder = Ladder(replace(job, must_load=True, passes=frozenset()), skip, tile)
     if own.name == "tflite":
         from memplan.workflows.shrink.tflite import shrink_model
@@ -44,7 +49,24 @@ def shrink_job(
         data = wrap(kind, found.data, found.analysis.spec, details)
         with atomic_write(path) as file:
             file.write(data)
+            if self_test and render_test:
+                file.flush()  # neither file takes its place unless both can be written
+                with atomic_write(self_test) as test:
+                    test.write(render_test(found.data).encode())
     return found
+
+
+def _self_test_renderer(job: Job, path: str | None, prefix: str | None) -> Callable[[bytes], str]:
+    """What gives a shrunk model's self-test. Bad options are refused before any work is done."""
+    from memplan.devices.tflm.self_test import render_self_test
+    from memplan.formats.c.text import prefix_for
+    from memplan.formats.tflite.schema import Model
+    from memplan.formats.tflite.writer import model_source
+
+    name, prefix = model_source(job.spec, "--self-test").name, prefix_for(job.spec.name, prefix)
+    if not path:
+        raise InputError("--self-test is for the model that shrink writes", "Add -o OUT.")
+    return lambda data: render_self_test(Model(Source(name, data)), prefix)
 
 
 def _shrink(
