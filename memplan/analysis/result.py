@@ -18,7 +18,7 @@ from memplan.passes.base import Move
 from memplan.planning.planner import Stop
 from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 from memplan.pool.schedule import Schedule
-from memplan.spec.model import Severity, Spec
+from memplan.spec.model import UNSUPPORTED, Severity, Spec
 from memplan.spec.tensors import Window
 
 
@@ -176,6 +176,11 @@ class Analysis:
     def passed(self) -> bool:
         """Whether there is no finding: the layout is safe and within every capacity."""
         return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+
+    @property
+    def is_unsupported(self) -> bool:
+        """Whether the input's runtime would refuse it or misread it, so that no arena is enough."""
+        return any(note.code == UNSUPPORTED for note in self.spec.notes)
 
     @property
     def total_bytes(self) -> int:

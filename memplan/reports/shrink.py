@@ -28,11 +28,13 @@ def _blocks(found: Shrinking) -> Iterator[Block]:
     words = f"{format_exact(before)}{scope}, and no step makes it smaller"
     if found.steps:
         share = format_percent(before - after, before)
-        words = f"{format_exact(after)}, {share} less{scope}"
+        words = f"{format_exact(after)}{scope}, {share} less"
     elif not found.dropped:
         words = f"{format_exact(before)}{scope}, as it is"
     tone: Tone = "bad" if not found.passed else "good" if found.steps else "strong"
-    finding = ", OVER BUDGET" * found.analysis.over_budget
+    analysis = found.analysis
+    finding = ", UNSAFE" * (not analysis.valid) + ", OVER BUDGET" * analysis.over_budget
+    finding += ", BUT IT DOES NOT RUN" * analysis.is_unsupported
     yield Heading(f"{found.name}: {what} {words}{finding}", tone, 1)
     if found.steps:
         yield _steps(found, what)
@@ -58,7 +60,7 @@ def _facts(found: Shrinking) -> Iterator[Fact]:
         yield "Not tried", f"the steps that need {listed(found.untried)}"
     yield "Checked", Toned(found.checks, "plain" if found.verified else "warning")
     arena = found.analysis.arena
-    if arena and (device := arena.runtime.device):
+    if arena and (device := arena.runtime.device) and not found.analysis.is_unsupported:
         if (needed := arena.planned.needed_bytes) is not None:
             yield (
                 "Firmware",

@@ -99,12 +99,14 @@ def export_model(job: Job, tell: Callable[[str], None], offsets: bool = False) -
     """Plan the model afresh, and embed the plan. `tell` hears what is being done.
 
     A plan that gains nothing is embedded only with `offsets`, since a device's kernels may find
-    less room for scratch around it. Tensors overlap for `--alias` only if that gains something.
+    less room for scratch around it. Tensors overlap for a pass only if that gains something.
     """
     runtime = Pipeline(job).runtime
     model = Model(model_source(job.spec, "--to tflite"))
     assert runtime
     _refuse_unsound(job.spec, model)
+    if "trail" in job.passes and runtime.device and not _gains_by_trailing(job, runtime):
+        job = replace(job, passes=job.passes - {"trail"})
     export = _Export(model, job, runtime, offsets).run(tell)
     if export.aliases and not export.plan:
         return export._replace(drops_alias=True)
@@ -114,6 +116,12 @@ def export_model(job: Job, tell: Callable[[str], None], offsets: bool = False) -
         if _least_arena(plain.after) <= _least_arena(export.after):
             return plain._replace(drops_alias=True)
     return export
+
+
+def _gains_by_trailing(job: Job, runtime: Runtime) -> bool:
+    job = replace(job, input=lower(runtime.unplanned()))
+    plain = replace(job, passes=job.passes - {"trail"})
+    return Pipeline(job).attempt(job.planner).cost < Pipeline(plain).attempt(job.planner).cost
 
 
 class _Export:

@@ -112,3 +112,14 @@ def test_from_python(kws):
 def test_refusals(arguments, words, kws, run):
     result = run(*arguments.split())
     assert result.exit_code == 2 and words in result.stderr
+
+
+def test_an_unsafe_spec_is_a_finding(report, examples):
+    assert not report("shrink", examples / "unsafe.yaml", "-o", "no.yaml", status=1)["passed"]
+    assert not Path("no.yaml").exists()
+
+
+def test_an_export_is_not_tied_to_kernels_for_nothing(kws, run, public_data):
+    vww = public_data / "models" / "vww_96_int8.tflite"
+    assert run("export", vww, *M4, "--trail", "-o", "out.tflite").exit_code == 0
+    assert memplan.load("out.tflite").made_for is None

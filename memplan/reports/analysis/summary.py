@@ -35,7 +35,10 @@ def answer(analysis: Analysis) -> Iterator[Block]:
     if (arena := analysis.arena) and (device := arena.runtime.device):
         finding = ", UNSAFE" if not analysis.valid else ", OVER BUDGET" * analysis.over_budget
         tone = "good" if analysis.passed else "bad"
-        yield Heading(f"{analysis.name}: {device_headline(arena, device)}{finding}", tone, 1)
+        headline = (
+            device_headline(arena, device) + ", BUT IT DOES NOT RUN" * analysis.is_unsupported
+        )
+        yield Heading(f"{analysis.name}: {headline}{finding}", tone, 1)
         at = [label for label, _ in facts].index("Lower bound")
         facts.insert(
             at, ("Plan", f"{peak} for tensors and scratch, {standing.removesuffix(finding)}")

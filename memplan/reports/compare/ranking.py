@@ -20,7 +20,9 @@ def ranking(compared: InputComparison, against: str | None, width: int | None) -
     note = f"Savings are over {against}." if against else "The gap is the peak above the bound."
     if _largest(compared) > _longest_bar(compared):
         note += " Bars are cut at twice the bound."
-    numbers = (*["Arena"] * compared.is_on_device, "Peak", "Saves" if against else "Gap", "%")
+    numbers = ("Peak", "Saves" if against else "Gap", "%")
+    if compared.is_on_device:
+        numbers = ("Arena", "Peak", f"{numbers[1]} %")
     yield Table(
         [
             Column("Planner", "name"),
@@ -86,10 +88,11 @@ def _rows(
     for result in compared.results:
         peak, part = result.peak_bytes, result.saving_bytes if against else result.gap_bytes
         sizes = [result.arena_bytes, peak] if compared.is_on_device else [peak]
+        gaps = ("-", "-") if part is None else (format_bytes(part), percent_cell(part, whole))
         yield [
             Toned(result.planner, "strong" if compared.is_smallest(result) else "plain"),
             *("-" if size is None else format_peak(size) for size in sizes),
-            *(("-", "-") if part is None else (format_bytes(part), percent_cell(part, whole))),
+            *gaps[compared.is_on_device :],
             "" if peak is None else Bar(0, min(peak, track), track, tone_of(result)),
             "-" if result.status == "refused" else time_cell(result.seconds),
             status_cell(result),

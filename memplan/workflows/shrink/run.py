@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from memplan.core.errors import InputError, UnsafeLayoutError
+from memplan.core.errors import InputError
 from memplan.core.files import Source, atomic_write
 from memplan.core.text import quoted
 from memplan.formats.registry import FORMATS, Format, wrap, write
@@ -76,13 +76,12 @@ def _shrink(
     pipeline, job = ladder.pipeline, ladder.pipeline.job
     is_stored = bool(FORMATS[job.spec.format].runtime)
     before = pipeline.attempt_as_is() if is_stored else pipeline.attempt(job.planner)
-    if not before.layout.valid:
-        remedy = "Mend that first: 'memplan analyze' says more."
-        raise UnsafeLayoutError(f"the layout is unsafe: {before.layout.first_hazard()}", remedy)
-    stages = ladder.climb(before, tell)
+    stages = ladder.climb(before, tell) if before.layout.valid else []
     if not stages:
         analysis = run(replace(job, layout="stored") if is_stored else job)
-        return result(ladder, before, stages, source.data, analysis, True, "nothing was changed")
+        return result(
+            ladder, before, stages, source.data, analysis, analysis.valid, "nothing was changed"
+        )
     analysis = run(stages[-1].job)
     export = analysis.for_export()._replace(offsets=offsets, path=path)
     written = write(FORMATS[job.spec.format], analysis.spec, export)

@@ -42,7 +42,7 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
             data, analysis = export.data, planned
             verified, checks = export.evidence.would_show_a_fault, _checks(export)
         else:
-            ladder.dropped += (stage.step for stage in stages)
+            ladder.dropped[:0] = (stage.step for stage in stages)
             stages, checks = [], f"{checks}: the plan was passed over, as {export.objection}"
     untried = ["--device NAME"] if job.arena.device is None else []
     return replace(
