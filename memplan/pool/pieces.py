@@ -6,6 +6,7 @@ from itertools import accumulate, chain, pairwise
 import numpy as np
 
 from memplan.core.columns import Ints, integers
+from memplan.core.lifespans import Lifespan
 from memplan.planning.planner import Policy
 from memplan.planning.sections import covering_max
 from memplan.pool.boxes import Box, boxes_without
@@ -125,7 +126,10 @@ class _Groups:
             if away and not links[i].strides:  # between its rows lie the bytes of others
                 others = (box for value, box in values.items() if value != links[i].value)
                 freed += boxes_without(away, others)
-        held = boxes_without(self.needed(root, whole), boxes_without(freed, live + kept))
+        # Without `trim`, a long lifespan is the whole group's.
+        lasts = not schedule.spec.trim and (schedule.lifespans[members] > Lifespan.ITERATION).any()
+        needed = [whole] if lasts else self.needed(root, whole)
+        held = boxes_without(needed, boxes_without(freed, live + kept))
         if schedule.spec.trim:
             return held
 

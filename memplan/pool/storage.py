@@ -23,7 +23,18 @@ def allocate_arenas(layout: TensorLayout, backend: str, spare: int = 0) -> dict[
         alignments = pool.problem.alignment
         strictest = int((alignments & -alignments).max(initial=ALIGNMENT))
         blocks.append((pool.peak_bytes, strictest))
+    # On the host, an arena starts as far past an aligned address as its pool's base does.
+    skews = [
+        pool.spec.base % alignment if backend == "host" else 0
+        for pool, (_, alignment) in zip(layout.pools, blocks, strict=True)
+    ]
+    blocks = [
+        (size + skew, alignment) for (size, alignment), skew in zip(blocks, skews, strict=True)
+    ]
     arenas = make_arenas(backend, blocks, spare)
+    for arena, skew in zip(arenas, skews, strict=True):
+        if skew:
+            arena.buffer = arena.host = arena.host[skew:]
     return {pool.name: arena for pool, arena in zip(layout.pools, arenas, strict=True)}
 
 

@@ -1,6 +1,7 @@
 """The simulator and the verifier share no lifetime code, so each is the other's oracle."""
 
 import random
+from dataclasses import replace
 from itertools import product
 from math import prod
 
@@ -9,9 +10,9 @@ import pytest
 import memplan
 from memplan.core.dtypes import DTYPES
 from memplan.pool.placement import adopt_layout
-from memplan.pool.schedule import lower
+from memplan.pool.schedule import Schedule, lower
 from memplan.spec.model import Operator
-from memplan.spec.tensors import END, PoolSpec, TensorRequest
+from memplan.spec.tensors import END, Gap, PoolSpec, TensorRequest, Trail
 from memplan.workflows.pipeline import explain
 
 Lifespan = memplan.Lifespan
@@ -73,6 +74,32 @@ def random_spec(chance, grouped):
     return memplan.Spec("fuzz", tensors, ops, names[:1], ready[-1:], **fields)
 
 
+def with_sharing(spec, chance):
+    """The spec with a loop, trails, trim, padding, and whatever gaps of a few are lawful."""
+
+    def trails(names):
+        return tuple(Trail(name, chance.randint(-4, 8)) for name in names)
+
+    ops = [op._replace(trail=trails(op.reads) if op.writes else ()) for op in spec.ops]
+    if ops and chance.random() < 0.3:
+        at = chance.randrange(len(ops) - 2)
+        ops[at : at + 2] = [Operator("loop", body=tuple(ops[at : at + 2]))]
+    tensors = [
+        tensor._replace(
+            trail=() if ops else trails(other.name for other in spec.tensors[:i]),
+            pad_to=chance.choice([1, 1, 1, 8]),
+        )
+        for i, tensor in enumerate(spec.tensors)
+    ]
+    spec = replace(spec, tensors=tensors, ops=ops, trim=chance.random() < 0.6)
+    for i in chance.choices(range(len(tensors)), k=8):
+        first, held = chance.randrange(STEPS), chance.choice([0, 0, tensors[i].nbytes // 2])
+        gaps = (*spec.tensors[i].gaps, Gap(first, first + chance.randrange(3), 0, held))
+        wider = replace(spec, tensors=spec.tensor_columns.with_values("gaps", {i: gaps}))
+        spec = spec if Schedule(wider).faults else wider
+    return spec
+
+
 def scattered(spec, chance):
     """An analysis of random offsets."""
     offsets = {t.name: 4 * chance.randrange(16) for t in spec.tensors if t.parent is None}
@@ -92,6 +119,20 @@ def test_what_the_verifier_accepts_runs_clean(seed):
             caught += not simulation.clean
     assert safe > 100
     assert caught > 100
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_gaps_trim_and_trails_that_the_verifier_accepts_run_clean(seed):
+    chance, overlapped, restored = random.Random(seed), 0, 0
+    for _ in range(120):
+        spec = with_sharing(random_spec(chance, grouped=chance.random() < 0.7), chance)
+        for analysis in memplan.analyze(spec, effort=0), scattered(spec, chance):
+            if analysis.valid:
+                simulation = memplan.simulate(analysis)
+                assert simulation.clean, (list(spec.tensors), list(spec.ops), spec.window)
+                overlapped += simulation.overlapped_writes
+                restored += simulation.bytes_restored > 0
+    assert overlapped > 2 and restored > 20
 
 
 @pytest.mark.parametrize("seed", range(2))

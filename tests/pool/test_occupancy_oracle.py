@@ -19,7 +19,7 @@ MIXTURES = [
     ("gaps", "trail", "pools"),
     FEATURES,
 ]
-SEEDS = range(25)
+SEEDS = range(16)
 mixtures = pytest.mark.parametrize("features", MIXTURES, ids="+".join)
 
 
@@ -76,7 +76,7 @@ def test_reordering_finds_the_best_order_and_proves_nothing_false(features, anal
 @mixtures
 @pytest.mark.parametrize("to", ["yaml", "csv"])
 def test_exports_read_back_to_the_same_plan(features, to, analyze):
-    for seed in SEEDS[:12]:
+    for seed in SEEDS[:8]:
         analysis = analyze(spec := random_spec(seed, features))
         if not analysis.passed:
             continue

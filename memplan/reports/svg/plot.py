@@ -173,7 +173,8 @@ class Plot:
                 labels.append(label([printable(row.name)], box, taken))
                 views.append(box)
         titles = self.scene.titles(root)
-        labels.append(label(titles, whole, views) or label(titles, whole, taken))
+        beside = label(titles, _clear_of(whole, covered), views) if covered else ""
+        labels.append(beside or label(titles, whole, views) or label(titles, whole, taken))
 
     def _folds(self) -> Iterator[str]:
         time, addresses = self.time, self.addresses
@@ -210,6 +211,13 @@ class Plot:
             yield text(
                 f"{name} {format_bytes(value)}", area.right + 8, lowest, fill=style["stroke"]
             )
+
+
+def _clear_of(whole: Box, covered: list[Box]) -> Box:
+    """A box without its first and last steps, if it shares bytes then."""
+    left = max([whole.x, *(box.right for box in covered if box.x < whole.x + 0.01)])
+    right = min([whole.right, *(box.x for box in covered if box.x >= whole.x + 0.01)])
+    return whole._replace(x=left, width=max(right - left, 0))
 
 
 def _outline(box: Box) -> str:

@@ -20,24 +20,28 @@ class Offload:
     def __init__(self, arena: Arena, span: Run, pieces: Sequence[Box], gaps: Sequence[Box]) -> None:
         self._arena, self._span, self._pieces, self._gaps = arena, span, pieces, gaps
         self._store = np.zeros(span[1] - span[0], np.uint8)
-        self._step = 0
         self._held: list[Run] = []
         self._saved: list[Run] = []
 
-    def give_up(self, step: int, is_trailed: bool) -> None:
-        """Leave the bytes that it does not hold at this step. An output may lie in them already."""
-        self._step, gone = step, runs_without(self._held, runs_at(self._pieces, step))
+    def give_up(self, step: int, is_trailed: bool) -> list[Run]:
+        """Leave the bytes that it does not hold at this step. Returns those that were erased.
+
+        None are if an output has just been written over the buffer.
+        """
+        gone = runs_without(self._held, runs_at(self._pieces, step))
         self._held = runs_without(self._held, gone)
         with self._mapped():
-            for run in self._in_gaps(gone):
+            for run in self._in_gaps(gone, step):
                 self._stored(run)[...] = self._arena.host[slice(*run)]
                 self._saved.append(run)
-            for run in () if is_trailed else gone:
+            erased = [] if is_trailed else gone
+            for run in erased:
                 self._arena.host[slice(*run)] = 0
+        return erased
 
     def take_back(self, step: int) -> list[Run]:
         """Take the bytes that it holds at this step. Returns those that were restored."""
-        self._step, self._held = step, runs_at(self._pieces, step)
+        self._held = runs_at(self._pieces, step)
         waiting = runs_without(self._saved, self._held)
         restored, self._saved = runs_without(self._saved, waiting), waiting
         with self._mapped():
@@ -47,7 +51,7 @@ class Offload:
         return restored
 
     @contextmanager
-    def wherever_it_is(self, span: Run, writes: bool) -> Iterator[None]:
+    def wherever_it_is(self, span: Run, step: int, writes: bool) -> Iterator[None]:
         """Lend the arena to those of these bytes that are away, and then leave it as it was."""
         away = runs_without([span], self._held)
         self._swap(away)
@@ -56,10 +60,10 @@ class Offload:
         finally:
             self._swap(away)
         if writes:
-            self._saved += self._in_gaps(away)
+            self._saved += self._in_gaps(away, step)
 
-    def _in_gaps(self, runs: list[Run]) -> list[Run]:
-        return runs_without(runs, runs_without(runs, runs_at(self._gaps, self._step)))
+    def _in_gaps(self, runs: list[Run], step: int) -> list[Run]:
+        return runs_without(runs, runs_without(runs, runs_at(self._gaps, step)))
 
     def _swap(self, runs: list[Run]) -> None:
         with self._mapped():

@@ -105,7 +105,18 @@ class Walk:
         self._perform(settling + script.opening + body)
         if script.opening and not self.stopped_early:
             self.iterations = 2
+            if self._layout.spec.trim:
+                self._keep_only_what_lasts()
             self._perform(body + script.closing)
+
+    def _keep_only_what_lasts(self) -> None:
+        """Of a trimmed value, only the long-lived members' bytes reach the next iteration."""
+        groups = self._layout.schedule.groups
+        self._masks.clear()
+        for _, _, tensor, _ in self._script.opening:
+            region, value = self._regions.get(tensor), groups.value_of(tensor)
+            if region and value in self._script.piecemeal:
+                region.within(self._mask(value))[...] = True
 
     def _moves(self) -> Iterator[Action]:
         """What is given up goes first. For the first step, that is before anything is filled."""
@@ -131,7 +142,7 @@ class Walk:
     def _perform(self, actions: Iterable[Action]) -> None:
         regions, groups, trails = self._regions, self._layout.schedule.groups, self._script.trails
         done = set[tuple[int, int]]()  # checks that a write or a kernel has made needless
-        just_written = None
+        just_written, start = None, self._layout.window[0]
         for step, _, tensor, kind in actions:
             if kind == FORGET:
                 self._masks.pop(tensor, None)
@@ -150,7 +161,9 @@ class Walk:
             elif (offload := self._offloads.get(groups.root_of(tensor))) and (
                 self._may_be_away(tensor, step)
             ):
-                with offload.wherever_it_is((region.start, region.stop), kind == WRITE):
+                with offload.wherever_it_is(
+                    (region.start, region.stop), max(step, start), kind == WRITE
+                ):
                     self._touch(tensor, region, step, kind)
             else:
                 self._touch(tensor, region, step, kind)
@@ -187,13 +200,14 @@ class Walk:
     def _move(self, root: int, step: int, kind: int) -> None:
         offload, step = self._offloads[root], max(step, self._layout.window[0])
         if kind == GIVE_UP:
-            offload.give_up(step, (step - 1, root) in self._trailed_roots)
-            return
+            changed = offload.give_up(step, (step - 1, root) in self._trailed_roots)
+        else:
+            changed = offload.take_back(step)
+            self.bytes_restored += sum(stop - start for start, stop in changed)
         arena, origin = self._roots[root]
-        for start, stop in offload.take_back(step):
-            restored = Region(arena, self._memories[arena], origin, start, stop - start, b"")
-            self._history.append((restored, root, step, self.iterations))
-            self.bytes_restored += stop - start
+        for start, stop in changed:
+            region = Region(arena, self._memories[arena], origin, start, stop - start, b"")
+            self._history.append((region, root, step, self.iterations))
 
     def _trailed(self, output: int, written: Region, step: int) -> dict[int, tuple[Region, int]]:
         """The inputs that this write overlaps and trails, each with its kernel's distance."""
@@ -215,7 +229,7 @@ class Walk:
             tensor, kind = (output, WRITE) if input is None else (input, CHECK)
             offload = self._offloads.get(groups.root_of(tensor))
             if offload and self._requests[tensor].continuous:
-                with offload.wherever_it_is((part.start, part.stop), kind == WRITE):
+                with offload.wherever_it_is((part.start, part.stop), step, kind == WRITE):
                     self._touch(tensor, part, step, kind)
             else:
                 self._touch(tensor, part, step, kind)

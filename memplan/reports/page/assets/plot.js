@@ -150,6 +150,13 @@ export class Plot {
       views.push(box);
     }
     const titles = panel.titles.get(root) ?? [layout.name[root]];
+    const clear = { ...part };
+    for (const { left, right } of shared) {
+      if (left === part.left) clear.left = right;
+      else if (right === part.right) clear.right = left;
+    }
+    const beside = shared.length && clear.left < clear.right && this.boxOf(clear);
+    if (beside && writeLabel(context, titles, beside, views, haloed)) return;
     [views, taken].some((avoided) => writeLabel(context, titles, whole, avoided, haloed));
   }
 
@@ -241,7 +248,9 @@ export class Plot {
     const { panel } = this;
     const { addresses, panels } = panel.sheet;
     if (addresses.folds.length) return Number(panel.liveBytesAt(panel.peakStep)) || 1;
-    return (panels.length > 2 && Number(panel.peak)) || addresses.length;
+    const top = (panels.length > 2 && Number(panel.peak)) || addresses.length;
+    const most = (each) => (each.shared.length ? Number(each.liveBytesAt(each.peakStep)) : 0);
+    return Math.max(top, ...panels.map(most)); // shared bytes are live twice
   }
 
   #limits() {

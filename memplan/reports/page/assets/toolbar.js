@@ -36,6 +36,8 @@ function showLegend() {
     colours,
     some((p) => p.roots.some((i) => p.layout.members.has(i))) &&
       entry("view or in place", "", "member"),
+    some((p) => p.shared.length) && entry("output over its input", "", "shared"),
+    some((p) => p.absences.length) && entry("away in a gap", "", "away"),
     some((p) => p.hazards.length) && entry("unsafe", "", "hazard"),
     time.folds.length + addresses.folds.length && entry("not to scale", "", "fold"),
   );
