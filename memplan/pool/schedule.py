@@ -73,6 +73,7 @@ class Schedule:
                 self.merged[root] = merge_group(self.groups, root)
             except InputError as error:
                 self.faults += error.faults
+        vars(self).pop("index", None)  # planning, which is a run's peak of memory, does without it
 
     @property
     def window(self) -> Window:

@@ -2,6 +2,7 @@ import json
 import random
 import re
 from itertools import combinations
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,12 @@ def test_nothing_is_planned(spec, refused):
 def test_the_layout_is_never_overwritten(spec, run, refused):
     run("analyze", spec(**CHAIN), "-o", "plan.json")
     assert "overwrite" in refused("verify", "spec.yaml", "--layout", "plan.json", "-o", "plan.json")
+
+
+@pytest.mark.parametrize("plan", ["reordered-1.json", "reordered-1.csv"])
+def test_a_reordered_plan_saved_by_the_first_release(plan, run):
+    """Its planner gained nothing by the new order, so the offsets are for the input's own."""
+    samples = Path(__file__).parent / "samples"
+    for command in "verify", "simulate":
+        arguments = samples / "reordered.yaml", "--reorder", "--layout", samples / plan
+        assert run(command, *arguments).exit_code == 0
