@@ -225,7 +225,7 @@ def odd(seed):
         return net.conv(x, filters, *window(most_stride), *more)
 
     for _ in range(rng.randint(2, 7)):
-        channels, choice = net.shape(x)[3], rng.randrange(11)
+        channels, choice = net.shape(x)[3], rng.randrange(12)
         if choice < 2:
             x = convolve(x, rng.choice([1, 3, 4, 8, 16]))
         elif choice < 4:
@@ -242,6 +242,8 @@ def odd(seed):
         elif choice == 9:
             gate = rng.choice([net.average, lambda x: net.image(1, 1, net.shape(x)[3])])(x)
             x = net.each(rng.choice(["ADD", "MUL"]), x, gate)
+        elif choice == 10 and prod(net.shape(x)) < 1000:
+            x = net.enlarge(x)
         else:
             alike = [y for y in made if net.shape(y) == net.shape(x)]
             x = net.each("ADD", x, rng.choice([*alike, net.image(*net.shape(x)[1:])]))

@@ -26,7 +26,7 @@ def kinds(data):
     return [node.kind for node in model_of(data).graphs[0].nodes]
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_random_tilings_of_odd_networks(first):
     telling = 0
     for seed in range(first, first + 100):

@@ -50,6 +50,7 @@ OPTIONS = {
     "DEPTHWISE_CONV_2D": f"{_WINDOW} depth_multiplier {_DILATION}",
     "DEPTH_TO_SPACE": "block_size",
     "GATHER": "axis batch_dims",
+    "RESIZE_NEAREST_NEIGHBOR": "align_corners:b",
     "SPACE_TO_DEPTH": "block_size",
     "STRIDED_SLICE": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset:b",
     "SVDF": "rank",

@@ -15,6 +15,8 @@ from memplan.passes.rewriting import Judge, Rewritten
 from memplan.passes.tile.search import Candidate, Search
 from memplan.passes.tile.strips import Network
 
+_MOST_LISTED = 2
+
 
 def rewrite(data: bytes, build: Build, judge: Judge, may_dilate: bool) -> Rewritten | None:
     """With `may_dilate` it chooses anew which 1x1 convolutions are dilated."""
@@ -46,6 +48,10 @@ def _work_of(candidate: Candidate, total: int) -> str:
         f"{len(stage.cuts) + 1} strips over {counted(stage.stop - stage.start, 'layer')}"
         for stage in candidate.tiling
     ]
+    if len(stages) > _MOST_LISTED:
+        strips = max(len(stage.cuts) + 1 for stage in candidate.tiling)
+        layers = sum(stage.stop - stage.start for stage in candidate.tiling)
+        stages = [f"up to {strips} strips over {layers} layers in {len(stages)} stretches"]
     share = candidate.work / max(total, 1)
     more = "no" if share <= 0 else "under 0.1%" if share < 0.001 else f"{share:.1%}"
     return f"{listed(stages)}: {more} more multiply-accumulates"

@@ -12,13 +12,16 @@ from memplan.formats.tflite.editing import editable_operators
 from memplan.formats.tflite.graph import ABSENT, Node, Tensor
 from memplan.formats.tflite.opcodes import ELEMENTWISE
 from memplan.formats.tflite.schema import Model
-from memplan.formats.tflite.shapes import SAME, window_count
+from memplan.formats.tflite.shapes import SAME, VALID, window_count
 
 # A strip may carry rows of meaningless values, and these kernels fail on some values.
 _PARTIAL = {"DIV", "LOG", "RSQRT", "SQRT"}
 _ROW_BY_ROW = (ELEMENTWISE - _PARTIAL) | {"CONCATENATION", "DEQUANTIZE", "PRELU", "QUANTIZE"}
 _CONVOLUTIONS = "CONV_2D", "DEPTHWISE_CONV_2D"
 _POOLS = "AVERAGE_POOL_2D", "MAX_POOL_2D"
+_MOST_EXACT = 2**23
+_MOST_STRIDE = 64
+"""The search for a strip that is in step takes time with the stride's square."""
 
 
 class Rows(NamedTuple):
@@ -90,7 +93,7 @@ class Window(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """One that has neither a window nor a border gives each row from the same row of its images."""
+    """Without a window, a border or repeats, it gives each row from the same row of its images."""
 
     images: tuple[int, ...]
     """The inputs that are cut into rows. Every strip reads the others whole."""
@@ -101,6 +104,8 @@ class Layer(NamedTuple):
     """If a PAD can stand in for its own padding, the columns that this has left and right."""
     border: tuple[int, ...] = ()
     """For a PAD, what it adds before and after each dimension."""
+    repeats: int = 0
+    """For a resizing, how many rows it makes of each."""
 
 
 def layers_of(model: Model) -> list[Layer | None]:
@@ -137,6 +142,8 @@ def _layer(model: Model, node: Node) -> Layer | None:
     elif _is_image(tensors[node.inputs[0]]) and all(tensors[i].data for i in node.inputs[1:]):
         if node.kind == "PAD":
             layer = _pad(model, node)
+        elif node.kind == "RESIZE_NEAREST_NEIGHBOR":
+            layer = _enlargement(model, node)
         elif node.kind in _CONVOLUTIONS + _POOLS:
             layer = _windowed(model, node)
     is_sound = layer and layer.images and all(_is_image(tensors[i]) for i in layer.images)
@@ -175,6 +182,24 @@ def _pad(model: Model, node: Node) -> Layer | None:
     return Layer(node.inputs[:1], node.outputs[0], border=border)
 
 
+def _enlargement(model: Model, node: Node) -> Layer | None:
+    """The kernel finds its rows in floating point, which is exact for a power of two."""
+    x, size, y = (model.tensors[i] for i in (node.inputs[0], node.inputs[-1], node.outputs[0]))
+    if len(node.operands) != 2 or size.type != "int32" or len(size.data) != 8:
+        return None
+    repeats, rest = divmod(y.shape[1], x.shape[1])
+    if (
+        rest
+        or repeats.bit_count() != 1
+        or y.shape[1] > _MOST_EXACT
+        or node.options["align_corners"]
+    ):
+        return None
+    if unpack_from("<2i", model.data, size.data.start) != y.shape[1:3]:
+        return None
+    return Layer(node.inputs[:1], node.outputs[0], repeats=repeats)
+
+
 def _windowed(model: Model, node: Node) -> Layer | None:
     windows, shape = list(_windows(model, node)), model.tensors[node.outputs[0]].shape
     if tuple(window.outputs(window.size) for window in windows) != shape[1:3]:
@@ -196,7 +221,8 @@ def _windows(model: Model, node: Node) -> Iterator[Window]:
         return
     strides = options["stride_h"], options["stride_w"]
     for size, length, dilation, stride in zip(sizes, taps, dilations, strides, strict=True):
-        if min(length, dilation, stride) > 0 and options["padding"] in (0, 1):
+        is_known = options["padding"] in (SAME, VALID)
+        if is_known and min(length, dilation) > 0 and 0 < stride <= _MOST_STRIDE:
             yield Window(size, (length - 1) * dilation + 1, stride, options["padding"])
 
 

@@ -143,18 +143,9 @@ class Proposer:
 
         if top and (sketch := fitting(stretch.height)):
             return stretch.height, sketch
-        # Parts can be joined in place only if each is a multiple of the alignment.
-        tensors = [self._network.model.tensors[tensor] for tensor in stretch.outputs]
-        stops = [
-            stop
-            for stop in range(top + 1, stretch.height)
-            if all(
-                stop * t.shape[1] // stretch.height * (t.nbytes // t.shape[1]) % ALIGNMENT == 0
-                for t in tensors
-            )
-        ]
-        if self._between[stretch.start + len(stretch.layers)] * 2 <= goal.head or not stops:
-            stops = list(range(top + 1, stretch.height))
+        has_room_to_join = 2 * self._between[stretch.start + len(stretch.layers)] <= goal.head
+        grain = 1 if has_room_to_join else stretch.grain
+        stops = range(top + grain, stretch.height, grain)
         if not stops or not fitting(stops[0]):
             return None
         stop = stops[bisect_left(stops, True, 1, key=lambda stop: not fitting(stop)) - 1]

@@ -10,7 +10,7 @@ from memplan.passes.rewriting import Judge, Trial
 from memplan.passes.tile.proposals import Proposer, Tiling
 from memplan.passes.tile.strips import Network, Seam, Stage
 
-_PROPOSING, _POLISHING = 600_000, 300_000
+_PROPOSING, _POLISHING = 500_000, 100_000
 """Efforts, as the forecaster counts them."""
 _JUDGING = 8_000
 """How many operators the judge may be shown in all."""
@@ -40,15 +40,17 @@ class Search:
         self._candidates: dict[Tiling, Candidate | None] = {}
         self._verdicts: dict[Tiling, float] = {(): start.arena_bytes}
         self._judged = 0
+        self._limit = 0
+        """The effort at which no more neighbours are made."""
 
     def run(self) -> Candidate | None:
         proposed = self._ranked(self._proposer.tilings(self._head, _PROPOSING))
-        limit = self._forecaster.effort + _POLISHING
-        polished = [self._polish(candidate, limit) for candidate in proposed[:_POLISHED]]
+        self._limit = self._forecaster.effort + _POLISHING
+        polished = list(map(self._polish, proposed[:_POLISHED]))
         self._submit(self._ranked(c.tiling for c in polished + proposed), _JUDGING // 3)
-        limit += _POLISHING
+        self._limit = self._forecaster.effort + _POLISHING
         best = None
-        while best != (best := self._best) and self._forecaster.effort < limit:
+        while best != (best := self._best):
             self._submit(self._ranked(self._neighbours(best)), _JUDGING, until_better=True)
             if best == self._best:  # the forecast was too kind to all of these
                 self._submit(self._ranked(list(self._candidates)), _JUDGING, until_better=True)
@@ -73,17 +75,16 @@ class Search:
                 if until_better and verdict < record:
                     return
 
-    def _polish(self, candidate: Candidate, effort: int) -> Candidate:
-        while self._forecaster.effort < effort:
-            others = self._ranked(self._neighbours(candidate.tiling))
-            if not others or others[0].forecast >= candidate.forecast:
+    def _polish(self, candidate: Candidate) -> Candidate:
+        while others := self._ranked(self._neighbours(candidate.tiling)):
+            if others[0].forecast >= candidate.forecast:
                 break
             candidate = others[0]
         return candidate
 
     def _ranked(self, tilings: Iterable[Tiling]) -> list[Candidate]:
-        candidates = filter(None, map(self._candidate, dict.fromkeys(tilings)))
-        return sorted(candidates, key=lambda candidate: candidate.forecast)
+        candidates = {tiling: self._candidate(tiling) for tiling in tilings}
+        return sorted(filter(None, candidates.values()), key=lambda candidate: candidate.forecast)
 
     def _candidate(self, tiling: Tiling) -> Candidate | None:
         if tiling not in self._candidates:
@@ -99,6 +100,8 @@ class Search:
 
     def _neighbours(self, tiling: Tiling) -> Iterator[Tiling]:
         for index, stage in enumerate(tiling):
+            if self._forecaster.effort >= self._limit:
+                return
             before, after = tiling[:index], tiling[index + 1 :]
             yield before + after
             yield from ((*before, other, *after) for other in self._variants(stage))

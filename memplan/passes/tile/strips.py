@@ -5,15 +5,18 @@ of the stretch's outputs. What later strips no longer need of an input is sliced
 the last strip, the parts are concatenated into the tensors that the model had.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from itertools import pairwise
+from math import gcd, lcm
 from typing import NamedTuple
 
 from memplan.formats.tflite.operations import Constant, Derived, Operand, Operation, operations_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.shapes import VALID
-from memplan.passes.tile.layers import Layer, Rows, Window, layers_of, multiply_accumulates
+from memplan.formats.tflite.tensors import ALIGNMENT
+from memplan.passes.tile.layers import Layer, Rows, layers_of, multiply_accumulates
 
 MOST_STRIPS = 10
 """CONCATENATION takes no more inputs."""
@@ -49,8 +52,21 @@ class Piece(NamedTuple):
     rows: Rows
 
 
+class Reading(NamedTuple):
+    rows: Rows
+    """What a layer takes from its images."""
+    border: tuple[int, ...] = ()
+    """If it runs as a VALID layer, what is added before and after each dimension of these."""
+
+
+class Tiled(NamedTuple):
+    operations: list[Operation]
+    work: int
+    """The multiply-accumulates that tiling adds."""
+
+
 class Network:
-    """A model's main graph, as far as tiling looks at it."""
+    """A model's main graph, as far as tiling looks at it. It keeps what it has worked out."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.operations, self.layers = model, operations_of(model), layers_of(model)
@@ -58,6 +74,8 @@ class Network:
         self.work = [multiply_accumulates(model, node) for node in nodes]
         self.last_read = {i: position for position, node in enumerate(nodes) for i in node.inputs}
         self.last_read |= dict.fromkeys(model.graphs[0].outputs, len(nodes))
+        self._readings: dict[tuple[int, Rows, bool], Reading] = {}
+        self._stages: dict[Stage, Tiled | None] = {}
         written = [i for node in nodes for i in node.outputs] + list(model.graphs[0].inputs)
         if len(set(written)) < len(written):  # a strip could not tell which value is meant
             self.layers = [None] * len(nodes)
@@ -72,19 +90,40 @@ class Network:
         shape = (1, rows.height, *self.model.tensors[tensor].shape[2:])
         return Piece(Derived(tensor, shape, f"{tag}/{rows.start}-{rows.stop - 1}"), rows)
 
-    def tiled(self, stages: Sequence[Stage]) -> tuple[list[Operation], int] | None:
-        """All operations, and the multiply-accumulates added. None if a cut cannot be made."""
+    def reading(self, layer: Layer, rows: Rows, seam: Seam) -> Reading:
+        """How the layer is to give these rows."""
+        key = layer.output, rows, seam is Seam.PAD
+        if (reading := self._readings.get(key)) is None:
+            reading = self._readings[key] = self._reading(layer, rows, seam)
+        return reading
+
+    def _reading(self, layer: Layer, rows: Rows, seam: Seam) -> Reading:
+        if layer.border:
+            last, top = self.height(layer.images[0]) - 1, layer.border[2]
+            start, end = (min(max(row - top, 0), last) for row in (rows.start, rows.stop - 1))
+            return Reading(Rows(start, end + 1))
+        if layer.repeats:
+            return Reading(Rows(rows.start // layer.repeats, -(-rows.stop // layer.repeats)))
+        if (window := layer.window) is None:
+            return Reading(rows)
+        reads, reach = window.reads(rows), window.reach(rows)
+        if layer.sides is not None and window.writes(reads) != rows:
+            border = (0, 0, reads.start - reach.start, reach.stop - reads.stop, *layer.sides, 0, 0)
+            if seam is Seam.PAD or not any(border):
+                return Reading(reads, border)
+        return Reading(window.reads_in_step(rows))
+
+    def tiled(self, stages: Sequence[Stage]) -> Tiled | None:
+        """The whole graph. None if a cut cannot be made."""
         operations, work, position = list[Operation](), 0, 0
         for stage in stages:
-            stretch = Stretch(self, stage.start, stage.stop)
-            if (strips := stretch.strips(stage)) is None:
+            if stage not in self._stages:
+                self._stages[stage] = Stretch(self, stage.start, stage.stop).tiled(stage)
+            if (tiled := self._stages[stage]) is None:
                 return None
-            operations += self.operations[position : stage.start]
-            operations += (operation for strip in strips for operation in strip.operations)
-            operations += stretch.joins(strips[::-1] if stage.upward else strips)
-            work += sum(strip.work for strip in strips) - sum(self.work[stage.start : stage.stop])
-            position = stage.stop
-        return operations + self.operations[position:], work
+            operations += self.operations[position : stage.start] + tiled.operations
+            work, position = work + tiled.work, stage.stop
+        return Tiled(operations + self.operations[position:], work)
 
 
 class Demand(NamedTuple):
@@ -93,8 +132,8 @@ class Demand(NamedTuple):
     parts: dict[int, Rows]
     """Its share of each of the stretch's outputs."""
     tensors: dict[int, Rows]
-    reads: list[Rows]
-    """What each layer takes from its images."""
+    readings: list[Reading]
+    """For each layer."""
 
 
 class Stretch:
@@ -117,6 +156,18 @@ class Stretch:
         self.is_sound = 0 < len(made) == stop - start and whole.isdisjoint(made)
         self.height = network.height(made[-1]) if made else 0
 
+    @cached_property
+    def grain(self) -> int:
+        """Parts can be joined in place if the cuts are multiples of this, which aligns them."""
+        grain = 1
+        for tensor in self.outputs:
+            height = self.network.height(tensor)
+            row_bytes = self.network.model.tensors[tensor].nbytes // height
+            if row_bytes % ALIGNMENT:
+                rows = ALIGNMENT // gcd(ALIGNMENT, row_bytes)
+                grain = lcm(grain, rows * self.height // gcd(self.height, height))
+        return grain
+
     def demand(self, rows: Rows, seam: Seam) -> Demand | None:
         """For these rows of the last output. None if another output would get no row."""
         parts = {}
@@ -125,15 +176,14 @@ class Stretch:
             parts[tensor] = Rows(*(row * height // self.height for row in rows))
             if parts[tensor].height < 1:
                 return None
-        tensors, reads = dict(parts), []
+        tensors, readings = dict(parts), []
         for layer in reversed(self.layers):
-            reads.append(self._reads(layer, tensors[layer.output], seam))
+            readings.append(self.network.reading(layer, tensors[layer.output], seam))
             for image in layer.images:
-                tensors[image] = reads[-1].hull(tensors.get(image))
-        return Demand(parts, tensors, reads[::-1])
+                tensors[image] = readings[-1].rows.hull(tensors.get(image))
+        return Demand(parts, tensors, readings[::-1])
 
-    def strips(self, stage: Stage) -> "list[Strip] | None":
-        """In the order in which they run."""
+    def tiled(self, stage: Stage) -> Tiled | None:
         bounds = [Rows(*pair) for pair in pairwise((0, *stage.cuts, self.height))]
         if not self.is_sound or not 1 < len(bounds) <= MOST_STRIPS:
             return None
@@ -149,33 +199,12 @@ class Stretch:
                 later = {x: other.tensors[x].hull(later.get(x)) for x in self.inputs}
             strips.append(Strip(self, demand, stage.seam, left, later, index))
             left = strips[-1].left
-        return strips
-
-    def joins(self, strips: "Sequence[Strip]") -> Iterator[Operation]:
-        """The strips are given from top to bottom."""
+        operations = [operation for strip in strips for operation in strip.operations]
         for tensor in self.outputs:
-            parts = tuple(strip.parts[tensor] for strip in strips)
-            yield Operation("CONCATENATION", parts, (tensor,)).with_options(axis=1)
-
-    def _reads(self, layer: Layer, rows: Rows, seam: Seam) -> Rows:
-        if layer.border:
-            last, top = self.network.height(layer.images[0]) - 1, layer.border[2]
-            start, end = (min(max(row - top, 0), last) for row in (rows.start, rows.stop - 1))
-            return Rows(start, end + 1)
-        if layer.window is None:
-            return rows
-        if _explicit_border(layer, layer.window, rows, seam):
-            return layer.window.reads(rows)
-        return layer.window.reads_in_step(rows)
-
-
-def _explicit_border(layer: Layer, window: Window, rows: Rows, seam: Seam) -> tuple[int, ...]:
-    """If the layer is to give these rows as a VALID one, what must be added around its input."""
-    if layer.sides is None or window.writes(reads := window.reads(rows)) == rows:
-        return ()
-    reach = window.reach(rows)
-    border = (0, 0, reads.start - reach.start, reach.stop - reads.stop, *layer.sides, 0, 0)
-    return border if seam is Seam.PAD or not any(border) else ()
+            parts = tuple(strip.parts[tensor] for strip in strips[:: -1 if stage.upward else 1])
+            operations.append(Operation("CONCATENATION", parts, (tensor,)).with_options(axis=1))
+        work = sum(strip.work for strip in strips)
+        return Tiled(operations, work - sum(self.network.work[stage.start : stage.stop]))
 
 
 class Strip:
@@ -211,8 +240,7 @@ class Strip:
         for image in layer.images:
             if image not in self._held:
                 self._take(image)
-        border = layer.window and _explicit_border(layer, layer.window, wanted, self._seam)
-        reads = self._demand.reads[step]
+        reads, border = self._demand.readings[step]
         if self._seam is Seam.CARRY and not border:
             reads = self._widest(layer, reads, wanted)
         inputs = {x: self._slice(x, self._held[x], reads).operand for x in layer.images}
@@ -227,6 +255,10 @@ class Strip:
         elif layer.border:
             paddings, writes = self._cut_border(layer, reads)
             operation = operation._replace(inputs=(operation.inputs[0], paddings))
+        elif layer.repeats:
+            writes = Rows(reads.start * layer.repeats, reads.stop * layer.repeats)
+            size = Constant((2,), (writes.height, network.model.tensors[layer.output].shape[2]))
+            operation = operation._replace(inputs=(operation.inputs[0], size))
         self._held[layer.output] = result = network.piece(layer.output, writes, self._tag)
         operands = tuple(inputs.get(x, x) if isinstance(x, int) else x for x in operation.inputs)
         self.operations.append(operation._replace(inputs=operands, outputs=(result.operand,)))
@@ -241,10 +273,10 @@ class Strip:
 
     def _trim(self, step: int, layer: Layer) -> None:
         """Of an image that is needed again, as by a residual branch, only those rows are kept."""
-        ahead = list(zip(self._stretch.layers, self._demand.reads, strict=True))[step + 1 :]
+        ahead = list(zip(self._stretch.layers, self._demand.readings, strict=True))[step + 1 :]
         for image in layer.images:
             rows = self._demand.parts.get(image)
-            for reader, reads in ahead:
+            for reader, (reads, _) in ahead:
                 if image in reader.images:
                     rows = reads.hull(rows)
             if rows:
