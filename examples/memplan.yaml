@@ -17,3 +17,4 @@ targets:
   - {path: sharing.yaml, budget: 9 KiB}
   - {path: transformer.yaml, budget: 20 MiB}
   - {path: two-memories.yaml, budget: {psram: 128 KiB}} # sram keeps the spec's capacity
+  - {path: autoencoder-training.yaml, recompute: true, budget: 2 MiB}

@@ -21,7 +21,7 @@ from memplan.runtime.host_tensor import HostTensor
 from memplan.runtime.view import View, ViewListener
 from memplan.spec.model import Spec
 from memplan.spec.tensors import PoolSpec
-from memplan.workflows.calls import analyze, compare, load, shrink, verify
+from memplan.workflows.calls import analyze, compare, load, save, shrink, verify
 from memplan.workflows.comparison import Comparison
 from memplan.workflows.diff.changes import Change, Diff, diff
 from memplan.workflows.shrink.result import Shrinking
@@ -59,6 +59,7 @@ __all__ = [
     "diff",
     "load",
     "plan",
+    "save",
     "shrink",
     "simulate",
     "verify",

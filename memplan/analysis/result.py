@@ -14,12 +14,12 @@ from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
 from memplan.devices.runtime import FLASH, Arena
 from memplan.formats.base import Export
-from memplan.passes.base import Move
+from memplan.passes.base import Move, Offloaded, Recomputed
 from memplan.planning.planner import Stop
 from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import UNSUPPORTED, Severity, Spec
-from memplan.spec.tensors import Window
+from memplan.spec.tensors import Role, Window
 
 
 class Rewrite(NamedTuple):
@@ -36,6 +36,8 @@ class Rewrite(NamedTuple):
     """A sentence on what a runtime must do to follow the plan."""
     is_applied: bool = True
     """False if the plan was no better for it."""
+    recomputed: Recomputed | None = None
+    offloaded: Offloaded | None = None
 
 
 class BriefSearch(NamedTuple):
@@ -90,6 +92,13 @@ class LifespanShare(NamedTuple):
     total_bytes: int
     peak_bytes: int
     """The part of `live_bytes` that has this lifespan."""
+
+
+class RoleShare(NamedTuple):
+    role: Role
+    tensors: int
+    total_bytes: int
+    peak_bytes: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -265,14 +274,31 @@ class Analysis:
             )
         return sorted(shares, key=lambda share: (-share.peak_bytes, -share.total_bytes))
 
+    @cached_property
+    def by_role(self) -> list[RoleShare]:
+        """As `by_lifespan`, if any tensor has a role."""
+        if not self.schedule.requests.where("role"):
+            return []
+        roles = self.schedule.requests.column("role")
+        counts, totals, at_peak = Counter[Role](), Counter[Role](), Counter[Role]()
+        for pool in self.pools:
+            for root, size in np.transpose([pool.declared.root, pool.demand.size]).tolist():
+                counts[roles[root]] += 1
+                totals[roles[root]] += size
+            for root, size in pool.at_peak:
+                at_peak[roles[root]] += size
+        shares = [RoleShare(role, n, totals[role], at_peak[role]) for role, n in counts.items()]
+        return sorted(shares, key=lambda share: (-share.peak_bytes, -share.total_bytes))
+
     def for_export(self) -> Export:
         return Export(
             self.layout,
             [rewrite.flag for rewrite in self.rewrites if rewrite.is_applied],
-            [rewrite.condition for rewrite in self.rewrites],
+            [rewrite.condition for rewrite in self.rewrites if rewrite.condition],
             self.arena is not None,
             self.arena.as_is.needed_bytes if self.arena else None,
             self.arena.runtime.scope if self.arena else "",
+            [t for r in self.rewrites if r.offloaded for t in r.offloaded.transfers],
         )
 
     def __repr__(self) -> str:

@@ -106,10 +106,12 @@ def _read_options(
     keep: Sequence[str],
     alignment: int | None,
     bounds: Sequence[tuple[str, int]],
+    lookahead: int | None,
 ) -> ReadOptions:
     pairs = [*symbols, *([] if batch is None else [("batch", batch)])]
     alignment = arguments.optional_whole("--alignment", alignment, 1)
-    return ReadOptions(agreed("--set", pairs), window, keep, alignment, agreed("--bound", bounds))
+    values, most = agreed("--set", pairs), agreed("--bound", bounds)
+    return ReadOptions(values, window, keep, alignment, most, lookahead)
 
 
 read_options = gathered(
@@ -134,6 +136,7 @@ read_options = gathered(
         multiple=True,
         help="The most bytes of a model's tensor whose size depends on data.",
     ),
+    click.option("--lookahead", type=COUNT, help="For --offload: the steps that a transfer takes."),
 )
 """Gives a command `reading: ReadOptions`."""
 

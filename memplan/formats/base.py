@@ -12,6 +12,7 @@ from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import printable
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Note, Spec
+from memplan.spec.tensors import Transfer
 
 EMPTY = Note("empty", "warning", "The input lists no tensors, so there is nothing to plan.")
 
@@ -82,6 +83,8 @@ class Export(NamedTuple):
     """The runtime's whole arena for the model file, if that is known."""
     arena_scope: str = ""
     """Words for what that figure holds for, such as `on this host`."""
+    transfers: Sequence[Transfer] = ()
+    """Those that `--offload` chose."""
     offsets: bool = False
     """Whether to write the offsets into a format that can do without."""
     prefix: str | None = None

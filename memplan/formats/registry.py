@@ -165,6 +165,7 @@ def read(source: Source, options: ReadOptions) -> Schedule:
         window=options.window or reading.spec.window,
         keep=(*reading.spec.keep, *options.keep),
         alignment=options.alignment or reading.spec.alignment,
+        lookahead=reading.spec.lookahead if options.lookahead is None else options.lookahead,
         source=source._replace(parsed=reading.parsed),
         format=format.name,
     )

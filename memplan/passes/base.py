@@ -7,12 +7,15 @@ from typing import NamedTuple
 from memplan.formats.plans import SavedOrder
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import Spec
+from memplan.spec.tensors import Transfer
 
 PASSES = {
     "alias": "Make a model's reshapes views and its element-wise operators in place.",
     "trim": "Let each byte of a group live only while a tensor in it needs that byte.",
     "trail": "Let a model's outputs overlap dying inputs, as the device's kernels allow.",
     "reorder": "Run the operators in the order that needs least.",
+    "recompute": "Run operators again, at the least cost, until it fits the budget.",
+    "offload": "Move tensors out between distant uses until it fits the budget.",
 }
 """In the order in which they run, each with the help of its option. `NAME.py` defines `PASS`."""
 
@@ -25,6 +28,37 @@ class Move(NamedTuple):
     was: int
 
 
+class Rerun(NamedTuple):
+    """An operator of the input, and a step of the changed spec at which it runs again."""
+
+    operator: str
+    step: int
+    cost: int
+
+
+class Recomputed(NamedTuple):
+    reruns: tuple[Rerun, ...]
+    total_cost: int
+    """That of running every operator once."""
+    least_cost: int | None
+    """No schedule that fits has a smaller `extra_cost`. None if this one does not fit."""
+
+    @property
+    def extra_cost(self) -> int:
+        return sum(rerun.cost for rerun in self.reruns)
+
+
+class Offloaded(NamedTuple):
+    transfers: tuple[Transfer, ...]
+    least_bytes: int | None
+    """No choice that fits has fewer `moved_bytes`. None if this one does not fit."""
+
+    @property
+    def moved_bytes(self) -> int:
+        """In one direction."""
+        return sum(transfer.size for transfer in self.transfers)
+
+
 class Proposal(NamedTuple):
     """A changed spec, and a record of the change."""
 
@@ -35,6 +69,8 @@ class Proposal(NamedTuple):
     """From a pass that orders operators, every outermost one in its new order."""
     nothing_fits: Callable[[], bool] | None = None
     """Given that the spec cannot fit: whether it is proved that no other result of the pass can."""
+    recomputed: Recomputed | None = None
+    offloaded: Offloaded | None = None
 
 
 class Pass(NamedTuple):
@@ -56,6 +92,8 @@ class Pass(NamedTuple):
     """The changes that a saved plan may be for, the likeliest first. By default, the proposal."""
     cost: str = ""
     """What is paid for it, in a few words; empty if nothing is."""
+    needs_limit: bool = False
+    """Whether it works toward the pools' capacities, at a price, and stops when they are met."""
 
 
 def get_passes(names: Container[str]) -> list[Pass]:

@@ -72,7 +72,7 @@ class OperatorGraph:
         index = self._schedule.index
         for number, op, _ in self._steps:
             for step in {number, number if op.until is None else self._number[op.until]}:
-                yield from ((step, False, index[name]) for name in op.reads)
+                yield from ((step, False, index[name]) for name in (*op.reads, *op.frees))
                 yield from ((step, True, index[name]) for name in op.writes)
         for i, orders in enumerate(self.spec.tensor_columns.column("orders")):
             yield from ((step, True, i) for step in orders or ())

@@ -147,6 +147,8 @@ class Schedule:
         has_own_start = declared.lengths + writes.lengths > 0
         held_from = dict(self._starts_of_holding(held, first_uses, has_own_start))
         more += *scratch, *held_from.items()
+        if self.ops.where("frees"):
+            more += zip(*(own.tolist() for own in self._accesses("frees")), strict=True)
         tensors = np.concatenate(
             [declared.rows, reads.rows, writes.rows, integers(i for i, _ in more)]
         )
@@ -180,7 +182,7 @@ class Schedule:
                 yield output, (*self.requests.column("trail")[output], *own)
 
     def _accesses(self, key: str) -> tuple[Ints, Ints]:
-        """The tensor and the step of each of the operators' reads, or writes."""
+        """The tensor and the step of each of the operators' reads, writes or frees."""
         lists = self.ops.column(key)
         steps = np.repeat(np.arange(1, len(lists) + 1), integers(map(len, lists)))
 

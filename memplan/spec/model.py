@@ -40,6 +40,8 @@ class Operator(NamedTuple):
     """Bytes of working memory. Lowering makes them the tensor `scratch_name`."""
     cost: int | None = None
     """The work of running it once, in any one unit; None if it is not known."""
+    frees: tuple[str, ...] = ()
+    """Tensors that it does not use, but that the program holds until it is done."""
 
     @property
     def scratch_name(self) -> str:
@@ -102,6 +104,7 @@ class ReadOptions:
     alignment: int | None = None
     bounds: Mapping[str, int] = field(default_factory=dict)
     """By name or pattern, the most bytes of a model's tensors whose size depends on data."""
+    lookahead: int | None = None
     is_one_of_several: bool = False
     """Whether a symbol that is set may match nothing here, since it may be for another input."""
 
@@ -148,6 +151,8 @@ class Spec:
     """Other files that belong to the input, such as a model's external weights."""
     trim: bool = False
     """Whether each byte of a group lives only from the first to the last use that covers it."""
+    lookahead: int = 0
+    """The steps that it takes to move a tensor out of its pool, or back."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", Columns.of(TensorRequest, self.tensors))

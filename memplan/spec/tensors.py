@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,11 @@ Window = tuple[int, int]
 Padding = tuple[tuple[int, int], ...]
 """Per dimension, the unused elements before and after the tensor's own; empty if there are none."""
 
+Role = Literal[
+    "", "weight", "gradient", "optimizer_state", "activation", "temporary", "input", "buffer"
+]
+"""What a tensor is for in training. A temporary is a result of the backward pass or the update."""
+
 NO_LIMIT = INT_LIMIT - 1
 
 
@@ -32,6 +37,25 @@ class Gap(NamedTuple):
     last: int
     start: int = 0
     stop: int = 0
+
+
+class Transfer(NamedTuple):
+    """A tensor's bytes are moved out of its pool after one use, and back before the next."""
+
+    tensor: str
+    size: int
+    last_use: int
+    out: int
+    """The last step at which it holds memory."""
+    back: int
+    """The first step at which it does again. If that is no later, it is of the next iteration."""
+    next_use: int
+
+    @property
+    def steps(self) -> str:
+        """In words."""
+        later = "" if self.out < self.back else " of the next iteration"
+        return f"out after step {self.out}, in at step {self.back}{later}"
 
 
 class Trail(NamedTuple):
@@ -119,6 +143,9 @@ class TensorRequest(NamedTuple):
     """The inputs that it may overlap while it is first written, as `Operator.trail` gives them."""
     held_from: int | None = None
     """The order at which a held tensor is not used, but its views or its base are first written."""
+    role: Role = ""
+    module: str = ""
+    """The part of the model that it belongs to. Like `role`, this changes no plan."""
 
     @property
     def element(self) -> DType:

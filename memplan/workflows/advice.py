@@ -13,10 +13,7 @@ from memplan.core.text import counted, listed, quoted
 from memplan.passes.base import PASSES, get_passes
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.pool.lifetimes import uses
 from memplan.pool.schedule import lower
-from memplan.spec.model import Spec
-from memplan.spec.tensors import TensorRequest
 from memplan.workflows.fit import FitSearch
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Attempt, Pipeline, run
@@ -52,7 +49,7 @@ def _advise(analysis: Analysis, job: Job) -> list[Advice]:
     adviser = _Adviser(analysis, job)
     ideas: list[_Idea] = []
     try:
-        edits = () if job.arena.device else (adviser.batch, adviser.dtype, adviser.offload)
+        edits = () if job.arena.device else (adviser.batch, adviser.dtype)
         for source in adviser.planner, adviser.passes, adviser.steps, *edits:
             with suppress(MemplanError):  # a change that the input does not allow is no advice
                 ideas += source()
@@ -102,9 +99,16 @@ class _Adviser:
         spec = Pipeline(self._job).input.spec
         for each in reversed(get_passes(PASSES.keys() - self._job.passes)):
             if each.applies(spec):
-                attempt = self._plan(passes=self._job.passes | {each.name})
+                pipeline = Pipeline(replace(self._job, passes=self._job.passes | {each.name}))
+                attempt, proposal = (
+                    pipeline.attempt(self._job.planner),
+                    pipeline.proposal_of(each.name),
+                )
                 self._least_excess = min(self._least_excess, attempt.excess_bytes)
-                yield each.name, each.advice, attempt, ()
+                price = f" ({proposal.method})." if each.needs_limit else "."
+                transfers = proposal.offloaded.transfers if proposal.offloaded else ()
+                moved = tuple(dict.fromkeys(transfer.tensor for transfer in transfers))
+                yield each.name, each.advice.removesuffix(".") + price, attempt, moved
 
     def steps(self) -> Iterator[_Idea]:
         """Where no pass is enough alone, those that `shrink` would take together."""
@@ -168,42 +172,3 @@ class _Adviser:
         edits = dict.fromkeys((self._job.input.index[name] for name in names), dtype)
         edited = replace(self._spec, tensors=self._spec.tensor_columns.with_values("dtype", edits))
         return tuple(names), self._plan(input=lower(edited))
-
-    def offload(self) -> Iterator[_Idea]:
-        """Plan the idlest tensor as two: one until it is moved out, one from its return."""
-        analysis, layout = self._analysis, self._analysis.layout
-        over = {pool.name for pool in analysis.pools if pool.excess_bytes}
-        idle = next((d for d in analysis.diagnostics if d.code == "idle" and d.pool in over), None)
-        if idle is None or idle.steps is None:
-            return
-        (name,), (out, back) = idle.tensors, idle.steps
-        members = {member.name for member in layout.schedule.members(layout.schedule.index[name])}
-        tensors: list[TensorRequest] = []
-        for request in layout.schedule.requests:
-            if request.name in members:
-                steps = uses(request, layout.window)
-                tensors.append(request._replace(orders=tuple(s for s in steps if s <= out)))
-                tensors.append(_returned(request, tuple(s for s in steps if s >= back)))
-            else:
-                tensors.append(request)
-        split = Spec(
-            analysis.name,
-            tensors,
-            alignment=self._spec.alignment,
-            pools=analysis.spec.pools,
-            window=layout.window,
-            trim=analysis.spec.trim,
-        )
-        change = f"Offload {quoted(name)} after step {out}, and bring it back for step {back}."
-        yield "offload", change, self._plan(input=lower(split), passes=frozenset()), (name,)
-
-
-def _returned(request: TensorRequest, orders: tuple[int, ...]) -> TensorRequest:
-    """A tensor's second life, under names that no input can hold."""
-    return request._replace(
-        name=f"\0{request.name}",
-        orders=orders,
-        trail=(),
-        view_of=request.view_of and f"\0{request.view_of}",
-        in_place=request.in_place and f"\0{request.in_place}",
-    )

@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import compress
 
 from memplan.analysis.result import Analysis
-from memplan.core.errors import InputError
-from memplan.core.files import about_to_write, refuse_outputs_among
+from memplan.core.errors import InputError, Place
+from memplan.core.files import about_to_write, atomic_write, refuse_outputs_among
 from memplan.core.units import parse_bytes
 from memplan.devices.runtime import ArenaOptions
 from memplan.formats.plans import open_layout
+from memplan.formats.registry import FORMATS, format_for_output
 from memplan.passes.base import get_passes
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike
@@ -40,6 +41,9 @@ def load(
     reorder: bool = False,
     trim: bool = False,
     trail: bool = False,
+    recompute: bool = False,
+    offload: bool = False,
+    lookahead: int | None = None,
 ) -> Spec:
     """Read a spec, a trace or a model. The keywords act as the command line's options do."""
     if not isinstance(path, str | os.PathLike):
@@ -54,14 +58,36 @@ def load(
         keep=arguments.names("keep", keep),
         alignment=arguments.optional_whole("alignment", alignment, 1),
         bounds={k: parse_bytes(size) for k, size in arguments.by_name("bounds", bounds).items()},
+        lookahead=arguments.optional_whole("lookahead", lookahead, 0),
     )
-    passes = frozenset(
-        compress(("alias", "reorder", "trim", "trail"), (alias, reorder, trim, trail))
-    )
+    names = "alias", "reorder", "trim", "trail", "recompute", "offload"
+    passes = frozenset(compress(names, (alias, reorder, trim, trail, recompute, offload)))
     job = Job.open(path, options, passes=passes)
     for each in get_passes(passes - {"trail"}):  # that one needs the device, which comes later
         each.require(job.spec)
     return LoadedSpec.of(job)
+
+
+def save(spec: Spec, path: str | os.PathLike[str]) -> None:
+    """Write a spec as YAML, without a plan. One that was traced or read as YAML keeps its symbols.
+
+    Passes are options of a run, and are not applied.
+    """
+    from memplan.formats.yaml.writer import write_unplanned
+
+    job = Job.of(spec)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"the path is {path!r}", "Give a file's path, as text or a Path.")
+    if format_for_output(os.fspath(path)) != FORMATS["yaml"]:
+        cause = "a spec is saved as YAML, and this name says otherwise"
+        raise InputError(cause, "End it with .yaml.", Place(os.fspath(path)))
+    source = spec.source if isinstance(spec, LoadedSpec) and spec.job else None
+    is_as_written = spec.format == "yaml" and job.reading == ReadOptions()
+    with atomic_write(path) as file:
+        if source and is_as_written and source.suffix != ".json":
+            file.write(source.data)
+        else:
+            file.writelines(piece.encode() for piece in write_unplanned(job.spec))
 
 
 def analyze(

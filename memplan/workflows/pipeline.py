@@ -14,6 +14,7 @@ from typing import NamedTuple
 from memplan.analysis.diagnostics import diagnosed
 from memplan.analysis.result import Analysis, BriefSearch, Rewrite
 from memplan.core.columns import ABSENT
+from memplan.core.errors import InputError
 from memplan.core.units import format_exact
 from memplan.devices.runtime import HEAD, Arena, ArenaSize, Runtime, runtime_of
 from memplan.formats.plans import GivenLayout, SavedOrder
@@ -81,18 +82,23 @@ class _Stage(NamedTuple):
         self, layout: TensorLayout, before_bytes: int | None, is_applied: bool = True
     ) -> Rewrite:
         made_by, order = self.made_by, self.proposal.order
+        recomputed, offloaded = self.proposal.recomputed, self.proposal.offloaded
         if not is_applied:
             order = tuple(
                 sorted((Move(name, was, was) for name, _, was in order), key=itemgetter(1))
             )
+            recomputed = recomputed and recomputed._replace(reruns=())
+            offloaded = offloaded and offloaded._replace(transfers=())
         return Rewrite(
             f"--{made_by.name}",
             before_bytes,
             layout.peak_bytes,
             self.proposal.method,
             order,
-            made_by.condition(layout.spec),
+            made_by.condition(layout.spec) if is_applied or not made_by.needs_limit else "",
             is_applied,
+            recomputed,
+            offloaded,
         )
 
 
@@ -108,6 +114,10 @@ class Pipeline:
         self.limits, self.arena_limits = limits_of(spec, job.budget, runtime)
         """The pools with the most that each may take, the rest of a runtime's arena included; and
         the limits on the parts of that arena."""
+        for each in self.passes:
+            if each.needs_limit and not self.has_limit:
+                cause = f"--{each.name} changes the input until it fits, and nothing limits it"
+                raise InputError(cause, "Add --budget SIZE, or give a pool a 'capacity'.")
         if runtime:
             alone = job.tensors_alone
             if alone is None:
@@ -159,6 +169,9 @@ class Pipeline:
             before = stages[-1].schedule if stages else self.input
             stages.append(_stage(each, each.propose(before), before))
         return stages
+
+    def proposal_of(self, name: str) -> Proposal:
+        return next(stage.proposal for stage in self._stages if stage.made_by.name == name)
 
     def alternatives(self) -> list[Schedule]:
         """What a plan may end up being of: the last pass's result, then those to fall back on."""
@@ -269,6 +282,8 @@ class Pipeline:
             if not earlier.interrupted and earlier.cost <= layout.cost:
                 chosen = earlier
             proof = stage.proposal.nothing_fits
+            if stage.made_by.needs_limit and any(s.made_by.only_if_better for s in stages[:-1]):
+                proof = None  # it holds for just one of the choices that the earlier pass had
             cannot_fit = layout.cannot_fit and earlier.cannot_fit and proof is not None and proof()
             chosen = replace(chosen, cannot_fit=cannot_fit)
         before = None if earlier.interrupted else earlier.peak_bytes

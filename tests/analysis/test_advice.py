@@ -29,7 +29,7 @@ SPEC = {
 def test_each_piece_of_advice_gives_the_peak_that_applying_it_gives(analyze):
     analysis = analyze(SPEC, budget=2500)
     advice = {advice.code: advice for advice in analysis.advice}
-    assert advice.keys() == {"reorder", "batch", "dtype", "offload"}
+    assert advice.keys() == {"reorder", "batch", "dtype", "recompute", "offload"}
     assert advice["reorder"].peak_bytes == analyze(SPEC, reorder=True).peak_bytes
     assert "--batch 3" in advice["batch"].change
     assert advice["batch"].peak_bytes == analyze(SPEC, symbols={"batch": 3}).peak_bytes
@@ -39,10 +39,8 @@ def test_each_piece_of_advice_gives_the_peak_that_applying_it_gives(analyze):
         narrowed["tensors"][name]["dtype"] = "float16"
     assert advice["dtype"].peak_bytes == analyze(narrowed).peak_bytes
 
-    offloaded = json.loads(json.dumps(SPEC))
-    offloaded["tensors"]["back"] = {"dims": ["batch", 30], "exec_order": [5]}
-    offloaded["ops"][-1]["reads"][-1] = "back"
-    assert advice["offload"].peak_bytes == analyze(offloaded).peak_bytes
+    assert advice["offload"].peak_bytes == analyze(SPEC, budget=2500, offload=True).peak_bytes
+    assert advice["offload"].tensors == ("a1", "b1")
 
     peaks = [advice.peak_bytes for advice in analysis.advice]
     assert peaks == sorted(peaks)

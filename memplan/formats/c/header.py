@@ -1,6 +1,6 @@
 """A plan as macros for C and C++."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import gcd, lcm
 
 from memplan.core.text import quoted, step_range
@@ -8,6 +8,7 @@ from memplan.formats.base import Export
 from memplan.formats.c.text import comment, comment_block, prefix_for, words
 from memplan.pool.layout import PlacedTensor
 from memplan.spec.model import Spec
+from memplan.spec.tensors import Transfer
 
 
 def write(spec: Spec, export: Export) -> Iterator[str]:
@@ -51,6 +52,9 @@ def _header(spec: Spec, export: Export, prefix: str) -> Iterator[str]:
         yield from _tensor(row, stem)
         if several:
             yield f"#define {stem}_POOL {indices[str(row.pool)]}\n"
+    if export.transfers:
+        stem_of = dict(zip((row.name for row in placed), stems[len(pools) :], strict=True))
+        yield from _transfers(export.transfers, stem_of, prefix)
     yield f"\n#endif /* {prefix}_MEMPLAN_H */\n"
 
 
@@ -97,6 +101,23 @@ def _tensor(row: PlacedTensor, stem: str) -> Iterator[str]:
     yield f"#define {stem}_OFFSET {row.offset}u\n#define {stem}_SIZE {row.size}u\n"
     for axis, stride in enumerate(row.strides or ()):
         yield f"#define {stem}_STRIDE_{axis} {stride}u\n"
+
+
+def _transfers(
+    transfers: Sequence[Transfer], stem_of: Mapping[str, str], prefix: str
+) -> Iterator[str]:
+    yield "\n"
+    yield from comment_block(
+        [
+            "X(offset, size, out, in) for each transfer. Those bytes must be saved by the end of "
+            "step 'out', and may be restored from the start of step 'in'. If 'in' is no later "
+            "than 'out', it is of the next iteration."
+        ]
+    )
+    yield f"#define {prefix}_TRANSFERS(X)"
+    for name, size, _, out, back, _ in transfers:
+        yield f" \\\n    X({stem_of[name]}_OFFSET, {size}u, {out}u, {back}u)"
+    yield "\n"
 
 
 def _unique(names: Sequence[str]) -> list[str]:

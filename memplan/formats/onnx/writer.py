@@ -22,6 +22,9 @@ def write(spec: Spec, export: Export) -> bytes:
             "Give a *.onnx file, or use --to yaml.",
             source and Place(source.name),
         )
+    for flag in {"--recompute", "--offload"}.intersection(export.applied):
+        cause = f"an ONNX file cannot hold what {flag} changes"
+        raise InputError(cause, "Use --to yaml.", Place(source.name))
     model, parsed = parse(source.data), model_of(source)
     inline(model)
     _check_external_weights(parsed.weight_locations, source.name, export.path)

@@ -18,7 +18,7 @@ from memplan.spec.model import Operator
 
 OPERATOR_KEYS = frozenset(
     {"name", "reads", "writes", "until", "after", "effects", "aliasing", "body", "when"}
-    | {"trail", "scratch", "cost"}
+    | {"trail", "scratch", "cost", "frees"}
 )
 _EXAMPLE = "{name: relu, reads: [x], writes: [y]}"
 
@@ -39,6 +39,7 @@ class OperatorReader:
             "trail": OccupancyReader(reader, values).trail,
             "scratch": values.size,
             "cost": values.count,
+            "frees": entries.names,
         }
 
     def read(self, node: Node) -> Columns[Operator]:

@@ -33,7 +33,7 @@ SPEC_VERSION = 1
 SPEC_KEYS = frozenset(
     {"$schema", "version", "name", "symbols", "alignment", "window", "keep", "pools"}
     | {"tensors", "inputs", "outputs", "ops", "layers", "phases", "step_names", "trim"}
-    | {"unread", "runtime", "left_to_runtime", "residents", "notes"}
+    | {"unread", "runtime", "left_to_runtime", "residents", "notes", "lookahead"}
 )
 POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "base", "when"})
 NOTE_KEYS = frozenset({*Note._fields, "when"})
@@ -42,7 +42,7 @@ RESIDENT_KEYS = frozenset(Residents._fields)
 _LISTS = {"tensors", "ops", "layers", "pools", "notes", "inputs", "outputs", "keep", "unread"}
 _LISTS |= {"left_to_runtime"}
 _NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - {
-    *("name", "extend", "view", "in_place", "pool", "until", "when"),
+    *("name", "extend", "view", "in_place", "pool", "until", "when", "frees", "module"),
     *("inputs", "outputs", "keep", "unread", "left_to_runtime", "reads", "writes", "after"),
 }
 """The keys that YAML's null leaves unset. For the others it is a name like any other."""
@@ -128,6 +128,7 @@ class _SpecReader:
             "window": self._values.window,
             "keep": self._entries.names,
             "trim": boolean,
+            "lookahead": self._values.count,
             "phases": lambda node: list(self._phases(node)),
             "step_names": self._step_names,
             "runtime": choice("tflm"),

@@ -6,22 +6,22 @@ from collections import defaultdict
 from collections.abc import Container
 from functools import partial
 from itertools import compress, repeat
-from typing import Any
+from typing import Any, get_args
 
 from memplan.core.columns import ColumnsBuilder, Numbers, integers
 from memplan.core.errors import InputError, Place, suggest
 from memplan.core.text import quoted
-from memplan.formats.text.fields import FieldReader, Parsers, boolean
+from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
 from memplan.formats.text.tree import Batch, Fields, Node, place_at
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.occupancy import OccupancyReader
 from memplan.formats.yaml.values import Values
-from memplan.spec.tensors import Requests, TensorRequest
+from memplan.spec.tensors import Requests, Role, TensorRequest
 
 TENSOR_KEYS = frozenset(
     {"name", "dims", "size", "dtype", "exec_order", "continuous", "lifespan", "when", "extend"}
     | {"alignment", "pad_to", "offset", "stored_offset", "pool"}
-    | {"view", "in_place", "weight_gradient", "gaps", "trail"}
+    | {"view", "in_place", "weight_gradient", "gaps", "trail", "role", "module"}
 )
 EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
 VIEW_KEYS = frozenset({"of", "start"})
@@ -60,6 +60,8 @@ class TensorReader:
             "weight_gradient": boolean,
             "gaps": occupancy.gaps,
             "trail": occupancy.trail,
+            "role": choice(*filter(None, get_args(Role))),
+            "module": values.name,
         }
 
     def read(self, node: Node) -> None:

@@ -20,12 +20,24 @@ _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za
 def write(spec: Spec, export: Export) -> Iterator[str]:
     """With `export.offsets`, every buffer is pinned to its place in the plan."""
     yield from _preamble(spec, export)
-    for key, value in _settings(spec).items():
-        if value is not None:
-            yield f"{key}: {value}\n"
     requests: Iterable[TensorRequest] = spec.tensors
     if export.offsets:
         requests = map(_pinned, requests, export.layout.table, repeat(spec))
+    yield from _document(spec, requests, {})
+
+
+def write_unplanned(spec: Spec, has_formulas: bool = False) -> Iterator[str]:
+    """With `has_formulas`, the spec's numbers print as arithmetic on its symbols."""
+    yield from () if has_formulas else _fixed_symbols(spec)
+    yield from _document(spec, spec.tensors, spec.symbols if has_formulas else {})
+
+
+def _document(
+    spec: Spec, requests: Iterable[TensorRequest], symbols: Mapping[str, int]
+) -> Iterator[str]:
+    for key, value in _settings(spec, symbols).items():
+        if value is not None:
+            yield f"{key}: {value}\n"
     if list(spec.pools) != [PoolSpec()]:
         yield from _block("pools", map(_pool, spec.pools))
     yield from _block("tensors", map(_tensor, requests)) if spec.tensors else ["tensors: []\n"]
@@ -43,21 +55,29 @@ def _preamble(spec: Spec, export: Export) -> Iterator[str]:
     if export.offsets:
         yield f"# The offsets are those of planner {printable(export.layout.planner)}.\n"
     yield from (f"# {flag} has been applied.\n" for flag in reversed(export.applied))
+    for each in export.transfers:
+        yield f"# Transfer: {printable(each.tensor)}, {each.size} bytes, {each.steps}.\n"
+    yield from _fixed_symbols(spec)
+
+
+def _fixed_symbols(spec: Spec) -> Iterator[str]:
     if spec.symbols:  # not under `symbols`, where --set would seem to work and change nothing
         values = ", ".join(f"{name} = {value}" for name, value in spec.symbols.items())
         yield f"# Sizes and steps hold for {printable(values)}.\n"
 
 
-def _settings(spec: Spec) -> dict[str, object]:
+def _settings(spec: Spec, symbols: Mapping[str, int]) -> dict[str, object]:
     keep = [*spec.keep, *(glob.escape(request.name) for request in spec.tensors if request.held)]
     return {
         "version": SPEC_VERSION,
         "name": _text(spec.name) if spec.name else None,
+        "symbols": _mapping(symbols) if symbols else None,
         "runtime": _text(spec.runtime) if spec.runtime else None,
         "residents": spec.residents and _mapping(spec.residents._asdict()),
         "alignment": spec.alignment,
         "window": spec.window and _list(spec.window),
         "trim": "true" if spec.trim else None,
+        "lookahead": spec.lookahead or None,
         "phases": _phases(spec),
         "inputs": _names(spec.inputs),
         "outputs": _names(spec.outputs),
@@ -114,6 +134,8 @@ def _tensor(request: TensorRequest) -> str:
             "pool": _text(pools[0]) if len(pools) == 1 else _names(pools),
             "offset": request.offset,
             "stored_offset": request.stored_offset,
+            "role": request.role or None,
+            "module": _text(request.module) if request.module else None,
         }
     )
 
@@ -157,6 +179,7 @@ def _operators(ops: Sequence[Operator], indent: str) -> Iterator[str]:
             "name": _text(op.name) if op.name else None,
             "reads": _names(op.reads),
             "writes": _names(op.writes),
+            "frees": _names(op.frees),
             "until": None if op.until is None else _text(op.until),
             "after": _names(op.after),
             "effects": "true" if op.effects else None,

@@ -42,6 +42,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         "lifespans": (
             {**share._asdict(), "lifespan": share.lifespan.label} for share in analysis.by_lifespan
         ),
+        **({"roles": [share._asdict() for share in analysis.by_role]} if analysis.by_role else {}),
         "tensors": Encoded(_tensor_entries(analysis.table)),
         "diagnostics": map(diagnostic_document, analysis.diagnostics),
         **improvements_document(analysis),

@@ -1,8 +1,8 @@
 """The answer: peak, bound and verdict, how the bytes split, and what would lower them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from memplan.analysis.result import Advice, Analysis, Rewrite
+from memplan.analysis.result import Advice, Analysis, LifespanShare, Rewrite, RoleShare
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.formats.plans import moves_text
@@ -10,6 +10,7 @@ from memplan.passes.base import PASSES
 from memplan.pool.layout import PoolLayout
 from memplan.reports.analysis.arena import arena_facts, arena_room
 from memplan.reports.analysis.device import device_blocks, device_headline
+from memplan.reports.analysis.schedule import schedule_blocks, schedule_document
 from memplan.reports.analysis.selection import cut_note
 from memplan.reports.blocks import Bar, Block, Bullets, Cell, Column, Facts, Heading, Table, Toned
 
@@ -127,13 +128,13 @@ def _verdict(analysis: Analysis) -> Toned:
 
 def _proof(analysis: Analysis) -> str:
     """A proof is for the order and the options given. Say so if another option makes it fit."""
-    for advice in analysis.advice:
-        if advice.fits and advice.code in PASSES:
-            scope = "in this order" if advice.code == "reorder" else "as it is"
-            return f"cannot fit {scope} (proved); with --{advice.code} it does"
+    fitting = {advice.code for advice in analysis.advice if advice.fits}
+    for name in filter(fitting.__contains__, PASSES):
+        scope = "in this order" if name == "reorder" else "as it is"
+        return f"cannot fit {scope} (proved); with --{name} it does"
     if any(advice.fits and advice.code == "shrink" for advice in analysis.advice):
         return "cannot fit as it is (proved); after 'memplan shrink' it does"
-    if any(advice.fits for advice in analysis.advice):
+    if fitting:
         return "cannot fit (proved) without a change that is advised below"
     return _VERDICTS["cannot fit"].text
 
@@ -150,8 +151,11 @@ def splits(analysis: Analysis) -> Iterator[Block]:
     if analysis.arena:
         yield from device_blocks(analysis.arena)
     yield from pool_tables(analysis)
-    if analysis.by_lifespan:
-        yield _lifespan_table(analysis)
+    if roles := analysis.by_role:
+        labelled = [(share.role.replace("_", " ") or "other", share) for share in roles]
+        yield _share_table(analysis, "Role", labelled)
+    elif lifespans := analysis.by_lifespan:
+        yield _share_table(analysis, "Lifespan", [(s.lifespan.label, s) for s in lifespans])
 
 
 def pool_tables(analysis: Analysis) -> Iterator[Block]:
@@ -163,19 +167,21 @@ def pool_tables(analysis: Analysis) -> Iterator[Block]:
         )
 
 
-def _lifespan_table(analysis: Analysis) -> Table:
-    numbers = (Column(title, "number") for title in ("Tensors", "Total", "At peak"))
+def _share_table(
+    analysis: Analysis, title: str, shares: Sequence[tuple[str, LifespanShare | RoleShare]]
+) -> Table:
+    numbers = (Column(each, "number") for each in ("Tensors", "Total", "At peak"))
     return Table(
-        [Column("Lifespan", "name"), *numbers, Column("", "bar")],
+        [Column(title, "name"), *numbers, Column("", "bar")],
         [
             [
-                share.lifespan.label,
+                label,
                 f"{share.tensors:,}",
                 format_bytes(share.total_bytes),
                 format_bytes(share.peak_bytes),
                 Bar(0, share.peak_bytes, analysis.live_bytes),
             ]
-            for share in analysis.by_lifespan
+            for label, share in shares
         ],
     )
 
@@ -213,6 +219,7 @@ def rewrite_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
 def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
     for rewrite in analysis.rewrites:
         yield from _new_order(rewrite, show_all)
+        yield from schedule_blocks(rewrite, show_all)
     if analysis.advice:
         yield Heading("What would help")
         fits = "tensors fit" if analysis.arena else "fits"  # kernel scratch may differ
@@ -254,6 +261,6 @@ def improvements_document(analysis: Analysis) -> dict[str, object]:
         if rewrite.order:
             entry["order"] = [move.name for move in rewrite.order]
             entry["moves"] = moves_text(analysis.moves)
-        document[rewrite.flag.lstrip("-")] = entry
+        document[rewrite.flag.lstrip("-")] = entry | schedule_document(rewrite)
     entries = (advice._asdict().items() for advice in analysis.advice)
     return {**document, "advice": ({k: v for k, v in e if v is not None} for e in entries)}

@@ -59,14 +59,18 @@ class Axis:
 
     def ticks(self, most: int, binary: bool = False) -> Iterator[int]:
         """About `most` round values or fewer, none inside a fold."""
-        least = -(-self.length // most)
-        if binary:
-            stride = 1 << (least - 1).bit_length()
-        else:
-            power = 10 ** (len(str(least)) - 1)
-            stride = next(m * power for m in (1, 2, 5, 10) if m * power >= least)
+        stride = round_values(self.length, most, binary).step
         for a, b in zip(self.values[::2], self.values[1::2], strict=True):
             yield from range(-(-a // stride) * stride, b + 1, stride)
+
+
+def round_values(highest: int, most: int, binary: bool = False) -> range:
+    """About `most` of them or fewer, from 0 through `highest`."""
+    least = max(-(-highest // most), 1)
+    if binary:
+        return range(0, highest + 1, 1 << (least - 1).bit_length())
+    power = 10 ** (len(str(least)) - 1)
+    return range(0, highest + 1, next(m * power for m in (1, 2, 5, 10) if m * power >= least))
 
 
 def time_axis(window: Window, events: Ints) -> Axis:

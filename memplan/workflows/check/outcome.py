@@ -152,11 +152,13 @@ def _plan(task: Task, job: Job, limited: Pipeline) -> tuple[Analysis, Analysis]:
 
     A budget steers the search, and changing it must not pass for growth. So the baseline's plan
     is made without it, and a second is made only if the first does not fit. Where tensors have
-    a choice of pools, the budget is part of the problem, and there is one plan.
+    a choice of pools, or a pass works toward it, the budget is part of the problem, and there is
+    one plan.
     """
 
     has_choice = any(pools[1:] for pools in job.spec.tensor_columns.column("pools"))
-    if task.path is None or job.budget is None or has_choice:
+    aims_at_limit = any(each.needs_limit for each in limited.passes)
+    if task.path is None or job.budget is None or has_choice or aims_at_limit:
         return (analysis := run(job)), analysis
     analysis = run(replace(job, budget=None, must_load=True))
     fits = all(room is None or room >= 0 for room in _headroom(analysis, limited))

@@ -49,6 +49,7 @@ class Settings(NamedTuple):
     bounds: Mapping[str, int] = MappingProxyType({})
     passes: frozenset[str] = frozenset()
     """A config and a baseline give each as a key of its own."""
+    lookahead: int | None = None
     measure: bool = False
     reserve: int | None = None
     device: str | None = None
@@ -92,6 +93,7 @@ class Settings(NamedTuple):
             keep=self.keep,
             alignment=self.alignment,
             bounds=self.bounds,
+            lookahead=self.lookahead,
         )
 
     @property
@@ -147,6 +149,7 @@ SETTING_PARSERS: Mapping[str, Callable[[object], object]] = {
     "keep": _patterns,
     "bounds": named(whole),
     **dict.fromkeys(PASSES, flag),
+    "lookahead": whole,
     "measure": flag,
     "reserve": whole,
     "device": _device,

@@ -93,10 +93,14 @@ class Ladder:
             is_known = bool(runtime and runtime.device and not runtime.device.unknown_operators)
             return is_known and (step == "tile" or "trail" in {stage.step for stage in stages})
         (candidate,) = get_passes([step])
+        if candidate.needs_limit and self._start.budget is None:
+            return False
         try:
             candidate.require(self.pipeline.input.spec)
         except InputError:
             return False
+        if candidate.needs_limit:  # what it needs, no earlier step changes
+            return True
         return candidate.applies(Pipeline(self._latest(stages)).alternatives()[0].spec)
 
     def _latest(self, stages: Sequence[Stage]) -> Job:
@@ -110,7 +114,7 @@ class Ladder:
             job, cost = self._on(rewritten.data, job), rewritten.cost
         elif step != "plan":
             job, cost = replace(job, passes=job.passes | {step}), get_passes([step])[0].cost or None
-        return Stage(step, job, Pipeline(job).attempt(job.planner), cost)
+        return _planned(step, job, cost)
 
     def _rewritten(self, step: str, job: Job) -> Rewritten | None:
         brief = replace(job, search=SearchOptions(_JUDGING_EFFORT), budget=None)
@@ -149,8 +153,17 @@ class Ladder:
         return stages
 
     def _without(self, step: str, stage: Stage) -> Stage:
-        job = replace(stage.job, passes=stage.job.passes - {step})
-        return stage._replace(job=job, attempt=Pipeline(job).attempt(job.planner))
+        return _planned(
+            stage.step, replace(stage.job, passes=stage.job.passes - {step}), stage.cost
+        )
+
+
+def _planned(step: str, job: Job, cost: str | None) -> Stage:
+    """What a pass costs that works toward the budget is known only once it has run."""
+    pipeline = Pipeline(job)
+    if any(each.name == step and each.needs_limit for each in pipeline.passes):
+        cost = pipeline.proposal_of(step).method
+    return Stage(step, job, pipeline.attempt(job.planner), cost)
 
 
 def _checked(steps: Iterable[str]) -> Iterable[str]:

@@ -1,0 +1,77 @@
+"""What the passes share that change a spec until it fits its pools.
+
+Their searches count live bytes, while a layout may also have holes. So each result is planned, and
+if it is over, the search is asked for that much less.
+"""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from memplan.core.errors import InputError
+from memplan.planning.planner import SearchOptions
+from memplan.pool.layout import TensorLayout
+from memplan.pool.placement import plan_layout
+from memplan.pool.schedule import Schedule, lower
+from memplan.spec.model import Spec
+
+Record = TypeVar("Record")
+
+_BRIEF = SearchOptions(effort=0.1)
+_ATTEMPTS = 8
+
+
+class Attempt(NamedTuple, Generic[Record]):
+    spec: Spec
+    record: Record
+    live_bytes: int
+    """The most that are live in the pool. If that is above the target, no fewer were found."""
+
+
+def planned(schedule: Schedule) -> TensorLayout:
+    """In full only if a brief search leaves it open whether the layout can fit."""
+    layout = plan_layout(schedule, "best", _BRIEF)
+    return plan_layout(schedule) if layout.excess_bytes and not layout.cannot_fit else layout
+
+
+def fit_pool(
+    layout: TensorLayout, pool: int, attempt: Callable[[int], Attempt[Record]]
+) -> tuple[TensorLayout, Record | None]:
+    """The first attempt whose layout fits this pool; failing that, the one that is least over.
+
+    `attempt` takes a target for the live bytes. The record is None if no attempt helped.
+    """
+    best: tuple[TensorLayout, Record | None] = layout, None
+    own = layout.pools[pool]
+    target = own.capacity_bytes or 0
+    if own.live_bytes <= target:
+        target = own.live_bytes - own.excess_bytes
+    for number in range(_ATTEMPTS):
+        spec, record, live_bytes = attempt(max(target, 0))
+        trial = plan_layout(lower(spec), "best", _BRIEF)
+        if trial.excess_bytes < best[0].excess_bytes:
+            best = trial, record
+        excess = trial.pools[pool].excess_bytes
+        if not excess or live_bytes > target:
+            break
+        target = live_bytes - (excess << number // 2)
+    return best
+
+
+def has_free_schedule(spec: Spec) -> bool:
+    """Whether the user's own code runs it, and so can follow a changed schedule."""
+    return not spec.runtime and spec.window is None
+
+
+def require_free_schedule(flag: str, spec: Spec) -> None:
+    if spec.runtime:
+        raise InputError(
+            f"{flag} changes the schedule, which this model's runtime would not follow",
+            "Drop it. To make the model smaller, use 'memplan shrink'.",
+            spec.place,
+        )
+    if spec.window is not None:
+        raise InputError(
+            f"{flag} needs the whole schedule, and a window cuts it",
+            "Drop --window, or the spec's 'window'.",
+            spec.place,
+        )

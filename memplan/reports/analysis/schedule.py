@@ -1,0 +1,93 @@
+"""What `--recompute` and `--offload` changed, and how near the least that is."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.result import Rewrite
+from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.passes.base import Offloaded, Recomputed
+from memplan.reports.analysis.selection import cut_note
+from memplan.reports.blocks import Block, Column, Facts, Heading, Table
+
+_ROWS = 12
+
+
+def schedule_blocks(rewrite: Rewrite, show_all: bool) -> Iterator[Block]:
+    if rewrite.recomputed and rewrite.recomputed.reruns:
+        yield from _reruns(rewrite.recomputed, show_all)
+    if rewrite.offloaded and rewrite.offloaded.transfers:
+        yield from _transfers(rewrite.offloaded, show_all)
+
+
+def _reruns(recomputed: Recomputed, show_all: bool) -> Iterator[Block]:
+    reruns, extra, total = recomputed.reruns, recomputed.extra_cost, recomputed.total_cost
+    shown = reruns if show_all else sorted(reruns, key=lambda rerun: -rerun.cost)[:_ROWS]
+    facts = [("Extra cost", f"{extra:,}, on top of {total:,} ({format_percent(extra, total)})")]
+    if (least := recomputed.least_cost) is not None:
+        bound = f"none that fits costs less than {least:,} ({format_percent(least, total)})"
+        facts.append(("Bound", "no schedule that fits costs less" if least >= extra else bound))
+    yield Heading("Operators that run again")
+    yield Facts(facts)
+    yield Table(
+        [Column("Step", "number"), Column("Operator", "name"), Column("Cost", "number")],
+        [[str(r.step), r.operator, f"{r.cost:,}"] for r in sorted(shown, key=lambda r: r.step)],
+        cut_note(len(shown), len(reruns), "reruns, the costliest"),
+    )
+
+
+def _transfers(offloaded: Offloaded, show_all: bool) -> Iterator[Block]:
+    transfers, moved = offloaded.transfers, offloaded.moved_bytes
+    shown = transfers if show_all else sorted(transfers, key=lambda each: -each.size)[:_ROWS]
+    facts = [("Moved", f"{format_exact(moved)} out, and the same back")]
+    if (least := offloaded.least_bytes) is not None:
+        bound = f"none that fits moves less than {format_bytes(least)}"
+        facts.append(("Bound", "no choice that fits moves less" if least >= moved else bound))
+    if any(each.next_use <= each.last_use for each in transfers):
+        facts.append(("Carried", "a step marked + is of the next iteration"))
+    yield Heading("Transfers")
+    yield Facts(facts)
+    titles = "Size", "Last use", "Out after", "In at", "Next use"
+    yield Table(
+        [Column("Tensor", "name"), *(Column(title, "number") for title in titles)],
+        [
+            [
+                name,
+                format_bytes(size),
+                str(last_use),
+                f"{out}{'+' * (out < last_use)}",
+                f"{back}{'+' * (back <= last_use)}",
+                f"{next_use}{'+' * (next_use <= last_use)}",
+            ]
+            for name, size, last_use, out, back, next_use in sorted(shown, key=lambda t: t.out)
+        ],
+        cut_note(len(shown), len(transfers), "transfers, the largest"),
+    )
+
+
+def schedule_document(rewrite: Rewrite) -> dict[str, object]:
+    if recomputed := rewrite.recomputed:
+        return {
+            "operators": [rerun.operator for rerun in recomputed.reruns],
+            "steps": [rerun.step for rerun in recomputed.reruns],
+            "extra_cost": recomputed.extra_cost,
+            "total_cost": recomputed.total_cost,
+            "lower_bound_cost": recomputed.least_cost,
+            "optimal": recomputed.extra_cost == recomputed.least_cost,
+        }
+    if offloaded := rewrite.offloaded:
+        return {
+            "transfers": [
+                {
+                    "tensor": each.tensor,
+                    "out": each.out,
+                    "in": each.back,
+                    "bytes": each.size,
+                    "last_use": each.last_use,
+                    "next_use": each.next_use,
+                }
+                for each in offloaded.transfers
+            ],
+            "moved_bytes": offloaded.moved_bytes,
+            "lower_bound_bytes": offloaded.least_bytes,
+            "optimal": offloaded.moved_bytes == offloaded.least_bytes,
+        }
+    return {}

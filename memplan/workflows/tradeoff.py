@@ -1,0 +1,90 @@
+"""What memory costs: the passes that work toward a budget, run at a ladder of budgets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from memplan.core.errors import UnsafeLayoutError
+from memplan.passes.base import PASSES, Proposal, get_passes
+from memplan.workflows.job import Job, with_budget
+from memplan.workflows.pipeline import Pipeline
+
+
+class Point(NamedTuple):
+    """A plan that was made. `price` is its extra cost, or the bytes that it moves out."""
+
+    budget_bytes: int
+    """A budget that gives this plan."""
+    peak_bytes: int
+    price: int
+    changes: int
+    """How many reruns or transfers it has."""
+
+
+class Curve(NamedTuple):
+    name: str
+    """That of its pass."""
+    points: Sequence[Point]
+    """From the input as it is, each smaller and dearer than the one before."""
+    total_cost: int | None
+    """For `recompute`, that of running every operator once."""
+
+
+class Tradeoff(NamedTuple):
+    name: str
+    pool: str | None
+    """The one whose peak is traded, if there are several."""
+    curves: Sequence[Curve]
+
+
+def find_tradeoff(
+    job: Job, pool: str | None, count: int, tell: Callable[[str], None] = lambda activity: None
+) -> Tradeoff:
+    """A curve of up to `count` plans for each such pass of the job; if it has none, for all."""
+    spec, priced = job.spec, [each for each in get_passes(PASSES) if each.needs_limit]
+    pool = spec.pools[0].name if pool is None else pool
+    with_budget(spec.name, spec.pools, {pool: 0})
+    index = [each.name for each in spec.pools].index(pool)
+    chosen = [each for each in priced if each.name in job.passes]
+    chosen = chosen or [each for each in priced if each.applies(spec)] or priced[-1:]
+    for each in chosen:
+        each.require(spec)
+    job = replace(job, passes=job.passes - {each.name for each in priced})
+    layout = Pipeline(job).plan(job.planner)
+    if not layout.valid:
+        remedy = "Mend that first: 'memplan analyze' says more."
+        raise UnsafeLayoutError(f"the layout is unsafe: {layout.first_hazard()}", remedy)
+    most = layout.pools[index].peak_bytes
+
+    def plan(name: str, budget: int) -> tuple[Point, Proposal]:
+        tell(f"Trying --{name} at {budget:,} B")
+        pipeline = Pipeline(replace(job, passes=job.passes | {name}, budget={pool: budget}))
+        peak, proposal = (
+            pipeline.plan(job.planner).pools[index].peak_bytes,
+            pipeline.proposal_of(name),
+        )
+        return Point(budget, peak, *_price(proposal)), proposal
+
+    curves = []
+    for each in chosen:
+        least, proposal = plan(each.name, 0)
+        budgets = {least.peak_bytes + (most - least.peak_bytes) * i // count for i in range(count)}
+        points = [Point(most, most, 0, 0), *(plan(each.name, b)[0] for b in budgets if b < most)]
+        fitting = [point for point in points if point.peak_bytes <= point.budget_bytes]
+        total = proposal.recomputed.total_cost if proposal.recomputed else None
+        curves.append(Curve(each.name, [points[0], *_unbeaten(fitting, most)], total))
+    return Tradeoff(spec.name, pool if len(spec.pools) > 1 else None, curves)
+
+
+def _price(proposal: Proposal) -> tuple[int, int]:
+    if proposal.recomputed:
+        return proposal.recomputed.extra_cost, len(proposal.recomputed.reruns)
+    assert proposal.offloaded
+    return proposal.offloaded.moved_bytes, len(proposal.offloaded.transfers)
+
+
+def _unbeaten(points: Sequence[Point], peak: int) -> Iterator[Point]:
+    for point in sorted(points, key=lambda point: (point.price, point.peak_bytes, point)):
+        if point.peak_bytes < peak:
+            peak = point.peak_bytes
+            yield point
