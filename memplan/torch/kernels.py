@@ -1,0 +1,83 @@
+"""What PyTorch's operators do besides returning results, and the work that they take."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from memplan.torch.tape import Geometry
+
+_BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+FILLS: dict[str, int | None] = {
+    **dict.fromkeys(("empty_like", "new_empty", "new_empty_strided")),
+    **dict.fromkeys(("zeros_like", "new_zeros"), 0),
+    **dict.fromkeys(("ones_like", "new_ones"), 1),
+}
+"""Operators that take only the shape of their operand, and what they fill their result with."""
+_ATTENTION_PRODUCTS = {
+    "_scaled_dot_product_flash_attention_for_cpu": 2,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": 5,
+}
+"""PyTorch's own counter leaves these out. Each does so many products of matrices."""
+
+Arguments = Mapping[str, Any]
+
+
+def name_of(op: OpOverload) -> str:
+    return str(op.overloadpacket.__name__)
+
+
+def by_name(op: OpOverload, args: Sequence[Any], kwargs: Arguments) -> dict[str, Any]:
+    schema = op._schema.arguments
+    defaults = {each.name: each.default_value for each in schema}
+    return defaults | {each.name: arg for each, arg in zip(schema, args, strict=False)} | {**kwargs}
+
+
+def tensors_in(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def changed_by(op: OpOverload, arguments: Arguments) -> Iterator[torch.Tensor]:
+    for each in op._schema.arguments:
+        if each.alias_info is not None and each.alias_info.is_write:
+            yield from tensors_in(arguments[each.name])
+
+
+def statistics_of(op: OpOverload, arguments: Arguments) -> list[torch.Tensor]:
+    """The schemas of these operators do not say that they change anything."""
+    if name_of(op) in _BATCH_NORMS and arguments["training"]:
+        return tensors_in([arguments["running_mean"], arguments["running_var"]])
+    return []
+
+
+def is_random(op: OpOverload, arguments: Arguments) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and arguments.get("dropout_p") != 0
+
+
+def is_product(op: OpOverload) -> bool:
+    """Whether it multiplies matrices or convolves, and so may take long."""
+    return op.overloadpacket in flop_registry or name_of(op) in _ATTENTION_PRODUCTS
+
+
+def cost_of(op: OpOverload, args: Sequence[Any], kwargs: Arguments, result: object) -> int:
+    """A product's FLOPs; for any other operator, one for each element of its largest tensor."""
+    if op.overloadpacket in flop_registry:
+        return int(flop_registry[op.overloadpacket](*args, **kwargs, out_val=result))
+    arguments = by_name(op, args, kwargs)
+    if products := _ATTENTION_PRODUCTS.get(name_of(op)):
+        return int(2 * products * arguments["query"].numel() * arguments["key"].shape[-2])
+    if name_of(op) == "mkldnn_rnn_layer":
+        steps = arguments["input"].numel() // arguments["input"].shape[-1]
+        return int(2 * steps * (arguments["weight0"].numel() + arguments["weight1"].numel()))
+    is_lookup = name_of(op) in ("embedding", "index", "index_select", "gather")
+    tensors = tensors_in(result if is_lookup else (args, kwargs, result))
+    return 0 if "empty" in name_of(op) else max((t.numel() for t in tensors), default=0)
+
+
+def filled(geometry: Geometry, value: int | None) -> torch.Tensor:
+    """Stands in for one of `FILLS`, so that no operand is held for it."""
+    tensor = torch.empty_strided(geometry.shape, geometry.strides, dtype=geometry.dtype)
+    return tensor if value is None else tensor.fill_(value)

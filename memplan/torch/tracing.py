@@ -1,0 +1,133 @@
+"""`trace`: a training step as a spec."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from memplan.core.errors import InputError
+from memplan.core.files import Source
+from memplan.formats.yaml.writer import write_unplanned
+from memplan.spec.model import Note, ReadOptions, Spec
+from memplan.torch.kernels import tensors_in
+from memplan.torch.naming import Names
+from memplan.torch.position import Position
+from memplan.torch.recorder import Recorder
+from memplan.torch.state import ProgramState
+from memplan.torch.symbols import other_batch, with_batch_symbol
+from memplan.torch.translation import Translation
+from memplan.workflows.job import Job, LoadedSpec
+
+_CODE = "traced"
+_LEFT_OUT = (
+    "This is a trace of a PyTorch step. It leaves out the scratch memory of kernels, the "
+    "allocator's own overhead, PyTorch itself, and tensors that the step does not touch."
+)
+_REMEDY = "If the step decides anything by one, trace it with run=True."
+_STAND_INS = {
+    float: Note(_CODE, "info", f"Numbers such as loss.item() were taken to be 1. {_REMEDY}"),
+    int: Note(_CODE, "warning", f"Integers that depend on data were taken to be 1. {_REMEDY}"),
+}
+
+
+def trace(
+    step: Callable[..., object],
+    /,
+    *args: Any,
+    name: str | None = None,
+    batch_dim: int | None = 0,
+    run: bool = False,
+) -> Spec:
+    """The tensors and operators of `step(*args)`, which is left without effect on its models.
+
+    Activations get no memory, unless `run` is set for a step that decides things by its data.
+    The step is traced again with longer arguments along `batch_dim`, to give a `batch` symbol.
+    """
+    if not callable(step):
+        raise InputError(f"the step is {type(step).__name__}", "Give a function, then its inputs.")
+    if not isinstance(batch_dim, int | None):
+        raise InputError(f"batch_dim is {batch_dim!r}", "Give a dimension's number, or None.")
+    name = str(name or getattr(step, "__name__", type(step).__name__)).strip("<>")
+    with ProgramState() as state, Position() as position:
+        tracer = _Tracer(step, name, state, position, run)
+        spec = tracer.spec_of(args)
+        if position.has_stepped:  # now the optimizer has its state
+            spec = tracer.spec_of(args)
+        notes = [Note(_CODE, "info", _LEFT_OUT), *tracer.doubts()]
+        if batch_dim is not None and (batch := _batch_of(args, batch_dim)):
+            found = tracer.generalised(spec, args, batch_dim, batch)
+            if isinstance(found, Spec):
+                spec = found
+            else:
+                words = f"There is no batch symbol: at a batch of {other_batch(batch)}, {found}."
+                notes.append(Note(_CODE, "info", words))
+    text = "".join(write_unplanned(replace(spec, notes=notes), has_formulas=True))
+    return LoadedSpec.of(Job.open(Source("<trace>.yaml", text.encode()), ReadOptions()))
+
+
+class _Tracer:
+    def __init__(
+        self,
+        step: Callable[..., object],
+        name: str,
+        state: ProgramState,
+        position: Position,
+        run: bool,
+    ) -> None:
+        self._step, self._name, self._state, self._position = step, name, state, position
+        self._recorder = Recorder(state, position, "all" if run else "small")
+
+    def spec_of(self, args: Sequence[Any]) -> Spec:
+        """Run the step once more, on what its earlier runs left."""
+        recorder, state = self._recorder, self._state
+        recorder.begin_again()
+        stand_ins = {id(t): recorder.stand_in_for(t) for t in tensors_in(args) if _is_data(t)}
+        inputs = {recorder.operand(tensor).storage for tensor in stand_ins.values()}
+        with recorder:
+            result = self._step(
+                *tree_map_only(torch.Tensor, lambda t: stand_ins.get(id(t), t), args)
+            )
+        tape = recorder.take_tape()
+        if not tape.calls:
+            raise InputError("the step ran no PyTorch operator", "Give a function that does.")
+        called, storages = self._position.modules.values(), list(tape.storages())
+        names = Names(state.modules, called, storages, state.optimizers, recorder.find)
+        spec = Translation(tape, names, inputs).as_eager(self._name)
+        del result  # it was alive until here, so that it counts as an output
+        return spec
+
+    def doubts(self) -> Iterator[Note]:
+        yield from (note for kind, note in _STAND_INS.items() if kind in self._recorder.stand_ins)
+
+    def generalised(self, spec: Spec, args: Sequence[Any], dim: int, batch: int) -> Spec | str:
+        def lengthened(tensor: torch.Tensor) -> torch.Tensor:
+            if _batch_of([tensor], dim) != batch:
+                return tensor
+            rows = torch.arange(other_batch(batch), device=tensor.device) % batch
+            longer = tensor.detach().index_select(dim, rows)
+            return torch.empty_permuted(
+                longer.shape, tensor.dim_order(), dtype=tensor.dtype, device=tensor.device
+            ).copy_(longer)
+
+        if not self._position.has_stepped:  # the one trace was of the program as it was found
+            self._state.restore()
+        try:
+            other = self.spec_of(tree_map_only(torch.Tensor, lengthened, args))
+        except Exception as error:  # whatever the user's code raises for a shape it does not expect
+            return f"the step raises {type(error).__name__}"
+        return with_batch_symbol(spec, other, batch)
+
+
+def _is_data(tensor: torch.Tensor) -> bool:
+    """Whether an argument is an input, and not something to be trained."""
+    return not isinstance(tensor, torch.nn.Parameter) and not (
+        tensor.requires_grad and tensor.is_leaf
+    )
+
+
+def _batch_of(args: Sequence[Any], dim: int) -> int:
+    """The length of the first input that has this dimension; 0 if none has."""
+    inputs = (t for t in tensors_in(args) if _is_data(t) and -t.dim() <= dim < t.dim())
+    return next((tensor.shape[dim] for tensor in inputs), 0)
