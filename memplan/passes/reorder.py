@@ -1,6 +1,6 @@
 """`--reorder`: the same operators in the order that needs the least memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -44,9 +44,14 @@ def propose(schedule: Schedule) -> Proposal:
     is_plain = not _may_share_bytes(schedule)
     # Alignment or fragmentation can keep the order with the fewest live bytes from being the
     # best to plan, so for a few operators plan any other order that still has a chance.
+    seen: Iterable[Sequence[int]] = islice(rivals, _MOST_ORDERS_SEEN)
+    is_every_order = _is_chain(graph)
+    if not is_plain:
+        seen = sorted(seen, key=lambda order: max(graph.loads(order)))
+        is_every_order = is_every_order or 0 < len(seen) <= _MOST_ORDERS_PLANNED
     hopeful = (
-        order
-        for order in islice(rivals, _MOST_ORDERS_SEEN)
+        list(order)
+        for order in seen
         if not is_plain
         or max(graph.loads(order)) < least[-1]
         or (len(pools) > 1 and any(least[:-1]))
@@ -64,8 +69,7 @@ def propose(schedule: Schedule) -> Proposal:
         if is_plain and not any(least[:-1]) and least[-1] <= found.live_bytes:
             break
     if not is_plain:
-        is_every_order = len(given) <= _FEW_OPERATORS and next(rivals, None) is None
-        if not (is_every_order or _is_chain(graph)) or not operators.complete:
+        if not is_every_order or not operators.complete:
             return _in_order(operators, best, "limited search")
         is_hopeless = _is_chain(graph) or all(_cannot_fit(layout, limited) for layout in tried)
         return _in_order(operators, best, "exact search")._replace(nothing_fits=lambda: is_hopeless)

@@ -1,5 +1,6 @@
 """When an output may lie over an input that it trails, and at which leads."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from memplan.pool.boxes import Box, Run, runs_at, runs_without
 from memplan.pool.lifetimes import goes_on, own_lifetimes, uses, why_held
 from memplan.pool.overlap import share_bytes
 from memplan.pool.schedule import Schedule
-from memplan.spec.tensors import NO_LIMIT, Steps, TensorRequest, Trail
+from memplan.spec.tensors import END, NO_LIMIT, Steps, TensorRequest, Trail
 
 _MOST_LISTED_LEADS = 4096
 
@@ -43,7 +44,11 @@ class Trailing(NamedTuple):
         fresh = (
             [self.fresh] if self.fresh else runs_without([(0, NO_LIMIT)], runs_at(output, step - 1))
         )
-        older = [box._replace(last=min(box.last, step - 1)) for box in output if box.first < step]
+        older = [
+            Box(first, min(last, step - 1), start, stop)
+            for first, last, start, stop in output
+            if first < step
+        ]
         older += [Box(step, step, *run) for run in runs_without(runs_at(output, step), fresh)]
         for own in input:
             for other in older:
@@ -71,11 +76,25 @@ def find_trails(schedule: Schedule, policy: Policy, first: Ints, last: Ints) -> 
     return [found for output in outputs for found in rules.of_output(output)]
 
 
+class _Timetable(NamedTuple):
+    """A group's members, each with its first step and its bytes."""
+
+    members: Ints
+    births: Ints
+    starts: Ints
+    stops: Ints
+    users: Counter[int]
+    """By step, how many of them are used."""
+    at_work: list[int]
+    """Those that may be needed between their uses too."""
+
+
 class _Rules:
     def __init__(self, schedule: Schedule, policy: Policy, first: Ints, last: Ints) -> None:
         self._schedule, self._policy, self._groups = schedule, policy, schedule.groups
         self._first, self._last = first, last
         self._own_last = own_lifetimes(schedule, policy)[1]
+        self._timetables: dict[int, _Timetable] = {}
         self._requests = list(schedule.requests)
         self._lasting = set(np.flatnonzero(schedule.lifespans > Lifespan.ITERATION).tolist())
 
@@ -131,17 +150,29 @@ class _Rules:
 
     def _fresh_bytes(self, output: int, step: int) -> Run | None:
         """None if the output's bytes have a value already, or another operand shares its group."""
-        is_older = False
-        for i in self._members(output):
-            request = self._requests[i]
-            steps = self._uses(request)
-            if i != output and (step in steps or goes_on(request, step)):
+        root = self._groups.root_of(output)
+        if root not in self._timetables:
+            self._timetables[root] = self._timetable(root)
+        members, births, starts, stops, users, at_work = self._timetables[root]
+        if users[step] > 1 or any(
+            i != output and goes_on(self._requests[i], step) for i in at_work
+        ):
+            return None
+        start, older = self._delta(output), births < step
+        stop = start + self._schedule.sizes.item(output)
+        for i in members[older & (starts < stop) & (start < stops)].tolist():
+            if i == output or share_bytes(self._groups, i, output):
                 return None
-            if i in self._lasting or any(
-                s < step for s in (*steps[:1], *(a for a, _ in request.busy))
-            ):
-                if i == output or share_bytes(self._groups, i, output):
-                    return None
-                is_older = True
-        start = self._delta(output)
-        return (start, start + self._schedule.sizes.item(output)) if is_older else (0, NO_LIMIT)
+        return (start, stop) if older.any() else (0, NO_LIMIT)
+
+    def _timetable(self, root: int) -> _Timetable:
+        rows, users, at_work, links = [], Counter[int](), [], self._groups.links
+        for i in self._members(root):
+            request = self._requests[i]
+            users.update(steps := self._uses(request))
+            birth = min((END, *steps[:1], *(first for first, _ in request.busy)))
+            start, span = self._delta(i), links[i].span if i in links else request.nbytes
+            rows.append((i, -1 if i in self._lasting else birth, start, start + span))
+            at_work += [i] if request.busy or request.continuous else []
+        members, births, starts, stops = np.array(rows).T
+        return _Timetable(members, births, starts, stops, users, at_work)

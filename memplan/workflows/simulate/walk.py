@@ -66,8 +66,8 @@ class Walk:
         }
         self._patterns = Patterns(len(layout.schedule.requests))
         self._regions: dict[int, Region | None] = {}
-        self._history: list[tuple[Region, int, int, int]] = []
-        """Every write: its bytes, tensor, step and iteration."""
+        self._history: list[tuple[Region, int, int, int, int]] = []
+        """Every change to the memory: its bytes, tensor, step, iteration and kind."""
         self._masks: dict[int, Array] = {}
         self._spoilt: set[int] = set()
         self.corruptions: list[Corruption] = []
@@ -183,7 +183,7 @@ class Walk:
                     region.within(mask)[...] = True
                 self.writes += 1
                 self.bytes_written += region.size
-                self._history.append((region, tensor, step, self.iterations))
+                self._history.append((region, tensor, step, self.iterations, WRITE))
             elif value not in self._spoilt and (damage := self._check(region, mask)):
                 self._spoilt.add(value)
                 self.corruptions.append(self._blame(region, damage, tensor, step))
@@ -207,7 +207,7 @@ class Walk:
         arena, origin = self._roots[root]
         for start, stop in changed:
             region = Region(arena, self._memories[arena], origin, start, stop - start, b"")
-            self._history.append((region, root, step, self.iterations))
+            self._history.append((region, root, step, self.iterations, kind))
 
     def _trailed(self, output: int, written: Region, step: int) -> dict[int, tuple[Region, int]]:
         """The inputs that this write overlaps and trails, each with its kernel's distance."""
@@ -273,8 +273,14 @@ class Walk:
     def _blame(self, victim: Region, damage: Damage, tensor: int, step: int) -> Corruption:
         requests, groups = self._requests, self._layout.schedule.groups
         writer: tuple[str | None, int | None, int | None] = None, None, None
-        for region, other, when, iteration in reversed(self._history):
+        is_away = False  # what happens to the bytes between saving and restoring does no harm
+        for region, other, when, iteration, kind in reversed(self._history):
             if region.arena is victim.arena and region.covers(damage.first):
+                if kind != WRITE and other == groups.root_of(tensor):
+                    is_away = kind == TAKE_BACK
+                    continue
+                if is_away:
+                    continue
                 if groups.value_of(other) == groups.value_of(tensor):
                     break
                 inside = when >= self._layout.window[0]
