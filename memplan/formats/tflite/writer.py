@@ -1,29 +1,15 @@
-"""Writing an offline plan and an order of operators into a model file.
+"""Writing an offline plan and an order of operators into a model file."""
 
-Nothing is decoded and encoded again, so fields that this module has never heard of survive.
-FlatBuffers offsets are relative and point forward. The old file is therefore kept whole, and a new
-root table, which lists one more buffer and metadata entry, is put in front of it.
-"""
-
-from collections.abc import Mapping, Sequence
-from math import gcd
+from collections.abc import Sequence
 from struct import pack, pack_into, unpack_from
-from typing import Any
 
-from memplan.core.errors import InputError, require
+from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.formats.base import Export
+from memplan.formats.tflite.front import Front
 from memplan.formats.tflite.record import RECORD, read_record, record_bytes
-from memplan.formats.tflite.schema import (
-    IDENTIFIER,
-    OFFLINE_PLAN,
-    ONLINE,
-    BufferSlot,
-    MetadataSlot,
-    Model,
-    ModelSlot,
-)
+from memplan.formats.tflite.schema import OFFLINE_PLAN, ONLINE, Model
 from memplan.formats.tflite.tensors import ALIGNMENT, unique_names
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
@@ -101,10 +87,6 @@ def cut_after(model: Model, position: int) -> dict[int, int]:
 
 
 _PLAN_VERSION = 0
-_LEAST_ALIGNMENT = 64
-_MOST_ALIGNMENT = 1 << 14
-_MOST_TABLE_BYTES = 0xFFFF
-_MOST_FILE_BYTES = 2**31 - 2**24
 
 
 def rewrite(
@@ -125,7 +107,11 @@ def rewrite(
     if not record and (old := _replaceable_plan(model)):
         data[old.start : old.start + len(plan)] = plan
         return bytes(data)
-    return _with_new_root(model, data, {OFFLINE_PLAN: plan, **({RECORD: record} if record else {})})
+    front = Front(model, data, len(plan))
+    front.set_metadata(OFFLINE_PLAN, plan)
+    if record:
+        front.set_metadata(RECORD, record)
+    return front.finish()
 
 
 def _replaceable_plan(model: Model) -> range | None:
@@ -140,84 +126,3 @@ def _replaceable_plan(model: Model) -> range | None:
         or any(tensor.data == span for tensor in model.tensors)
     )
     return None if is_shared else span
-
-
-def _with_new_root(model: Model, data: bytearray, entries: Mapping[str, bytes]) -> bytes:
-    """`entries` are metadata by name, which replace those of the same names."""
-    if len(data) + sum(map(len, entries.values())) > _MOST_FILE_BYTES:
-        raise InputError(
-            "the model is too large to rewrite: a flatbuffer holds less than 2 GiB",
-            "Export a C header instead.",
-            model.place,
-        )
-    builder = require("flatbuffers", "tflite", "writing a TFLite model").Builder(len(data))
-    # The old bytes move by a multiple of this, so each buffer stays as aligned as all of them are.
-    starts = [span.start for span in model.buffers if span] or [_LEAST_ALIGNMENT]
-    alignment = max(gcd(_MOST_ALIGNMENT, *starts), _LEAST_ALIGNMENT)
-    filler = -len(data) % alignment
-    builder.CreateByteVector(data + bytes(filler))
-    builder.Prep(alignment, 0)
-    builder.Finish(_root(builder, model, len(data) + filler, entries), IDENTIFIER)
-    result = builder.Output()
-    del result[len(result) - filler :]  # an archive appended to the model must end the file
-    shift = len(result) - len(data)
-    for position in model.file_offsets:
-        pack_into("<Q", result, position + shift, unpack_from("<Q", data, position)[0] + shift)
-    return bytes(result)
-
-
-def _root(builder: Any, model: Model, end: int, entries: Mapping[str, bytes]) -> int:
-    """The builder counts from the end of the file: what was at position p is at `end` - p."""
-    root = model.root
-    targets = {slot: end - root.target(slot) for slot in list(ModelSlot)[1:] if root.field(slot)}
-    # Tensors without data refer to buffer 0, so the plan must not become that.
-    buffers = [end - table.position for table in model.buffer_tables] or [_buffer(builder, b"")]
-    metadata = [end - entry.position for entry in model.metadata if entry.name not in entries]
-    for name, data in entries.items():
-        metadata.append(_metadata(builder, name, len(buffers)))
-        buffers.append(_buffer(builder, data))
-    targets[ModelSlot.buffers] = _vector(builder, buffers)
-    targets[ModelSlot.metadata] = _vector(builder, metadata)
-
-    builder.StartObject(max(root.slots, len(ModelSlot)))
-    builder.PrependUint32Slot(ModelSlot.version, model.version, 0)
-    for slot, target in targets.items():
-        builder.PrependUOffsetTRelativeSlot(slot, target, 0)
-    # A newer field may be a number or an offset, and only the second would change when moved. So
-    # it stays where it is, and the new table stretches as far as the old one's end to include it.
-    for newer in range(len(ModelSlot), root.slots):
-        if position := root.field(newer):
-            builder.current_vtable[newer] = end - position
-            builder.objectEnd = min(
-                builder.objectEnd, end - max(root.position + root.size, position)
-            )
-    if builder.Offset() + 8 - builder.objectEnd > _MOST_TABLE_BYTES:
-        raise InputError(
-            "the model has fields that are newer than memplan, and too many tensors to keep them",
-            "Update memplan.",
-            model.place,
-        )
-    return int(builder.EndObject())
-
-
-def _buffer(builder: Any, data: bytes) -> int:
-    builder.Prep(16, len(data))
-    vector = builder.CreateByteVector(data)
-    builder.StartObject(len(BufferSlot))
-    builder.PrependUOffsetTRelativeSlot(BufferSlot.data, vector, 0)
-    return int(builder.EndObject())
-
-
-def _metadata(builder: Any, text: str, buffer: int) -> int:
-    name = builder.CreateString(text)
-    builder.StartObject(len(MetadataSlot))
-    builder.PrependUOffsetTRelativeSlot(MetadataSlot.name, name, 0)
-    builder.PrependUint32Slot(MetadataSlot.buffer, buffer, 0)
-    return int(builder.EndObject())
-
-
-def _vector(builder: Any, tables: Sequence[int]) -> int:
-    builder.StartVector(4, len(tables), 4)
-    for table in reversed(tables):
-        builder.PrependUOffsetTRelative(table)
-    return int(builder.EndVector())
