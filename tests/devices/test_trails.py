@@ -73,6 +73,16 @@ def test_a_strided_pointwise_convolution_keeps_a_row_clear():
     assert leads_of(convolution([1, 10, 10, 8], 16, stride=2), M4) == (Lead(0, 5 * 16),)
 
 
+@pytest.mark.parametrize(("window", "is_sound"), [(3, True), (4, True), (5, False)])
+def test_mve_may_read_past_a_strided_row(window, is_sound):
+    """On an emulated core, the last pixel for a window of 5 changed with what lay beyond."""
+    g = Graph()
+    operands = [g.input([1, 1, 26, 2], "int8"), g.constant([4, 1, window, 2], "int8")]
+    g.apply("CONV_2D", operands, [1, 1, 13, 4], options=[SAME, 2, 1, 0, 1, 1])
+    assert leads_of(g, M4)
+    assert bool(leads_of(g, M55)) == is_sound
+
+
 def test_mve_takes_many_channels_in_blocks():
     g = Graph()
     operands = [g.input([1, 6, 6, 128], "int8"), g.constant([1, 3, 3, 128], "int8")]

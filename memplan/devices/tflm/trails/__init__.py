@@ -17,7 +17,10 @@ from memplan.planning.problem import NO_LIMIT
 
 __all__ = ["LIBRARIES", "NO_LIMIT", "TESTED", "Lead", "trails_of"]
 
-TESTED = "TFLite Micro 90b983c2 (August 2026) with its reference kernels and CMSIS-NN 4ab83cc3"
+TESTED = (
+    "TFLite Micro 90b983c2 (August 2026) with its reference kernels and with CMSIS-NN 4ab83cc3, "
+    "and the reference kernels of the tflite-micro package 0.dev20261023182759"
+)
 """The releases that the rules were tested on."""
 
 LIBRARIES: Mapping[str, Mapping[str, Rule]] = {

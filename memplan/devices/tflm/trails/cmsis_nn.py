@@ -33,6 +33,10 @@ def _int8_convolution(conv: Convolution, variant: str) -> int:
     if choice.is_pointwise(conv):
         return max(least, _matrix_product(conv, variant))
     if variant == "mve" and choice.is_one_row(conv):
+        # With a stride and more than one pixel of padding at the end, this kernel may take bytes
+        # beyond its input for padding. Its output then depends on the layout, overlap or not.
+        size, window, count, stride, _, padding = conv.columns
+        expect(stride == 1 or (count - 1) * stride + window - padding - size <= 1)
         # A matrix product on the input itself, whose groups of pixels start after the padding.
         return max(least, windows.lag(conv) + _MVE_PIXELS * conv.output_channels - 1)
     return least
