@@ -1,0 +1,90 @@
+"""What `shrink` and `shrink --tile` reach on a device, as a Markdown table.
+
+python -m benchmarks.shrink [FOLDER...] [--generated COUNT] [--seed FIRST] [--device NAME]
+
+Each figure comes from a run of the command. Seconds are of processor time, and include starting
+Python and comparing outputs in the interpreter. The generated networks need the test requirements.
+"""
+
+import argparse
+import json
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+
+class Run(NamedTuple):
+    before: int
+    after: int
+    extra_work: str
+    seconds: float
+
+
+def shrink(model: Path, output: Path, *options: str) -> Run | None:
+    """None for a model that the device cannot run."""
+    command = [sys.executable, "-m", "memplan", "shrink", model, "-o", output, "--format", "json"]
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
+    if done.returncode:
+        print(f"{model.name}: exit status {done.returncode}\n{done.stderr}", file=sys.stderr)
+        return None
+    report = json.loads(done.stdout)
+    costs = " ".join(step["cost"] or "" for step in report["steps"])
+    work = re.search(r": ([^:]+) more multiply", costs)
+    return Run(report["before_bytes"], report["after_bytes"], work[1] if work else "", seconds)
+
+
+def generated(folder: Path, seeds: range) -> Iterator[Path]:
+    from tests.passes.networks import realistic
+
+    for seed in seeds:
+        family, data = realistic(seed)
+        (path := folder / f"{family}-{seed}.tflite").write_bytes(data)
+        yield path
+
+
+def table(models: list[Path], folder: Path, device: list[str]) -> None:
+    print("| Model | As it is | `shrink` | `shrink --tile` | Extra work | Seconds |")
+    print("|---|--:|--:|--:|--:|--:|")
+    rows = []
+    for model in models:
+        plain = shrink(model, folder / f"{model.stem}.shrunk.tflite", *device)
+        tiled = plain and shrink(model, folder / f"{model.stem}.tiled.tflite", *device, "--tile")
+        if plain and tiled:
+            rows.append((plain, tiled))
+            figures = " | ".join(f"{size:,}" for size in (plain.before, plain.after, tiled.after))
+            seconds = f"{plain.seconds:.1f}, {tiled.seconds:.1f}"
+            print(f"| {model.stem} | {figures} | {tiled.extra_work} | {seconds} |", flush=True)
+    if rows:
+        sides = list(zip(*rows, strict=True))
+        means = [geometric_mean(run.after / run.before for run in side) for side in sides]
+        print(f"| Geometric mean of {len(rows)} | 1 | {means[0]:.3f} | {means[1]:.3f} | | |\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folders", nargs="*", type=Path, help="of .tflite files")
+    parser.add_argument("--generated", type=int, default=0, metavar="COUNT")
+    parser.add_argument("--seed", type=int, default=1000, metavar="FIRST")
+    parser.add_argument("--device", default="cortex-m4")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the results here")
+    arguments = parser.parse_args()
+    device = ["--device", arguments.device]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = arguments.keep or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        if models := sorted(path for each in arguments.folders for path in each.glob("*.tflite")):
+            table(models, folder, device)
+        if seeds := range(arguments.seed, arguments.seed + arguments.generated):
+            table(list(generated(folder, seeds)), folder, device)
+
+
+if __name__ == "__main__":
+    main()
