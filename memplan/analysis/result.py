@@ -192,6 +192,13 @@ class Analysis:
         return any(note.code == UNSUPPORTED for note in self.spec.notes)
 
     @property
+    def runs_as_is(self) -> bool:
+        """Whether a figure for the arena of the file as it is can be built on."""
+        others_are_safe = ("unsafe-plan", "error") not in (note[:2] for note in self.spec.notes)
+        is_safe = self.arena is None or self.arena.as_is_valid
+        return is_safe and others_are_safe and not self.is_unsupported
+
+    @property
     def total_bytes(self) -> int:
         """What the tensors would take with no reuse."""
         return sum(pool.total_bytes for pool in self.pools)
@@ -296,7 +303,7 @@ class Analysis:
             [rewrite.flag for rewrite in self.rewrites if rewrite.is_applied],
             [rewrite.condition for rewrite in self.rewrites if rewrite.condition],
             self.arena is not None,
-            self.arena.as_is.needed_bytes if self.arena else None,
+            self.arena.as_is.needed_bytes if self.arena and self.runs_as_is else None,
             self.arena.runtime.scope if self.arena else "",
             [t for r in self.rewrites if r.offloaded for t in r.offloaded.transfers],
         )

@@ -24,6 +24,8 @@ class Source(NamedTuple):
     data: bytes
     parsed: object = None
     """What its reader made of the bytes before any option applied, if that is slow to make."""
+    array_name: str = ""
+    """If the bytes were an array in C source, its name there."""
 
     @classmethod
     def open(

@@ -160,6 +160,8 @@ class Runtime(ABC):
     planner: str
     """The planner that follows its own rules."""
     device: OnDevice | None = None
+    others: Sequence[Spec] = ()
+    """The models that share the arena."""
 
     def __init__(self, spec: Spec, options: ArenaOptions) -> None:
         self.spec, self.options = spec, options
@@ -174,6 +176,11 @@ class Runtime(ABC):
     def prepared(self, schedule: Schedule) -> Schedule:
         """The input with what the runtime adds to a plan, such as its kernels' scratch."""
         return schedule
+
+    @property
+    def plan_bytes(self) -> int:
+        """The most that a plan adds to the file."""
+        return 0
 
     def unplanned(self) -> Spec:
         """The input without the plan that is stored in it."""

@@ -19,7 +19,6 @@ def propose(schedule: Schedule) -> Proposal:
             spec,
             tensors=spec.tensor_columns.with_values("trail", trails),
             made_for=rules.kernels,
-            notes=[note for note in spec.notes if note.code != "aliased-plan"],
         ),
         f"{counted(len(trails), 'output')} may overlap an input",
     )

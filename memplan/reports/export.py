@@ -66,7 +66,7 @@ def _facts(export: ModelExport) -> Iterator[Fact]:
         yield "Model", f"{state}; --offsets writes a plan even if it gains nothing"
     device = export.runtime.device
     if device and export.after.needed_bytes is None:
-        words = f"unknown, since the needs of {listed(device.unknown_operators)} are"
+        words = f"unknown: memplan does not know what {listed(device.unknown_operators)} would take"
         yield "Arena", Toned(words, "warning")
     elif before and after:
         yield "Before", describe(before)
@@ -104,7 +104,7 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
     if export.aliases:
         words = (
             "tensors overlap on purpose, so the device's kernels must work in place too. Give "
-            "'verify' and 'check' --alias as well, or they call this plan unsafe."
+            "'verify' and 'check' --alias as well, or they may call this plan unsafe."
         )
         yield "--alias", Toned(words, "warning")
     if export.analysis.spec.tensor_columns.where("trail"):

@@ -24,7 +24,8 @@ def _blocks(found: Shrinking) -> Iterator[Block]:
     before, after, arena = found.before_bytes, found.after_bytes, found.analysis.arena
     what, scope = "peak", " for tensors alone" * bool(arena)
     if arena and arena.planned.needed_bytes is not None:
-        what, scope = "arena", f" {arena.runtime.scope}"
+        what = "total" if found.analysis.pools[1:] else "arena"
+        scope = f" {arena.runtime.scope}"
     words = f"{format_exact(before)}{scope}, and no step makes it smaller"
     if found.steps:
         share = format_percent(before - after, before)
@@ -60,7 +61,7 @@ def _facts(found: Shrinking) -> Iterator[Fact]:
         yield "Not tried", f"the steps that need {listed(found.untried)}"
     yield "Checked", Toned(found.checks, "plain" if found.verified else "warning")
     arena = found.analysis.arena
-    if arena and (device := arena.runtime.device) and not found.analysis.is_unsupported:
+    if arena and (device := arena.runtime.device) and found.analysis.runs_as_is:
         if (needed := arena.planned.needed_bytes) is not None:
             yield (
                 "Firmware",

@@ -111,7 +111,10 @@ def _run(pipeline: Pipeline, planner: Planner) -> PlannerResult:
         return PlannerResult(planner.name, None, status, seconds, error.faults[0].cause)
     if not layout.valid:
         return PlannerResult(planner.name, layout, "unsafe", seconds, layout.first_hazard())
-    size = pipeline.arena_size(layout) if pipeline.job.arena.device else None
+    size, runtime = None, pipeline.runtime
+    if runtime and runtime.device:
+        is_as_is = planner.name == runtime.planner and not pipeline.job.passes
+        size = pipeline.size_as_is if is_as_is else pipeline.arena_size(layout)
     is_over = layout.excess_bytes or (size and size.exceeded(pipeline.arena_limits))
     status = "over-budget" if is_over else "valid"
     arena_bytes = size.needed_bytes if size else None
@@ -130,7 +133,10 @@ def _ranked(
     other = next((r.peak_bytes for r in results if r.planner == against and r.valid), None)
     measured = [_measured(result, bound, other) for result in results]
     measured.sort(key=lambda result: rank(result, has_choice))
-    return InputComparison(name, pipeline.input.spec, bound, measured, has_choice, pipeline.runtime)
+    spec = pipeline.input.spec
+    if pipeline.job.arena.device:  # the budgets are shown beside whole arenas
+        spec = replace(spec, pools=pipeline.limits)
+    return InputComparison(name, spec, bound, measured, has_choice, pipeline.runtime)
 
 
 def _measured(result: PlannerResult, bound: int, other_peak: int | None) -> PlannerResult:

@@ -58,11 +58,12 @@ class ModelExport(NamedTuple):
     @property
     def details(self) -> Export:
         """For a format that wraps `data`."""
-        export = self.analysis.for_export()
+        export, (_, measured, needed, _) = self.analysis.for_export(), self.after
+        is_short = measured and needed is not None and needed < measured.needed_bytes
         return export._replace(
             conditions=export.conditions if self.plan else (),
             arena_bytes=self.after.needed_bytes,
-            arena_scope=self.runtime.scope,
+            arena_scope=self.runtime.scope + ", which on this host it is not" * bool(is_short),
         )
 
     @property
@@ -104,7 +105,7 @@ def export_model(job: Job, tell: Callable[[str], None], offsets: bool = False) -
     runtime = Pipeline(job).runtime
     model = Model(model_source(job.spec, "--to tflite"))
     assert runtime
-    _refuse_unsound(job.spec, model)
+    refuse_unsound(job.spec, model)
     if "trail" in job.passes and runtime.device and not _gains_by_trailing(job, runtime):
         job = replace(job, passes=job.passes - {"trail"})
     export = _Export(model, job, runtime, offsets).run(tell)
@@ -316,7 +317,7 @@ def _refuse_unsafe(layout: TensorLayout, remedy: str) -> None:
         raise UnsafeLayoutError(f"the layout is unsafe: {layout.first_hazard()}", remedy)
 
 
-def _refuse_unsound(spec: Spec, model: Model) -> None:
+def refuse_unsound(spec: Spec, model: Model) -> None:
     if accelerator := accelerator_of(model):
         cause = f"the model is compiled for {quoted(accelerator)}, and its offsets are built in"
         remedy = "Leave its plan to the accelerator's compiler."

@@ -15,8 +15,9 @@ from memplan.analysis.diagnostics import diagnosed
 from memplan.analysis.result import Analysis, BriefSearch, Rewrite
 from memplan.core.columns import ABSENT
 from memplan.core.errors import InputError
+from memplan.core.text import quoted
 from memplan.core.units import format_exact
-from memplan.devices.runtime import HEAD, Arena, ArenaSize, Runtime, runtime_of
+from memplan.devices.runtime import FLASH, HEAD, Arena, ArenaSize, Runtime, runtime_of
 from memplan.formats.plans import GivenLayout, SavedOrder
 from memplan.passes.base import Move, Pass, Proposal, get_passes
 from memplan.planning.layout import run_planner
@@ -34,6 +35,7 @@ from memplan.workflows.adoption import (
     noted,
     plan_damage,
     stored_offsets,
+    unsafe_plan_words,
 )
 from memplan.workflows.job import Job, limits_of
 
@@ -204,7 +206,10 @@ class Pipeline:
         measured = runtime.measured_as_is
         if measured and layout.valid:
             measured = runtime.measure(layout)
-        return runtime.arena_size(layout.pools[0].peak_bytes, measured)
+        size = runtime.arena_size(layout.pools[0].peak_bytes, measured)
+        if FLASH not in size.parts:
+            return size
+        return size._replace(parts={**size.parts, FLASH: size.parts[FLASH] + runtime.plan_bytes})
 
     @cached_property
     def size_as_is(self) -> ArenaSize:
@@ -239,7 +244,20 @@ class Pipeline:
         notes = [
             n._replace(severity="error") if fails.get(n.code) else n for n in layout.spec.notes
         ]
+        notes += self._unsafe_plans(arena)
         return replace(layout, schedule=layout.schedule.changed(notes=notes))
+
+    def _unsafe_plans(self, arena: Arena) -> Iterator[Note]:
+        """Stored plans that would corrupt a tensor, whatever the layout that is reported."""
+        job, runtime = self.job, arena.runtime
+        if not self.layout_as_is.valid and (runtime.device or not arena.is_as_is):
+            yield Note("unsafe-plan", "warning", unsafe_plan_words(runtime))
+        alone = job.arena._replace(others=())
+        for spec in runtime.others:
+            other = Pipeline(Job(lower(spec), arena=alone, tensors_alone=True))
+            if other.runtime and not other.layout_as_is.valid:
+                message = f"In {quoted(spec.name)}: {unsafe_plan_words(other.runtime)}"
+                yield Note("unsafe-plan", "error", message)
 
     def _is_better_as_is(self, layout: TensorLayout, arena: Arena) -> bool:
         """Whether `best` loses to the file's own layout, as it can where kernels need scratch."""
@@ -248,6 +266,8 @@ class Pipeline:
             return False
         if spec.window or spec.keep or self.job.reading.alignment:
             return False  # the file's own layout does not follow these options
+        if FLASH in arena.planned.exceeded(arena.limits) and arena.fits_as_is:
+            return True  # the plan itself takes flash
         return arena.as_is.cost < arena.planned.cost
 
     def _as_is(self, lost: TensorLayout, arena: Arena) -> tuple[TensorLayout, Arena]:
@@ -257,6 +277,8 @@ class Pipeline:
             f"{format_exact(arena.as_is.cost)}, against {format_exact(arena.planned.cost)} with "
             "the plan by 'best'."
         )
+        if FLASH in arena.planned.exceeded(arena.limits):
+            message += " With a plan in it, the file may not fit the flash."
         own = self.layout_as_is
         schedule = noted(own.schedule, Note("own-layout", "info", message))
         return (

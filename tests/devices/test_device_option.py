@@ -171,3 +171,52 @@ def test_where_a_model_fits(report):
     verdicts = {d["name"]: d["verdict"] for d in report("devices", VWW)["devices"]}
     assert verdicts["nrf52840"] == "fits" and verdicts["nrf52832"] == "too little RAM"
     assert verdicts["cortex-m4"] is None
+
+
+@pytest.fixture
+def for_reference(public_data):
+    """Its outputs overlap their inputs in a way that CMSIS-NN corrupts."""
+    return public_data / "planned" / "kws-for-reference.tflite"
+
+
+def test_an_unsafe_plan_gets_no_figure_to_paste(for_reference, run):
+    assert "TENSOR_ARENA_SIZE" not in run("export", for_reference, *M4, "--to", "c-header").stdout
+    text = run("analyze", for_reference, *M4).stdout
+    assert "UNSAFE" in text.splitlines()[0] and "kTensorArenaSize" not in text
+    gate = "check", for_reference, *M4, "--planner", "best", "--budget", "1MiB"
+    assert "unsafe-plan" in run(*gate).stdout and run(*gate, "--strict").exit_code == 1
+
+
+def test_the_plan_of_another_model_in_the_arena_is_verified(for_reference, run):
+    gate = "check", VWW, *M4, "--with", for_reference, "--budget", "1MiB"
+    assert run(*gate).exit_code == 1
+    assert run(*gate, "--kernels", "reference").exit_code == 0
+
+
+def test_a_chips_ram_limits_two_arenas_together(run):
+    assert run("check", VWW, "--device", "stm32f401", "--budget", "tail=30000").exit_code == 1
+
+
+def test_a_plan_takes_flash(run, report, tmp_path):
+    pytest.importorskip("flatbuffers")
+    size = (tmp_path / VWW).stat().st_size
+    assert run("analyze", VWW, *M4, "--flash", size).exit_code == 0
+    assert run("analyze", VWW, *M4, "--flash", size, "--budget", 90_000).exit_code == 1
+    assert not report("shrink", VWW, *M4, "--flash", size)["steps"]
+    run("export", KWS, *M4, "--kernels", "reference", "--trail", "-o", "out.tflite")
+    added = (tmp_path / "out.tflite").stat().st_size - (tmp_path / KWS).stat().st_size
+    runtime = memplan.analyze(memplan.load(KWS), device="cortex-m4").arena.runtime
+    assert 0 < added <= runtime.plan_bytes
+
+
+def test_an_accelerator_is_not_taken_for_granted(public_data, run):
+    model = public_data / "models" / "person_detect_vela.tflite"
+    assert "needs-accelerator" in run("check", model, "--device", "rp2040").stdout
+
+
+def test_a_c_array_keeps_its_name(run, write, tmp_path):
+    pytest.importorskip("flatbuffers")
+    numbers = ", ".join(map(str, (tmp_path / KWS).read_bytes()))
+    source = write(f"const unsigned char g_model[] = {{{numbers}}};", "vendor.cc")
+    assert run("export", source, *M4, "-o", "out.cc").exit_code == 0
+    assert "const unsigned int g_model_len" in (tmp_path / "out.cc").read_text()

@@ -197,7 +197,7 @@ def test_what_is_written_compiles_and_reads_back(tmp_path, compiler, standard, i
     prefix, remarks = prefix_for("kws-v2", None), ["For */ a chip??/", "ends in \\"]
     text = "".join(render_c_array(MODEL, prefix, 22832, remarks, is_header))
     assert "#define KWS_V2_TENSOR_ARENA_SIZE 22832u\n" in text
-    assert found_in(text) == (Source("m.cc", MODEL), [])
+    assert found_in(text) == (Source("m.cc", MODEL, array_name="kws_v2_tflite"), [])
     name = "m.h" if is_header else "m.c"
     (tmp_path / name).write_text(text)
     declared = (

@@ -155,6 +155,8 @@ def arena_overflow(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _arena_outlook(analysis: Analysis, arena: Arena, part: str) -> str:
+    if part == FLASH and part not in arena.as_is.exceeded(arena.limits):
+        return "That counts the most that a plan adds to the file."
     if part not in (WHOLE, HEAD):
         return "No plan changes that."
     outlook = "Only this plan is known not to fit."

@@ -120,7 +120,7 @@ def _deliver(
     kind = destination.format
     shown = [d for d in analysis.diagnostics if d.severity == "error" or d.code == "window-cut"]
     _tell(diagnostic_blocks(shown))
-    if not analysis.valid or (analysis.over_budget and (offsets or FORMATS[kind].holds_offsets)):
+    if not analysis.valid or (not analysis.passed and (offsets or FORMATS[kind].holds_offsets)):
         _withhold()
     export = analysis.for_export()._replace(offsets=offsets, prefix=prefix, path=destination.path)
     written = write(FORMATS[kind], analysis.spec, export)

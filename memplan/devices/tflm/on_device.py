@@ -23,7 +23,7 @@ from memplan.devices.tflm.needs import needs_of
 from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.devices.tflm.scratch import in_order_of, with_scratch
 from memplan.formats.registry import open_input, read
-from memplan.formats.tflite.writer import model_source
+from memplan.formats.tflite.writer import model_source, most_added_bytes
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
@@ -39,8 +39,8 @@ class TfliteMicroOnDevice(TfliteMicro):
         self.build = build_for(chip.core, kernels_for(chip, options.kernels))
         source = model_source(spec, "--device")
         self._needs = needs_of(self.model, self.build)
-        self._others = [_other_model(path) for path in options.others]
-        sources = [source, *(model_source(other, "--with") for other in self._others)]
+        self.others = [_other_model(path) for path in options.others]
+        sources = [source, *(model_source(other, "--with") for other in self.others)]
         self._loads = [load_of(each, self.build) for each in sources[1:]]
         needs = [self._needs, *(load.needs for load in self._loads)]
         self.device = OnDevice(
@@ -56,7 +56,12 @@ class TfliteMicroOnDevice(TfliteMicro):
         spec = with_scratch(schedule.spec, self._needs)
         if spec is not schedule.spec:
             schedule = lower(spec)
-        return super().prepared(schedule).changed(notes=[*spec.notes, *self._notes()])
+        schedule = super().prepared(schedule)
+        return schedule.changed(notes=[*schedule.spec.notes, *self._notes()])
+
+    @property
+    def plan_bytes(self) -> int:
+        return most_added_bytes(self.model)
 
     def _notes(self) -> Iterator[Note]:
         if unknown := self.device.unknown_operators:
@@ -66,18 +71,28 @@ class TfliteMicroOnDevice(TfliteMicro):
             kinds = listed([*map(quoted, unknown)], len(unknown))
             message = f"What {kinds} would take of the arena is not known, so {result}."
             yield Note("unknown-operator", "warning", message)
-        for other in self._others:
+        if "AddEthosU" in self.device.operators:
+            message = (
+                f"This needs an Ethos-U NPU beside the core, and memplan knows of none in "
+                f"{self.device.chip.name}. The figures hold only for a board that has one."
+            )
+            yield Note("needs-accelerator", "warning", message)
+        for other in self.others:
+            for pool in other.pools[1:]:
+                message = (
+                    f"{quoted(other.name)} needs the memory {quoted(pool.name)} too, which is "
+                    "outside the arena and in no figure here. Analyze that model for its size."
+                )
+                yield Note("other-memory", "warning", message)
             for note in other.notes:
                 if note.code in (UNSUPPORTED, DAMAGED_PLAN):
                     yield Note(UNSUPPORTED, "warning", f"In {quoted(other.name)}: {note.message}")
 
     def limits(self, asked: Mapping[str, int]) -> dict[str, int]:
-        """A chip's memories always limit. Where it is given two arenas, its RAM limits each."""
+        """A chip's memories always limit, its RAM even where the arena is given as two."""
         chip, flash = self.device.chip, self.options.flash
         limits = {**asked, **({} if flash is None else {FLASH: flash})}
-        has_two = HEAD in asked or TAIL in asked
-        own = dict.fromkeys((HEAD, TAIL) if has_two else (WHOLE,), chip.ram_bytes)
-        for part, size in {**own, FLASH: chip.flash_bytes}.items():
+        for part, size in (WHOLE, chip.ram_bytes), (FLASH, chip.flash_bytes):
             if size is not None:
                 limits[part] = min(size, limits.get(part, size))
         return limits

@@ -39,7 +39,8 @@ class TfliteMicro(Runtime):
         device = self.device
         if kernels := Kernels(device.chip.name, device.kernels) if device else self.spec.made_for:
             with suppress(InputError):  # a later release may record a device that is unknown here
-                return schedule.changed(kernel_trails=self._trails(kernels))
+                notes = [note for note in schedule.spec.notes if note.code != "aliased-plan"]
+                return schedule.changed(kernel_trails=self._trails(kernels), notes=notes)
         return schedule
 
     def _trails(self, kernels: Kernels) -> KernelTrails:

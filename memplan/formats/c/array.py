@@ -36,7 +36,10 @@ def unwrap(source: Source) -> Unwrapped:
         )
     (array,) = found
     data = array.read()
-    return Unwrapped(Source(source.name, data), list(_length_notes(code, array, len(data))))
+    return Unwrapped(
+        Source(source.name, data, array_name=array.name),
+        list(_length_notes(code, array, len(data))),
+    )
 
 
 def _cited(array: Initializer) -> str:
@@ -90,7 +93,9 @@ def wrap(model: bytes, spec: Spec, export: Export) -> Iterator[str]:
         remark = f"TENSOR_ARENA_SIZE is what this model needs {export.arena_scope}."
     is_header = Path(export.path or "").suffix.lower().startswith(".h")
     prefix, remarks = prefix_for(spec.name, export.prefix), [remark, *export.conditions]
-    return render_c_array(model, prefix, export.arena_bytes, remarks, is_header)
+    name = spec.source.array_name if spec.source and export.prefix is None else ""
+    name = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else ""
+    return render_c_array(model, prefix, export.arena_bytes, remarks, is_header, name)
 
 
 def render_c_array(
@@ -99,14 +104,15 @@ def render_c_array(
     arena_bytes: int | None = None,
     remarks: Sequence[str] = (),
     is_header: bool = False,
+    name: str = "",
 ) -> Iterator[str]:
     """The model as text that is both C and C++. `prefix` is from `prefix_for`.
 
-    The names are those that `xxd -i prefix.tflite` gives, so that the file can take the place of
-    such a one. In a header they are static, so that several files may include it. `remarks` are
-    paragraphs for the comment at the top, such as the device that the arena is for.
+    Without a `name`, the names are those that `xxd -i prefix.tflite` gives, so that the file can
+    take the place of such a one. In a header they are static, so that several files may include
+    it. `remarks` are paragraphs for the comment at the top, such as the arena's device.
     """
-    name = f"{prefix.lower()}_tflite"
+    name = name or f"{prefix.lower()}_tflite"
     yield from comment_block(["A TFLite model, written by memplan.", *remarks])
     if is_header:
         yield f"#ifndef {prefix}_TFLITE_H\n#define {prefix}_TFLITE_H\n"

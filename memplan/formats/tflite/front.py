@@ -31,6 +31,12 @@ Field = Scalar | int
 """An integer refers to a table, a vector or a string, counting from the end of the file."""
 
 
+def shift_unit(model: Model) -> int:
+    """The old bytes move by a multiple of this, so each buffer stays as aligned as all are."""
+    starts = [span.start for span in model.buffers if span] or [_LEAST_ALIGNMENT]
+    return max(gcd(_MOST_ALIGNMENT, *starts), _LEAST_ALIGNMENT)
+
+
 class Front:
     """What is to go in front of `data`, which is the model's bytes, or a patched copy of them."""
 
@@ -44,9 +50,7 @@ class Front:
         self._model, self._data = model, data
         flatbuffers = require("flatbuffers", "tflite", "writing a TFLite model")
         self._builder = builder = flatbuffers.Builder(len(data))
-        # The old bytes move by a multiple of this, so each buffer stays as aligned as all are.
-        starts = [span.start for span in model.buffers if span] or [_LEAST_ALIGNMENT]
-        alignment = max(gcd(_MOST_ALIGNMENT, *starts), _LEAST_ALIGNMENT)
+        alignment = shift_unit(model)
         self._filler = -len(data) % alignment
         builder.CreateByteVector(data + bytes(self._filler))
         builder.Prep(alignment, 0)

@@ -7,7 +7,7 @@ from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.formats.base import Export
-from memplan.formats.tflite.front import Front
+from memplan.formats.tflite.front import Front, shift_unit
 from memplan.formats.tflite.record import RECORD, read_record, record_bytes
 from memplan.formats.tflite.schema import OFFLINE_PLAN, ONLINE, Model
 from memplan.formats.tflite.tensors import ALIGNMENT, unique_names
@@ -87,6 +87,8 @@ def cut_after(model: Model, position: int) -> dict[int, int]:
 
 
 _PLAN_VERSION = 0
+_MOST_FIXED_BYTES = 400
+"""A root table, and two entries of metadata with their buffers and padding."""
 
 
 def rewrite(
@@ -112,6 +114,12 @@ def rewrite(
     if record:
         front.set_metadata(RECORD, record)
     return front.finish()
+
+
+def most_added_bytes(model: Model) -> int:
+    """What `embed` can add to the file: the plan, and new lists of the buffers and metadata."""
+    entries = len(model.tensors) + len(model.buffers) + len(model.metadata)
+    return 4 * entries + _MOST_FIXED_BYTES + shift_unit(model)
 
 
 def _replaceable_plan(model: Model) -> range | None:

@@ -16,7 +16,7 @@ Fact = tuple[str, str | Toned]
 
 def arena_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
     if device := arena.runtime.device:
-        yield from device_facts(arena, device)
+        yield from device_facts(analysis, arena, device)
         yield arena.runtime.title, _beside(analysis, arena)
         return
     if arena.planned.needed_bytes is not None:

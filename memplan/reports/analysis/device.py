@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from memplan.analysis.result import Analysis
 from memplan.core.text import listed
 from memplan.core.units import format_bytes, format_exact
 from memplan.devices.runtime import FLASH, HEAD, TAIL, Arena, ArenaSize, OnDevice
@@ -18,17 +19,27 @@ _USES = {
 }
 
 
-def device_headline(arena: Arena, device: OnDevice) -> str:
+def device_headline(analysis: Analysis, arena: Arena, device: OnDevice) -> str:
     """The figure for `kTensorArenaSize`, which is that of the file as it is."""
     needed = arena.as_is.needed_bytes
+    if analysis.is_unsupported:
+        return f"DOES NOT RUN on {device.chip.name}"
+    if not analysis.runs_as_is:
+        return f"the stored plan is UNSAFE on {device.chip.name}"
     return f"arena {'unknown' if needed is None else format_exact(needed)} on {device.chip.name}"
 
 
-def device_facts(arena: Arena, device: OnDevice) -> Iterator[tuple[str, str | Toned]]:
+def device_facts(
+    analysis: Analysis, arena: Arena, device: OnDevice
+) -> Iterator[tuple[str, str | Toned]]:
     as_is, planned = arena.as_is.needed_bytes, arena.planned.needed_bytes
     if as_is is None or planned is None:
         kinds = listed(device.unknown_operators, len(device.unknown_operators))
-        yield "Arena", Toned(f"unknown, since the needs of {kinds} are", "warning")
+        yield "Arena", Toned(f"unknown: memplan does not know what {kinds} would take", "warning")
+    elif not analysis.runs_as_is:
+        yield "Arena", Toned("none will do for the file as it is; see the diagnostics", "bad")
+        if analysis.passed:
+            yield "With this plan", f"{format_exact(planned)}, once it is written into the model"
     else:
         words = f"kTensorArenaSize = {as_is} for the file as it is, aligned to 16"
         if arena.reserve_bytes:
@@ -36,7 +47,7 @@ def device_facts(arena: Arena, device: OnDevice) -> Iterator[tuple[str, str | To
         yield "Arena", Toned(words, "strong")
         if planned != as_is:
             yield "With this plan", f"{format_exact(planned)}, once it is written into the model"
-    if HEAD in arena.limits or TAIL in arena.limits:
+    if analysis.runs_as_is and (HEAD in arena.limits or TAIL in arena.limits):
         head, tail = (format_exact(arena.as_is.parts[part]) for part in (HEAD, TAIL))
         yield "Two arenas", f"head {head} and tail {tail}, for the file as it is"
     if others := [name for name, _ in device.files[1:]]:

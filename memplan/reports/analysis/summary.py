@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from memplan.analysis.result import Advice, Analysis, LifespanShare, Rewrite, RoleShare
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
+from memplan.devices.runtime import WHOLE
 from memplan.formats.plans import moves_text
 from memplan.passes.base import PASSES
 from memplan.pool.layout import PoolLayout
@@ -35,11 +36,9 @@ def answer(analysis: Analysis) -> Iterator[Block]:
     facts = list(_facts(analysis))
     if (arena := analysis.arena) and (device := arena.runtime.device):
         finding = ", UNSAFE" if not analysis.valid else ", OVER BUDGET" * analysis.over_budget
-        tone = "good" if analysis.passed else "bad"
-        headline = (
-            device_headline(arena, device) + ", BUT IT DOES NOT RUN" * analysis.is_unsupported
-        )
-        yield Heading(f"{analysis.name}: {headline}{finding}", tone, 1)
+        tone = "good" if analysis.passed and analysis.runs_as_is else "bad"
+        headline = device_headline(analysis, arena, device)
+        yield Heading(f"{analysis.name}: {headline}{finding * analysis.runs_as_is}", tone, 1)
         at = [label for label, _ in facts].index("Lower bound")
         facts.insert(
             at, ("Plan", f"{peak} for tensors and scratch, {standing.removesuffix(finding)}")
@@ -111,7 +110,7 @@ def _verdict(analysis: Analysis) -> Toned:
     if (arena := analysis.arena) and arena.limits:
         if device := arena.runtime.device:
             words += ", if the reserve is enough" * (
-                tone != "bad" and bool(device.unknown_operators)
+                tone != "bad" and bool(device.unknown_operators) and WHOLE in arena.limits
             )
         elif arena.planned.measured:
             words += " on this host"

@@ -39,6 +39,8 @@ def verdict(result: CheckResult, style: Style) -> Toned:
             targets += ", if the reserve is enough"
         elif any(outcome.entry.settings.measure for outcome in result.outcomes):
             targets += " on this host"
+        elif len(devices := {outcome.entry.settings.device for outcome in result.outcomes}) == 1:
+            targets += "".join(f" on {device}" for device in devices if device)
         return Toned(f"Memory check passed: {targets}", "good")
     words = f"Memory check FAILED: {sum(not o.passed for o in result.outcomes):,} of {targets}"
     return Toned(f"{words} (--warn-only)", "warning") if style.warn_only else Toned(words, "bad")
@@ -57,7 +59,8 @@ def check_blocks(result: CheckResult, style: Style) -> Iterator[Block]:
     yield _figures(result)
     if any(o.entry.snapshot.has_arena and o.entry.arena_bytes is None for o in result.outcomes):
         yield Paragraph(f"{PART_OF_ARENA} --device, --measure or --reserve counts them.", "quiet")
-    if reserved := [quoted(o.target.name) for o in result.outcomes if _rests_on_reserve(o)]:
+    guessed = [o for o in result.outcomes if not o.entry.settings.device and _rests_on_reserve(o)]
+    if reserved := [quoted(outcome.target.name) for outcome in guessed]:
         yield Paragraph(
             f"The arena of {listed(reserved)} fits if the reserve is enough; --device finds out.",
             "quiet",

@@ -10,7 +10,7 @@ from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_exact
-from memplan.devices.runtime import FLASH, default_planner
+from memplan.devices.runtime import FLASH, WHOLE, default_planner
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.workflows.check.baseline import Entry
@@ -209,10 +209,13 @@ def _findings(
         if d.code in ("over-budget", "peak") and (d.pool in over or d.pool is None)
     ]
     arena = budgeted.arena
-    if arena and not over and set(arena.as_is.exceeded(limited.arena_limits)) - {FLASH}:
+    parts = arena.as_is.exceeded(limited.arena_limits) if arena and not over else []
+    if arena and (part := next((part for part in parts if part != FLASH), None)):
+        needed = format_exact(arena.as_is.need(part) or 0) + f" for its {part}" * (part != WHOLE)
+        options = " with the same options" * bool(limited.job.passes or limited.job.arena.device)
         message = (
-            f"The model as it is needs {format_exact(arena.as_is.needed_bytes or 0)}, which is "
-            "over budget. It fits once 'memplan export --to tflite' has written this plan into it."
+            f"The model as it is needs {needed}, which is over budget. It fits once "
+            f"'memplan export --to tflite'{options} has written this plan into it."
         )
         found.append(Diagnostic("fits-once-exported", "warning", message))
     return found

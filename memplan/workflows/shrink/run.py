@@ -46,7 +46,7 @@ def shrink_job(
         found = _shrink(ladder, source, "plan" not in skip, path, tell)
     if path and found.passed:
         details = found.analysis.for_export()._replace(prefix=prefix, path=path)
-        data = wrap(kind, found.data, found.analysis.spec, details)
+        data = wrap(kind, found.data, job.spec, details)
         with atomic_write(path) as file:
             file.write(data)
             if self_test and render_test:

@@ -11,7 +11,7 @@ from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.writer import embed, model_source
 from memplan.workflows.job import Job
-from memplan.workflows.offline_plan import ModelExport, export_model
+from memplan.workflows.offline_plan import ModelExport, export_model, refuse_unsound
 from memplan.workflows.pipeline import Pipeline, run
 from memplan.workflows.shrink.ladder import Ladder
 from memplan.workflows.shrink.result import Shrinking, result
@@ -23,20 +23,22 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
     data, checks = model.data, "nothing was changed"
     if accelerator_of(model):
         checks = "nothing was changed: the accelerator's compiler fixed the offsets"
-    elif model.plan_fault or not before.layout.valid:
+    else:
+        refuse_unsound(job.spec, model)
+    if not accelerator_of(model) and (model.plan_fault or not before.layout.valid):
         data, checks = embed(model, job.spec, {}), "the model's unsafe plan was dropped"
         before = Pipeline(_on(data, job)).attempt_as_is()
     analysis = run(_on(data, job))
     is_fixed = accelerator_of(model) or any(
         found.severity == "error" and found.code != "over-budget" for found in analysis.diagnostics
     )
-    stages, verified = [] if is_fixed else ladder.climb(before, tell), True
+    stages, verified = [] if is_fixed else ladder.climb(before, tell), data == model.data
     if stages:
         last = stages[-1].job
         assert last.spec.source
         export = export_model(replace(last.on_source(last.spec.source), budget=last.budget), tell)
         planned = run(_on(export.data, job))
-        if planned.valid and planned.needed_bytes < before.bytes:
+        if export.plan and planned.valid and planned.needed_bytes < before.bytes:
             if export.evidence.outputs and last.spec.source.data != model.data:
                 _compare_rewritten(data, export.data, job)
             data, analysis = export.data, planned
