@@ -123,7 +123,9 @@ class Groups:
             return Link(above.root, parent, tensor, above.depth + 1, 0, request.nbytes)
         if request.dtype is None and request.dims is not None and (base.dtype or base.dims):
             request = self.requests[tensor] = request._replace(dtype=base.element)
-        if isinstance(request.start, tuple):
+        if request.strides:
+            delta, span, strides = _strided(request, base, above)
+        elif isinstance(request.start, tuple):
             delta, span, strides = _box(request, request.start, base, above.strides)
         else:
             delta, span, strides = _run(request, request.start, base, above), request.nbytes, None
@@ -171,6 +173,20 @@ def _run(view: TensorRequest, start: int, base: TensorRequest, above: Link) -> i
     return _whole_bytes(view, start * base.element.bits)
 
 
+def _strided(
+    view: TensorRequest, base: TensorRequest, above: Link
+) -> tuple[int, int, tuple[int, ...] | None]:
+    """The first byte within its base, the span and the strides of a view that gives its own."""
+    dims, bits = view.dims, view.element.bits
+    if dims is None or len(dims) != len(view.strides) or isinstance(view.start, tuple):
+        raise InputError(
+            f"view {quoted(view.name)} has 'strides' that do not suit its dims or its 'start'",
+            "Give 'dims', one stride per dimension, and 'start' as one number.",
+        )
+    steps = [bits * stride for stride in view.strides]
+    return _run(view, view.start, base, above), *_extent(view, dims, steps)
+
+
 def _box(
     view: TensorRequest,
     origin: tuple[int, ...],
@@ -205,11 +221,20 @@ def _box(
     if base.padding:
         origin = tuple(at + before for at, (before, _) in zip(origin, base.padding, strict=True))
     delta = _whole_bytes(view, sum(at * step for at, step in zip(origin, steps, strict=True)))
+    return delta, *_extent(view, dims, steps)
+
+
+def _extent(
+    view: TensorRequest, dims: Sequence[int], steps: Sequence[int]
+) -> tuple[int, tuple[int, ...] | None]:
+    """The span and, unless it is contiguous, the strides of a view with these steps, in bits."""
+    bits = view.element.bits
     dense = dense_strides(dims, bits)
-    if all(n == 1 or a == b for n, a, b in zip(dims, steps, dense, strict=True)):
-        return delta, view.nbytes, None
+    if 0 in dims or all(n == 1 or a == b for n, a, b in zip(dims, steps, dense, strict=True)):
+        return view.nbytes, None
     strides = tuple(_whole_bytes(view, step) for step in steps)
-    return delta, bits // 8 + sum((n - 1) * s for n, s in zip(dims, strides, strict=True)), strides
+    reach = sum((n - 1) * s for n, s in zip(dims, strides, strict=True))
+    return _whole_bytes(view, bits) + reach, strides
 
 
 def dense_strides(dims: Sequence[int], bits: int) -> list[int]:

@@ -146,6 +146,8 @@ class TensorRequest(NamedTuple):
     role: Role = ""
     module: str = ""
     """The part of the model that it belongs to. Like `role`, this changes no plan."""
+    strides: tuple[int, ...] = ()
+    """For a view, its own elements per step along each dimension; 0 repeats them."""
 
     @property
     def element(self) -> DType:

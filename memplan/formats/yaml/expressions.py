@@ -1,4 +1,4 @@
-"""Whole-number arithmetic on symbols: + - * // and parentheses. Parsed, never `eval`ed."""
+"""Whole-number arithmetic on symbols: + - * // % ( ), min and max. Parsed, never `eval`ed."""
 
 import operator
 import re
@@ -15,15 +15,22 @@ Program = tuple[int | str, ...]
 """Postfix: numbers, names and operators."""
 
 NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
-_TOKEN = re.compile(rf"\s*(?:(\d[\w.]*(?:\s*[^\W\d]+\b)?)|({NAME.pattern})|(//|[-+*()]))")
+_TOKEN = re.compile(
+    rf"\s*(?:(\d[\w.]*(?:\s*[^\W\d]+\b)?)|(//|[-+*%(),]|m(?:in|ax)\s*\()|({NAME.pattern}))"
+)
 _OPERATORS: dict[int | str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
     "//": operator.floordiv,
+    "%": operator.mod,
+    # As arithmetic, so that they work on arrays too.
+    "min(": lambda a, b: (a + b - abs(a - b)) // 2,
+    "max(": lambda a, b: (a + b + abs(a - b)) // 2,
 }
+_CALLS = ("min(", "max(")
 _NEGATE = "~"
-_RANK = {"(": 0, "+": 1, "-": 1, "*": 2, "//": 2, _NEGATE: 3}
+_RANK = {"(": 0, "+": 1, "-": 1, "*": 2, "//": 2, "%": 2, _NEGATE: 3, "min(": 0, "max(": 0}
 _LONGEST = 1000
 _LARGEST = 1 << 128
 
@@ -38,11 +45,14 @@ def compile_expression(text: str, units: bool) -> Program:
         return (whole,)
     program: list[int | str] = []
     pending: list[str] = []
+    has_comma: list[bool] = []
+    """For each call that is open, whether an earlier operand waits for the present one."""
     wants_value, position = True, 0
     while position < len(text):
         if not (match := _TOKEN.match(text, position)):
             raise _malformed(text, units)
-        number, name, sign = match.groups()
+        number, sign, name = match.groups()
+        sign = sign and "".join(sign.split())
         position = match.end()
         if wants_value and not sign:
             value = name or (as_bytes if units else as_integer)(number)
@@ -50,17 +60,26 @@ def compile_expression(text: str, units: bool) -> Program:
                 raise _malformed(text, units)
             program.append(value)
             wants_value = False
-        elif wants_value and sign in ("(", "-", "+"):
-            pending += {"(": "(", "-": _NEGATE, "+": ""}[sign]
+        elif wants_value and sign in ("(", "-", "+", *_CALLS):
+            has_comma += [False] * (sign in _CALLS)
+            pending += [sign, "("] if sign in _CALLS else {"(": "(", "-": _NEGATE, "+": ""}[sign]
             if pending.count("(") > MAX_NESTING:
                 raise LimitError(f"{quoted(text, 40)} nests too deeply", "Use fewer parentheses.")
-        elif not wants_value and sign and sign != "(":
+        elif not wants_value and sign and not sign.endswith("("):
             while pending and _RANK[pending[-1]] >= _RANK.get(sign, 1):
                 program.append(pending.pop())
-            if sign != ")":
+            wants_value = sign != ")"
+            if sign not in (")", ","):
                 pending.append(sign)
-                wants_value = True
             elif not pending or pending.pop() != "(":
+                raise _malformed(text, units)
+            elif pending and pending[-1] in _CALLS:
+                call = pending.pop()
+                program += [call] * has_comma.pop()
+                if sign == ",":
+                    pending += call, "("
+                    has_comma.append(True)
+            elif sign == ",":
                 raise _malformed(text, units)
         else:
             raise _malformed(text, units)

@@ -24,7 +24,7 @@ TENSOR_KEYS = frozenset(
     | {"view", "in_place", "weight_gradient", "gaps", "trail", "role", "module"}
 )
 EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
-VIEW_KEYS = frozenset({"of", "start"})
+VIEW_KEYS = frozenset({"of", "start", "strides"})
 _FIELDS = {"exec_order": "orders", "pool": "pools"}
 """The keys whose field of `TensorRequest` has another name."""
 _EXAMPLE = "{name: x, dims: [1, 8], exec_order: [0, 1]}"
@@ -110,7 +110,7 @@ class TensorReader:
             self.faulty[name] = reader.document.place(fields)
         else:
             if "view" in found:
-                found["view_of"], found["start"] = found.pop("view")
+                found["view_of"], found["start"], found["strides"] = found.pop("view")
             self.index[name] = self._rows.count
             self._positions.append(fields.at)
             self._rows.append({_FIELDS.get(key, key): value for key, value in found.items()})
@@ -169,14 +169,16 @@ class TensorReader:
             return tuple(dict.fromkeys(names))
         raise InputError("the list is empty", "Name at least one pool.")
 
-    def _view(self, node: Node) -> tuple[str | None, int | tuple[int, ...]]:
+    def _view(self, node: Node) -> tuple[str | None, int | tuple[int, ...], tuple[int, ...]]:
         if not isinstance(node, Fields):
-            return self._values.name(node), 0
+            return self._values.name(node), 0, ()
         fields = self._reader.known(node, VIEW_KEYS)
         if "of" not in fields:
             raise InputError("'of' is missing", "Write {of: base, start: 0}.")
         start = self._reader.get(fields, "start", self._values.start)
-        return self._reader.get(fields, "of", self._values.name), 0 if start is None else start
+        strides = self._reader.get(fields, "strides", self._values.dims) or ()
+        base = self._reader.get(fields, "of", self._values.name)
+        return base, 0 if start is None else start, strides
 
 
 def _conflict(fields: Container[str], found: dict[str, Any]) -> tuple[str, str] | None:

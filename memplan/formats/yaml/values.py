@@ -186,10 +186,25 @@ class Values:
 
     def _items(self, node: Node) -> Sequence[str]:
         items = list(map(text, node)) if isinstance(node, Items) else _split_list(text(node))
+        items = _with_whole_calls(items)
         for a, b in pairwise(items):
             if b[0] == "0" != a[0] and len(b) == 3 and f"{a},{b}" in self._document.grouped_digits:
                 raise number_error(f"{a},{b}", "a number", "")
         return items
+
+
+def _with_whole_calls(items: list[str]) -> list[str]:
+    """A list is split at every comma, those of `min(a, b)` included."""
+    joined: list[str] = []
+    depth = 0
+    for item in items:
+        if depth > 0:
+            joined[-1] += f", {item}"
+        else:
+            joined.append(item)
+        if depth > 0 or "min" in item or "max" in item:
+            depth = max(depth + item.count("(") - item.count(")"), 0)
+    return joined
 
 
 def _are_plain_names(names: Sequence[str]) -> bool:

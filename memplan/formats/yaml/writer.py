@@ -72,7 +72,7 @@ def _settings(spec: Spec, symbols: Mapping[str, int]) -> dict[str, object]:
         "version": SPEC_VERSION,
         "name": _text(spec.name) if spec.name else None,
         "symbols": _mapping(symbols) if symbols else None,
-        "runtime": _text(spec.runtime) if spec.runtime else None,
+        "runtime": spec.runtime if spec.runtime == "tflm" else None,
         "residents": spec.residents and _mapping(spec.residents._asdict()),
         "alignment": spec.alignment,
         "window": spec.window and _list(spec.window),
@@ -144,6 +144,8 @@ def _view(request: TensorRequest) -> str | None:
     if request.view_of is None:
         return None
     base, start = _text(request.view_of), request.start
+    if request.strides:
+        return _mapping({"of": base, "start": start, "strides": _list(request.strides)})
     if isinstance(start, tuple):
         return _mapping({"of": base, "start": _list(start)})
     return _mapping({"of": base, "start": start}) if start else base

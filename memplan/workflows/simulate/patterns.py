@@ -143,10 +143,11 @@ class StridedRegion(Region):
 
     def __init__(self, hull: Region, dims: Dims, strides: Dims, itemsize: int) -> None:
         super().__init__(hull.arena, hull._memory, hull.origin, hull.start, hull.size, hull._word)
-        self.size = prod(dims) * itemsize
-        self._outer = [axis for axis in zip(dims, strides, strict=True) if axis[0] > 1]
+        axes = ((n, stride) for n, stride in zip(dims, strides, strict=True) if n > 1 and stride)
+        self._outer = sorted(axes, key=lambda axis: -axis[1])
+        self.size = prod(n for n, _ in self._outer) * itemsize
         self._run = itemsize
-        while self._outer[-1][1] == self._run:
+        while self._outer and self._outer[-1][1] == self._run:
             self._run *= self._outer.pop()[0]
         self._unit = gcd(_PERIOD, self._run, *(stride for _, stride in self._outer))
 
