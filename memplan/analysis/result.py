@@ -12,7 +12,7 @@ import numpy as np
 from memplan.core.columns import Columns
 from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
-from memplan.devices.runtime import FLASH, Arena
+from memplan.devices.runtime import FLASH, Arena, pool_part
 from memplan.formats.base import Export
 from memplan.passes.base import Move, Offloaded, Recomputed
 from memplan.planning.planner import Stop
@@ -218,8 +218,11 @@ class Analysis:
     @property
     def needs(self) -> list[int]:
         """What each pool's budget must hold: its peak, or a runtime's whole arena if known."""
-        peaks = [pool.peak_bytes for pool in self.pools]
+        parts = self.arena.planned.parts if self.arena else {}
+        peaks = [parts.get(pool_part(pool.name), pool.peak_bytes) for pool in self.pools]
         known = self.arena.planned.needed_bytes if self.arena else None
+        if self.arena and pool_part(self.pools[0].name) in self.arena.limits:
+            return peaks
         return peaks if known is None else [known, *peaks[1:]]
 
     @property
@@ -231,7 +234,8 @@ class Analysis:
 
     @property
     def needed_bytes(self) -> int:
-        return sum(self.needs)
+        is_whole = self.arena and self.arena.runtime.is_told
+        return self.arena.planned.cost if self.arena and is_whole else sum(self.needs)
 
     @property
     def least_bytes(self) -> int:

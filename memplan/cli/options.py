@@ -204,7 +204,9 @@ def planner_names(ctx: click.Context, param: click.Parameter, begun: str) -> lis
 
 _planner = partial(click.option, "--planner", metavar="NAME", shell_complete=planner_names)
 planner_option = _planner(default="best", help="How to place tensors (default: best).")
-runtime_planner_option = _planner(help="Default: best; for a TFLite model, tflm.")
+runtime_planner_option = _planner(
+    help="Default: best; for a TFLite model, tflm; for a .pte, stored."
+)
 
 
 def device_names(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:

@@ -1,9 +1,10 @@
 """Reading the user's files, and writing ours without ever leaving half of one."""
 
+import mmap
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from json import detect_encoding
@@ -15,6 +16,8 @@ from memplan.core.limits import MAX_TEXT_BYTES
 from memplan.core.units import format_bytes
 
 STDIN = "<stdin>"
+_HEAD_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 22
 
 
 class Source(NamedTuple):
@@ -26,10 +29,15 @@ class Source(NamedTuple):
     """What its reader made of the bytes before any option applied, if that is slow to make."""
     array_name: str = ""
     """If the bytes were an array in C source, its name there."""
+    mapping: mmap.mmap | None = None
+    """The file, if it was mapped so that its weights stay on disk. `data` is then only its head."""
 
     @classmethod
     def open(
-        cls, path: str | os.PathLike[str], is_model: Callable[["Source"], bool] = lambda _: False
+        cls,
+        path: str | os.PathLike[str],
+        is_model: Callable[["Source"], bool] = lambda _: False,
+        is_mapped: Callable[["Source"], bool] = lambda _: False,
     ) -> Self:
         """Read a file, or standard input for `-`. Only a model may pass the limit on text."""
         name = STDIN if path == "-" else os.fspath(path)
@@ -38,7 +46,11 @@ class Source(NamedTuple):
             if path == "-" and sys.stdin is None:
                 raise ValueError("standard input is closed")
             with nullcontext(sys.stdin.buffer) if path == "-" else Path(name).open("rb") as file:
-                data = file.read(MAX_TEXT_BYTES + 1)
+                data = file.read(_HEAD_BYTES)
+                is_long = len(data) == _HEAD_BYTES and path != "-"
+                if is_long and is_mapped(cls(name, data)) and (mapping := _mapped(file)):
+                    return cls(name, data, mapping=mapping)
+                data += file.read(max(MAX_TEXT_BYTES + 1 - len(data), 0))
                 is_too_large = len(data) > MAX_TEXT_BYTES and not is_model(cls(name, data))
                 if len(data) > MAX_TEXT_BYTES and not is_too_large:
                     data += file.read()
@@ -61,6 +73,14 @@ class Source(NamedTuple):
         return cls(name, data)
 
     @property
+    def whole(self) -> bytes | mmap.mmap:
+        return self.data if self.mapping is None else self.mapping
+
+    @property
+    def chunks(self) -> "Chunks":
+        return Chunks.of(self.whole, [range(len(self.whole))])
+
+    @property
     def suffix(self) -> str:
         return Path(self.name).suffix.lower()
 
@@ -81,6 +101,48 @@ class Source(NamedTuple):
                 Place(self.name),
             )
         return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _mapped(file: IO[bytes]) -> mmap.mmap | None:
+    try:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):
+        return None  # a pipe, say
+
+
+def release(data: bytes | mmap.mmap) -> None:
+    """Give back the pages of a mapped file that have been read, or they would stay resident."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
+
+
+class Chunks:
+    """A binary file that is made piece by piece, so that it is never in memory whole."""
+
+    def __init__(self, make: Callable[[], Iterator[bytes]]) -> None:
+        self._make = make
+
+    @classmethod
+    def of(cls, original: bytes | mmap.mmap, pieces: Sequence[bytes | range]) -> Self:
+        """A range stands for those bytes of the original."""
+
+        def make() -> Iterator[bytes]:
+            for piece in pieces:
+                if isinstance(piece, bytes):
+                    yield piece
+                    continue
+                for start in piece[::CHUNK_BYTES]:
+                    yield original[start : min(start + CHUNK_BYTES, piece.stop)]
+                    if len(piece) > _HEAD_BYTES:
+                        release(original)
+
+        return cls(make)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._make()
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self)
 
 
 def _unreadable(name: str, error: Exception) -> InputError:

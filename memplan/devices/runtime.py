@@ -46,6 +46,11 @@ WHOLE, HEAD, TAIL, FLASH = "arena", "head", "tail", "flash"
 """What a limit can be for: a runtime's one arena, either of its two, or the files."""
 
 
+def pool_part(pool: str) -> str:
+    """The part that one pool is, of an arena that is made of several."""
+    return f"pool {quoted(pool)}"
+
+
 class OnDevice(NamedTuple):
     """The device that figures are for, and what its firmware needs besides the arena."""
 
@@ -162,6 +167,11 @@ class Runtime(ABC):
     device: OnDevice | None = None
     others: Sequence[Spec] = ()
     """The models that share the arena."""
+    export_command = "memplan export --to tflite"
+    is_told = False
+    """Whether the file tells the arena. That is then all the pools, each a part of its own."""
+    not_in_arena: Sequence[str] = ()
+    """What it needs besides an arena that the file tells."""
 
     def __init__(self, spec: Spec, options: ArenaOptions) -> None:
         self.spec, self.options = spec, options
@@ -197,8 +207,20 @@ class Runtime(ABC):
             raise InputError(cause, "Add --device NAME, or give one budget.", self.spec.place)
         return dict(asked)
 
-    def least(self, bound: int, planned: ArenaSize) -> ArenaSize:
-        """The least arena, given the least that the tensors can take."""
+    def tensor_bytes(self, layout: TensorLayout) -> int:
+        """What the tensors take of the arena."""
+        return layout.pools[0].peak_bytes
+
+    def size_of(self, layout: TensorLayout, measured: Measurement | None) -> ArenaSize:
+        return self.arena_size(self.tensor_bytes(layout), measured)
+
+    def size_as_is(self, layout: TensorLayout) -> ArenaSize:
+        """Given the layout that the file gets as it stands."""
+        return self.size_of(layout, self.measured_as_is)
+
+    def least(self, layout: TensorLayout, planned: ArenaSize) -> ArenaSize:
+        """The least arena for any plan of this layout's tensors."""
+        bound = layout.pools[0].lower_bound_bytes
         tail = planned.measured.tail_bytes if planned.measured else 0
         return ArenaSize(bound, None, bound + tail + (self.options.reserve or 0))
 
@@ -251,7 +273,10 @@ class Runtime(ABC):
         raise InputError(cause, remedy, self.spec.place)
 
 
-_RUNTIMES = {"tflm": "memplan.devices.tflm.runtime:TfliteMicro"}
+_RUNTIMES = {
+    "tflm": "memplan.devices.tflm.runtime:TfliteMicro",
+    "executorch": "memplan.devices.executorch.runtime:ExecuTorch",
+}
 _ON_DEVICE = "memplan.devices.tflm.on_device:TfliteMicroOnDevice"
 
 

@@ -1,7 +1,7 @@
 """The formats that memplan reads and writes. A file is known by its content, then by its suffix.
 
 A reader is a module with `read(source, options) -> Reading`. A writer is one with
-`write(spec, export)`, which gives bytes or pieces of text. Each is imported when it is needed.
+`write(spec, export)`, which gives bytes, `Chunks` or pieces of text. Each is imported on demand.
 A format that wraps another has `unwrap(source) -> Unwrapped` and `wrap(model, spec, export)`.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
-from memplan.core.files import Source, refuse_outputs_among
+from memplan.core.files import Chunks, Source, refuse_outputs_among
 from memplan.core.text import listed, quoted
 from memplan.formats.base import Export, Reading, Unwrapped
 from memplan.pool.schedule import Schedule
@@ -46,6 +46,8 @@ class Format(NamedTuple):
     """The steps of `shrink`, besides the plan, that its writer can record; None for every pass."""
     wraps: str = ""
     """The format of the file that it holds. The spec is that file's, with that `format`."""
+    is_mapped: bool = False
+    """Whether its reader takes `Source.whole`, so that the file need not be read into memory."""
 
 
 FORMATS = {
@@ -109,6 +111,30 @@ FORMATS = {
             steps=("reorder",),
             is_model=True,
         ),
+        Format(
+            "pte",
+            (".pte",),
+            "pte.reader",
+            "pte.writer",
+            signature=rb"...\x00ET\d\d",
+            is_model=True,
+            holds_offsets=True,
+            title="ExecuTorch programs",
+            steps=("reorder", "alias"),
+            is_mapped=True,
+        ),
+        Format(
+            "pt2",
+            (".pt2",),
+            "pt2.reader",
+            "pt2.writer",
+            # A zip or a pickle: the reader tells what else PyTorch saves from what it can read.
+            likeness=rb"PK\x03\x04|\x80[\x02-\x05]",
+            is_model=True,
+            title="programs from torch.export",
+            steps=("reorder",),
+            is_mapped=True,
+        ),
     )
 }
 WRITTEN = [name for name, format in FORMATS.items() if format.writer]
@@ -116,7 +142,11 @@ _READ_ONLY_SUFFIXES = (".json", ".tsv")
 
 
 def open_input(path: str | os.PathLike[str]) -> Source:
-    return Source.open(path, lambda source: bool((found := recognise(source)) and found.is_model))
+    return Source.open(
+        path,
+        lambda source: bool((found := recognise(source)) and found.is_model),
+        lambda source: bool((found := recognise(source)) and found.is_mapped),
+    )
 
 
 def recognise(source: Source) -> Format | None:
@@ -202,9 +232,9 @@ def _read_wrapped(inner: Unwrapped, options: ReadOptions) -> Schedule:
     return schedule.changed(notes=[*inner.notes, *schedule.spec.notes])
 
 
-def write(format: Format, spec: Spec, export: Export) -> bytes | Iterable[str]:
+def write(format: Format, spec: Spec, export: Export) -> bytes | Chunks | Iterable[str]:
     writer = import_module(f"memplan.formats.{format.writer}")
-    return cast("bytes | Iterable[str]", writer.write(spec, export))
+    return cast("bytes | Chunks | Iterable[str]", writer.write(spec, export))
 
 
 def wrap(format: Format, model: bytes, spec: Spec, export: Export) -> bytes:

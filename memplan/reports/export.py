@@ -10,6 +10,7 @@ from memplan.reports.analysis.arena import Fact, describe
 from memplan.reports.analysis.summary import rewrite_facts
 from memplan.reports.blocks import Block, Facts, Heading, Toned
 from memplan.workflows.offline_plan import ModelExport
+from memplan.workflows.program import ProgramExport
 
 
 def export_blocks(export: ModelExport) -> Iterator[Block]:
@@ -118,10 +119,32 @@ def _cautions(export: ModelExport) -> Iterator[Fact]:
         yield "Subgraphs", Toned(words, "warning")
 
 
+def program_blocks(analysis: Analysis, program: ProgramExport) -> Iterator[Block]:
+    """What the new plan of an ExecuTorch program gains."""
+    arena = analysis.arena
+    assert arena
+    change = _change(arena.planned.cost, arena.as_is.cost)
+    is_sure = program.is_compared and arena.planned.cost <= arena.as_is.cost
+    yield Heading(f"{analysis.name}: arena {change}", "good" if is_sure else "warning", 1)
+    yield Facts(
+        [
+            ("Plan", f"by '{analysis.planner}'" + ", optimal" * analysis.optimal),
+            *rewrite_facts(analysis),
+            ("Outputs", Toned(program.outcome, "plain" if program.is_compared else "warning")),
+            ("Not counted", listed(list(arena.runtime.not_in_arena))),
+        ]
+    )
+
+
+_FILES = {"onnx": "an ONNX file", "pt2": "an exported program"}
+
+
 def order_blocks(analysis: Analysis) -> Iterator[Block]:
     """What the new order gains."""
     yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
     facts: list[tuple[str, str | Toned]] = list(rewrite_facts(analysis))
     if not analysis.is_reordered:
         facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
-    yield Facts([*facts, ("Offsets", "none: an ONNX file has no place for them")])
+    yield Facts(
+        [*facts, ("Offsets", f"none: {_FILES[analysis.spec.format]} has no place for them")]
+    )

@@ -26,6 +26,8 @@ def _blocks(found: Shrinking) -> Iterator[Block]:
     if arena and arena.planned.needed_bytes is not None:
         what = "total" if found.analysis.pools[1:] else "arena"
         scope = f" {arena.runtime.scope}"
+        if arena.runtime.is_told:
+            what, scope = "arena", ""
     words = f"{format_exact(before)}{scope}, and no step makes it smaller"
     if found.steps:
         share = format_percent(before - after, before)
@@ -61,6 +63,8 @@ def _facts(found: Shrinking) -> Iterator[Fact]:
         yield "Not tried", f"the steps that need {listed(found.untried)}"
     yield "Checked", Toned(found.checks, "plain" if found.verified else "warning")
     arena = found.analysis.arena
+    if arena and arena.runtime.not_in_arena:
+        yield "Not counted", listed(list(arena.runtime.not_in_arena))
     if arena and (device := arena.runtime.device) and found.analysis.runs_as_is:
         if (needed := arena.planned.needed_bytes) is not None:
             yield (

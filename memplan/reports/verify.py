@@ -12,7 +12,7 @@ from memplan.reports.registry import render_analysis
 from memplan.reports.render import diagnostic_blocks, render_blocks
 from memplan.reports.text import Terminal
 
-_ADVICE_ON_LIFETIMES = ("peak", "near-miss", "idle")
+_ADVICE_ON_LIFETIMES = ("peak", "near-miss", "idle", "unfused-attention", "source")
 
 
 def render_verification(

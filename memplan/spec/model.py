@@ -42,6 +42,8 @@ class Operator(NamedTuple):
     """The work of running it once, in any one unit; None if it is not known."""
     frees: tuple[str, ...] = ()
     """Tensors that it does not use, but that the program holds until it is done."""
+    kind: str = ""
+    """Its type in a model's own words, such as `Softmax`, where advice depends on that."""
 
     @property
     def scratch_name(self) -> str:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from memplan.core.errors import InputError, LimitError, PlannerError
 from memplan.core.text import quoted
+from memplan.devices.runtime import default_planner, runtime_of
 from memplan.planning.planner import Placement, Planner, RefusalError, SearchOptions
 from memplan.planning.planners import PlannerLike, all_planners, get_planner
+from memplan.planning.planners.stored import STORED
 from memplan.planning.problem import Problem
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Spec
@@ -83,6 +85,9 @@ def compare_jobs(
     jobs: Sequence[Job], lineup: Lineup, announce: Callable[[str], None] = lambda activity: None
 ) -> Comparison:
     """`announce` is told of each run before it starts."""
+    if all(default_planner(runtime_of(job.spec, job.arena)) == STORED.name for job in jobs):
+        others = [planner for planner in lineup.planners if planner.name != STORED.name]
+        lineup = lineup._replace(planners=[*others, STORED])
     inputs, total = [], len(jobs) * len(lineup.planners)
     for done, (name, job) in enumerate(zip(distinct_names(jobs), jobs, strict=True)):
         pipeline, results = Pipeline(replace(job, tensors_alone=True)), []

@@ -6,6 +6,7 @@ from functools import cached_property
 from math import fsum
 from typing import Literal, NamedTuple
 
+from memplan.core.text import listed
 from memplan.devices.runtime import Runtime
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
@@ -87,6 +88,8 @@ class InputComparison:
                 scope,
                 *warnings,
             ]
+        if self.runtime and self.runtime.is_told:
+            return [f"Peaks do not count {listed(list(self.runtime.not_in_arena))}.", *warnings]
         return [_TENSORS_ALONE, *warnings] if self.runtime else warnings
 
     def result(self, planner: str) -> PlannerResult:

@@ -9,7 +9,7 @@ from memplan.core.errors import InputError, suggest
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
-from memplan.devices.runtime import HEAD, TAIL, WHOLE, ArenaOptions, Runtime
+from memplan.devices.runtime import HEAD, TAIL, WHOLE, ArenaOptions, Runtime, pool_part
 from memplan.formats.plans import GivenLayout
 from memplan.formats.registry import open_input, read
 from memplan.planning.planner import SearchOptions
@@ -99,6 +99,9 @@ def limits_of(
     """
     if runtime is None:
         return with_budget(spec.name, spec.pools, budget), {}
+    if runtime.is_told and isinstance(budget, Mapping) and spec.pools[1:]:
+        pools = with_budget(spec.name, spec.pools, budget)
+        return pools, {pool_part(p.name): p.capacity for p in pools if p.capacity is not None}
     if budget is not None and not isinstance(budget, Mapping):
         budget = {spec.pools[0].name: budget}
     sizes = dict(arguments.by_name("the budget", budget))

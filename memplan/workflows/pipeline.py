@@ -206,7 +206,7 @@ class Pipeline:
         measured = runtime.measured_as_is
         if measured and layout.valid:
             measured = runtime.measure(layout)
-        size = runtime.arena_size(layout.pools[0].peak_bytes, measured)
+        size = runtime.size_of(layout, measured)
         if FLASH not in size.parts:
             return size
         return size._replace(parts={**size.parts, FLASH: size.parts[FLASH] + runtime.plan_bytes})
@@ -215,7 +215,7 @@ class Pipeline:
     def size_as_is(self) -> ArenaSize:
         runtime = self.runtime
         assert runtime
-        return runtime.arena_size(self.layout_as_is.pools[0].peak_bytes, runtime.measured_as_is)
+        return runtime.size_as_is(self.layout_as_is)
 
     def analyze(self) -> Analysis:
         job = self.job
@@ -367,7 +367,7 @@ class Pipeline:
         best = None
         if by_runtime:
             brief = SearchOptions(_COMPARISON_EFFORT)
-            best = plan_layout(layout.schedule, "best", brief).pools[0].peak_bytes
+            best = runtime.tensor_bytes(plan_layout(layout.schedule, "best", brief))
         return Arena(
             runtime,
             planned,
@@ -377,7 +377,7 @@ class Pipeline:
             bool(own.schedule.requests.numbers("stored_offset").max(initial=ABSENT) >= 0),
             best,
             {part: n for part, n in self.arena_limits.items() if planned.need(part) is not None},
-            runtime.least(layout.pools[0].lower_bound_bytes, planned),
+            runtime.least(layout, planned),
         )
 
 

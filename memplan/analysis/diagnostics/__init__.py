@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from memplan.analysis.diagnostics import pressure, safety, usage
+from memplan.analysis.diagnostics import pressure, safety, transformers, usage
 from memplan.analysis.result import Analysis, Diagnostic
 
 _CHECKS = (
@@ -18,6 +18,8 @@ _CHECKS = (
     usage.unused,
     pressure.whole_buffers,
     pressure.peaks,
+    transformers.unfused_attention,
+    transformers.cache_inputs,
     pressure.near_misses,
     pressure.idlers,
     pressure.fragmentation,

@@ -6,7 +6,7 @@ from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.wording import cut, distances_text, in_pool, step_label, why_live
 from memplan.core.text import bytes_text, quoted, step_range
 from memplan.core.units import align_up, format_exact
-from memplan.devices.runtime import FLASH, HEAD, WHOLE, Arena
+from memplan.devices.runtime import FLASH, HEAD, TAIL, WHOLE, Arena, pool_part
 from memplan.pool.layout import GIVEN, PlacedTensor
 from memplan.pool.lifetimes import Clobber
 from memplan.pool.trails import Trailing
@@ -111,6 +111,8 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool in analysis.pools[has_arena_budget:]:
         if pool.capacity_bytes is None or not pool.excess_bytes:
             continue
+        if analysis.arena and pool_part(pool.name) in analysis.arena.limits:
+            continue  # `arena_overflow` reports it
         if pool.cannot_fit:
             scope = " in this order" if analysis.spec.ops else ""
             least = format_exact(pool.lower_bound_bytes)
@@ -150,14 +152,15 @@ def arena_overflow(analysis: Analysis) -> Iterator[Diagnostic]:
             f"{subject} {amount}, and the limit is {format_exact(limit)}: "
             f"{format_exact(needed - limit)} over. {_arena_outlook(analysis, arena, part)}"
         )
-        pool = None if part == FLASH else analysis.pools[0].name
+        own = (pool.name for pool in analysis.pools if pool_part(pool.name) == part)
+        pool = None if part == FLASH else next(own, analysis.pools[0].name)
         yield Diagnostic("over-budget", "error", message, bytes=(limit, needed), pool=pool)
 
 
 def _arena_outlook(analysis: Analysis, arena: Arena, part: str) -> str:
     if part == FLASH and part not in arena.as_is.exceeded(arena.limits):
         return "That counts the most that a plan adds to the file."
-    if part not in (WHOLE, HEAD):
+    if part in (TAIL, FLASH):
         return "No plan changes that."
     outlook = "Only this plan is known not to fit."
     if analysis.verdict == "cannot fit" and part in arena.least.exceeded(arena.limits):
@@ -166,5 +169,5 @@ def _arena_outlook(analysis: Analysis, arena: Arena, part: str) -> str:
     if arena.fits_as_is:
         return f"{outlook} The file as it is needs {format_exact(arena.as_is.need(part) or 0)}."
     if (arena.best_peak_bytes or arena.planned.peak_bytes) < arena.planned.peak_bytes:
-        return f"{outlook} 'memplan export --to tflite' writes a tighter one into the model."
+        return f"{outlook} '{arena.runtime.export_command}' writes a tighter one into the model."
     return outlook

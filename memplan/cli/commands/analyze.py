@@ -53,7 +53,8 @@ def command(
 ) -> None:
     """Plan FILE, and report its peak memory, offsets and diagnostics.
 
-    FILE is a YAML or JSON spec, a CSV trace, a TFLite or ONNX model, or - for standard input.
+    FILE is a YAML or JSON spec, a CSV trace, a model (.tflite, .onnx, .pt2 or .pte), or - for
+    standard input.
 
     \b
     Examples:

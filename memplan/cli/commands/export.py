@@ -15,7 +15,7 @@ from memplan.cli import options
 from memplan.cli.destination import Destination
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
-from memplan.core.files import atomic_write
+from memplan.core.files import Chunks, atomic_write
 from memplan.core.text import listed
 from memplan.devices.runtime import ArenaOptions
 from memplan.formats.registry import FORMATS, WRITTEN, format_for_output, wrap, write
@@ -123,8 +123,13 @@ def _deliver(
     if not analysis.valid or (not analysis.passed and (offsets or FORMATS[kind].holds_offsets)):
         _withhold()
     export = analysis.for_export()._replace(offsets=offsets, prefix=prefix, path=destination.path)
-    written = write(FORMATS[kind], analysis.spec, export)
-    if isinstance(written, bytes):
+    if kind == "pte":
+        from memplan.reports.export import program_blocks
+        from memplan.workflows.program import export_program
+
+        program = export_program(analysis)
+        _write_model(destination, program.data, program_blocks(analysis, program))
+    elif isinstance(written := write(FORMATS[kind], analysis.spec, export), bytes | Chunks):
         from memplan.reports.export import order_blocks
 
         _write_model(destination, written, order_blocks(analysis))
@@ -149,11 +154,11 @@ def _deliver_model(
     _write_model(destination, data, export_blocks(export))
 
 
-def _write_model(destination: Destination, data: bytes, report: Iterable[Block]) -> None:
+def _write_model(destination: Destination, data: bytes | Chunks, report: Iterable[Block]) -> None:
     """The report goes to standard output, unless the model may be going there."""
     try:
         with atomic_write(destination.path) if destination.path else _stdout() as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
     except OSError as error:
         raise InputError(f"cannot write the model: {error.strerror}", "Give -o a file.") from error
     if destination.path and Path(destination.path).is_file():

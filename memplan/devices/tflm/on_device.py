@@ -124,7 +124,8 @@ class TfliteMicroOnDevice(TfliteMicro):
     def _peak_without_scratch(self) -> int:
         return plan_layout(lower(self._as_written(None)), self.planner).pools[0].peak_bytes
 
-    def least(self, bound: int, planned: ArenaSize) -> ArenaSize:
+    def least(self, layout: TensorLayout, planned: ArenaSize) -> ArenaSize:
+        bound = layout.pools[0].lower_bound_bytes
         return self.arena_size(bound, self._measurement(Load(self._needs, bound)))
 
     def arena_size(self, peak: int, measured: Measurement | None) -> ArenaSize:

@@ -105,6 +105,7 @@ class Walk:
             effects=effects,
             body=tuple(outcome.body),
             origin=node.position,
+            kind=node.op,
             aliasing=rules.aliasing_of(call, made[0][1]) if is_hinted else "",
         )
 

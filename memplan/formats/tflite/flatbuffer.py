@@ -3,6 +3,7 @@
 The `flatbuffers` package trusts its input: a damaged file gives wrong values there, not an error.
 """
 
+from mmap import mmap
 from struct import Struct, calcsize, unpack_from
 
 _U32 = Struct("<I")
@@ -18,16 +19,17 @@ class DamageError(Exception):
 
 
 class FlatBuffer:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self._allowance = _DECODED_PER_BYTE * len(data)
+    def __init__(self, data: bytes | mmap | memoryview, size: int | None = None) -> None:
+        """`size` is for a flatbuffer that ends before `data` does."""
+        self.data, self._size = data, len(data) if size is None else size
+        self._allowance = _DECODED_PER_BYTE * self._size
 
     def root(self) -> "Table":
         return Table(self, self.follow(0))
 
     def check(self, start: int, length: int) -> None:
-        if start < 0 or start + length > len(self.data):
-            raise DamageError(f"it refers to byte {start + length:,}, and has {len(self.data):,}")
+        if start < 0 or start + length > self._size:
+            raise DamageError(f"it refers to byte {start + length:,}, and has {self._size:,}")
 
     def spend(self, length: int) -> None:
         self._allowance -= length
@@ -107,7 +109,7 @@ class Table:
         span = self.vector(slot)
         self._file.check(span.stop, 1)  # its terminating zero
         self._file.spend(len(span))
-        return self._file.data[span.start : span.stop].decode(errors="backslashreplace")
+        return str(self._file.data[span.start : span.stop], errors="backslashreplace")
 
 
 _FLEX_INT, _FLEX_UINT, _FLEX_MAP, _FLEX_BOOL = 1, 2, 9, 26

@@ -11,6 +11,7 @@ from memplan.planning.planners.basic import BASIC
 from memplan.planning.planners.best import BEST
 from memplan.planning.planners.search import SEARCH
 from memplan.planning.planners.skyline import SKYLINE
+from memplan.planning.planners.stored import STORED
 from memplan.planning.problem import Problem
 
 _OWN = (BEST, SEARCH, SKYLINE, BASIC)
@@ -40,7 +41,7 @@ def get_planner(planner: PlannerLike) -> Planner:
         return planner
     if isinstance(planner, str):
         name = planner.strip().lower().replace("_", "-")
-        if found := _named(name, _OWN) or _named(name, built_in_planners()):
+        if found := _named(name, (*_OWN, STORED)) or _named(name, built_in_planners()):
             return found
     return _users_planner(planner)
 
@@ -67,4 +68,4 @@ def _users_planner(planner: object) -> Planner:
 
 
 def is_built_in(name: str) -> bool:
-    return bool(_named(name, _OWN) or _named(name, built_in_planners()))
+    return bool(_named(name, (*_OWN, STORED)) or _named(name, built_in_planners()))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
-from memplan.core.units import format_bytes, format_exact
+from memplan.core.text import listed
+from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.devices.runtime import FLASH, WHOLE, Arena, ArenaSize, Measurement
 from memplan.pool.layout import GIVEN
 from memplan.reports.analysis.device import device_document, device_facts
@@ -19,6 +20,9 @@ def arena_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
         yield from device_facts(analysis, arena, device)
         yield arena.runtime.title, _beside(analysis, arena)
         return
+    if arena.runtime.is_told:
+        yield from _told_facts(analysis, arena)
+        return
     if arena.planned.needed_bytes is not None:
         yield "Arena", Toned(_whole(arena, arena.planned), "strong")
     else:
@@ -33,6 +37,27 @@ def arena_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
         state = f"{format_exact(residents.state_bytes)} of variables, in the tail"
         yield "State", state if residents.state_bytes else "no variables in the tail"
         yield "Constants", f"{format_exact(residents.constant_bytes)}, read from the model file"
+
+
+def _told_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
+    runtime, planned, own = arena.runtime, arena.planned.cost, arena.as_is.cost
+    reserved = f", with {format_bytes(arena.reserve_bytes)} reserved" if arena.reserve_bytes else ""
+    words = f"{format_exact(own)} as the file is{reserved}"
+    if not arena.as_is_valid:
+        hint = "" if arena.is_as_is else "; see 'memplan verify'"
+        yield "Arena", Toned(f"{words}, but its plan is UNSAFE{hint}", "bad")
+    else:
+        yield "Arena", Toned(words, "strong")
+    if not arena.is_as_is and analysis.valid and not analysis.spec.window:
+        saving = f"{format_percent(own - planned, own)} less; '{runtime.export_command}' writes it"
+        yield "With this plan", format_exact(planned) + (f", {saving}" if planned < own else "")
+    elif arena.best_peak_bytes is not None and arena.best_peak_bytes < arena.as_is.peak_bytes:
+        saving = format_bytes(arena.as_is.peak_bytes - arena.best_peak_bytes)
+        yield "Best plan", f"{saving} less; '{runtime.export_command}' writes it"
+    if runtime.state_bytes:
+        yield "State", f"{format_exact(runtime.state_bytes)}, in the arena"
+    yield "Not counted", listed(list(runtime.not_in_arena))
+    yield "Constants", f"{format_exact(runtime.constant_bytes or 0)} in the file"
 
 
 def _whole(arena: Arena, size: ArenaSize) -> str:
@@ -103,7 +128,7 @@ def arena_document(analysis: Analysis) -> dict[str, object]:
     device = arena.runtime.device
     entry = {
         "runtime": arena.runtime.name,
-        "not_in_peak": _UNTOLD[1:] if device else _UNTOLD,
+        "not_in_peak": arena.runtime.not_in_arena or (_UNTOLD[1:] if device else _UNTOLD),
         "needed_bytes": arena.planned.needed_bytes,
         "state_bytes": arena.runtime.state_bytes,
         "constant_bytes": arena.runtime.constant_bytes,

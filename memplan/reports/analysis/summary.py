@@ -114,7 +114,7 @@ def _verdict(analysis: Analysis) -> Toned:
             )
         elif arena.planned.measured:
             words += " on this host"
-        elif tone != "bad":
+        elif tone != "bad" and not arena.runtime.is_told:
             words += ", if the reserve is enough"
         return Toned(f"{words}: {arena_room(arena)}", tone)
     if len(analysis.pools) > 1:

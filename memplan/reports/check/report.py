@@ -50,7 +50,7 @@ def _rests_on_reserve(outcome: Outcome) -> bool:
     """Whether it is within its budget on the user's word about the rest of the arena."""
     arena = outcome.entry.settings.arena
     is_guessed = arena.given and not arena.is_exact
-    is_guessed |= any(d.code == "unknown-operator" for d in outcome.diagnostics)
+    is_guessed |= any(d.code == "unknown-operator" for d in outcome.diagnostics) and arena.given
     return outcome.passed and is_guessed and outcome.headroom_bytes is not None
 
 

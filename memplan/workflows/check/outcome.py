@@ -10,7 +10,7 @@ from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_exact
-from memplan.devices.runtime import FLASH, WHOLE, default_planner
+from memplan.devices.runtime import FLASH, HEAD, TAIL, WHOLE, default_planner
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.workflows.check.baseline import Entry
@@ -170,7 +170,10 @@ def _headroom(analysis: Analysis, limited: Pipeline) -> list[int | None]:
     pairs = zip(limited.limits, analysis.needs, strict=True)
     first, *others = (None if pool.capacity is None else pool.capacity - n for pool, n in pairs)
     rooms = analysis.arena.planned.rooms(limited.arena_limits) if analysis.arena else {}
-    return [min((room for part, room in rooms.items() if part != FLASH), default=first), *others]
+    return [
+        min((rooms[part] for part in rooms.keys() & {WHOLE, HEAD, TAIL}), default=first),
+        *others,
+    ]
 
 
 def _pools(
@@ -215,7 +218,7 @@ def _findings(
         options = " with the same options" * bool(limited.job.passes or limited.job.arena.device)
         message = (
             f"The model as it is needs {needed}, which is over budget. It fits once "
-            f"'memplan export --to tflite'{options} has written this plan into it."
+            f"'{arena.runtime.export_command}'{options} has written this plan into it."
         )
         found.append(Diagnostic("fits-once-exported", "warning", message))
     return found

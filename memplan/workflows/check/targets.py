@@ -225,7 +225,7 @@ class Target(NamedTuple):
         if FORMATS[spec.format].runtime:
             return self.model_settings
         has_limit = self.budget is not None or any(p.capacity is not None for p in spec.pools)
-        if spec.runtime and has_limit:
+        if spec.runtime and has_limit and not FORMATS[spec.format].is_model:
             return self.settings._replace(reserve=self.model_settings.reserve)
         return self.settings
 

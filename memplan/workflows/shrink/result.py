@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memplan.analysis.result import Analysis, Diagnostic
+from memplan.core.files import Chunks
 from memplan.workflows.pipeline import Attempt
 from memplan.workflows.shrink.ladder import Ladder, Stage
 
@@ -27,8 +28,7 @@ class Shrinking:
     """Those that were kept."""
     dropped: Sequence[str]
     """The steps that were tried and gained nothing."""
-    data: bytes = field(repr=False)
-    """The result, in the input's format."""
+    content: bytes | Chunks = field(repr=False)
     analysis: Analysis
     """Of the result."""
     verified: bool
@@ -37,6 +37,11 @@ class Shrinking:
     """Words for what was checked, or why not."""
     untried: Sequence[str] = ()
     """Options that would let more steps be tried."""
+
+    @property
+    def data(self) -> bytes:
+        """The result, in the input's format."""
+        return bytes(self.content)
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -52,7 +57,7 @@ def result(
     ladder: Ladder,
     before: Attempt,
     stages: Sequence[Stage],
-    data: bytes,
+    data: bytes | Chunks,
     analysis: Analysis,
     verified: bool,
     checks: str,

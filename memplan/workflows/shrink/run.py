@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from memplan.core.errors import InputError
-from memplan.core.files import Source, atomic_write
+from memplan.core.files import Chunks, Source, atomic_write
 from memplan.core.text import quoted
 from memplan.formats.registry import FORMATS, Format, wrap, write
 from memplan.workflows.job import Job
@@ -42,13 +42,20 @@ def shrink_job(
         from memplan.workflows.shrink.tflite import shrink_model
 
         found = shrink_model(ladder, tell)
+    elif own.name == "pte":
+        from memplan.workflows.shrink.pte import shrink_program
+
+        found = shrink_program(ladder, "plan" not in skip, tell)
     else:
         found = _shrink(ladder, source, "plan" not in skip, path, tell)
     if path and found.passed:
         details = found.analysis.for_export()._replace(prefix=prefix, path=path)
-        data = wrap(kind, found.data, job.spec, details)
+        pieces = found.content
         with atomic_write(path) as file:
-            file.write(data)
+            if isinstance(pieces, Chunks):
+                file.writelines(pieces)
+            else:
+                file.write(wrap(kind, pieces, job.spec, details))
             if self_test and render_test:
                 file.flush()  # neither file takes its place unless both can be written
                 with atomic_write(self_test) as test:
@@ -80,12 +87,12 @@ def _shrink(
     if not stages:
         analysis = run(replace(job, layout="stored") if is_stored else job)
         return result(
-            ladder, before, stages, source.data, analysis, analysis.valid, "nothing was changed"
+            ladder, before, stages, source.chunks, analysis, analysis.valid, "nothing was changed"
         )
     analysis = run(stages[-1].job)
     export = analysis.for_export()._replace(offsets=offsets, path=path)
     written = write(FORMATS[job.spec.format], analysis.spec, export)
-    data = written if isinstance(written, bytes) else "".join(written).encode()
+    data = written if isinstance(written, bytes | Chunks) else "".join(written).encode()
     return result(ladder, before, stages, data, analysis, True, "the layout is verified")
 
 

@@ -1,0 +1,78 @@
+"""Comparing two programs' outputs in the real runtime, in a process of its own: it can crash."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from memplan.core.errors import InputError
+from memplan.core.files import Source
+from memplan.formats.pte.reader import parsed_of
+from memplan.formats.pte.schema import Method
+
+CALLS = 3
+"""Each method is called this often in a row, so that a fault in its state shows."""
+_SECONDS = 300
+
+
+class Comparison(NamedTuple):
+    is_identical: bool | None
+    """None if the outputs could not be compared."""
+    why: str = ""
+    """Why not, or how they differ."""
+
+
+def compare_outputs(source: Source, written: Iterable[bytes]) -> Comparison:
+    if not (find_spec("executorch") and find_spec("torch")):
+        return Comparison(None, "ExecuTorch (the extra 'executorch') is not installed")
+    methods = {each.method.name: _inputs(each.method) for each in parsed_of(source).methods}
+    try:
+        with TemporaryDirectory() as folder:
+            old, new = Path(folder, "old.pte"), Path(folder, "new.pte")
+            for path, pieces in ((old, source.chunks), (new, written)):
+                with path.open("wb") as file:
+                    file.writelines(pieces)
+            request = {"old": str(old), "new": str(new), "methods": methods, "calls": CALLS}
+            done = subprocess.run(
+                [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
+                input=json.dumps(request).encode(),
+                capture_output=True,
+                timeout=_SECONDS,
+                check=False,
+            )
+    except subprocess.TimeoutExpired:
+        return Comparison(None, f"the program takes more than {_SECONDS} seconds on this host")
+    except OSError as error:
+        cause = f"cannot make the copies that are compared: {error.strerror}"
+        raise InputError(cause, "Make room in the temporary folder, or set TMPDIR.") from error
+    said = [
+        line[8:]
+        for line in done.stdout.decode(errors="replace").splitlines()
+        if line[:8] == "memplan:"
+    ]
+    return _VERDICTS.get(said[-1] if said else "", _VERDICTS[""])
+
+
+_VERDICTS = {
+    "": Comparison(None, "ExecuTorch is installed, but does not start"),
+    "started": Comparison(None, "the program does not run on this host"),
+    "random": Comparison(None, "the program's outputs differ from run to run"),
+    "ran": Comparison(False, "the runtime fails on the new program"),
+    "differ": Comparison(False, "the new program's outputs differ"),
+    "identical": Comparison(True),
+}
+"""By the last thing that the child said."""
+
+
+def _inputs(method: Method) -> list[object]:
+    """A tensor's type and dims, or the plain value that the program was exported with."""
+    return [
+        {"dtype": tensor.dtype.name, "dims": tensor.dims, "order": list(tensor.dim_order)}
+        if (tensor := method.tensors.get(value))
+        else method.plain_inputs.get(value)
+        for value in method.inputs
+    ]

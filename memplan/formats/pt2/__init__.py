@@ -1,0 +1,1 @@
+"""Programs saved by `torch.export.save`, read without PyTorch. Nothing is unpickled."""

@@ -1,0 +1,128 @@
+"""The zip around an exported program. Only the member that holds the graph is ever read."""
+
+import io
+import json
+import mmap
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple, cast
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from memplan.core.errors import InputError, LimitError, Place
+from memplan.core.files import Source
+from memplan.core.limits import MAX_TEXT_BYTES
+from memplan.core.text import listed, quoted
+from memplan.core.units import format_bytes
+
+Json = Any
+_SCHEMA = 8
+_GRAPH = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
+_MOST_INFLATION, _SMALL = 200, 1 << 24
+"""A graph's text packs to about a fortieth. A small one may pack as well as it likes."""
+_EXPORT = "Save the model with torch.export.save(torch.export.export(model, inputs), 'model.pt2')."
+
+
+class Archive(NamedTuple):
+    member: str
+    program: Json
+
+
+class _Window(io.RawIOBase):
+    """Bytes as a file, without a copy."""
+
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self._data, self._position = data, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = offset + (0, self._position, len(self._data))[whence]
+        if position < 0:
+            raise OSError("it refers to bytes before its start")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        found = self._data[self._position : None if size < 0 else self._position + size]
+        self._position += len(found)
+        return found
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[ZipFile]:
+    try:
+        with ZipFile(cast("IO[bytes]", _Window(source.whole))) as archive:
+            yield archive
+    except InputError:
+        raise
+    except (BadZipFile, OSError, EOFError, ValueError, RuntimeError, zlib.error) as error:
+        raise damaged(source, "its zip cannot be read") from error
+
+
+def damaged(source: Source, why: str) -> InputError:
+    cause = f"the program is truncated or damaged: {why}"
+    return InputError(cause, "Copy it or save it again.", Place(source.name))
+
+
+def archive_of(source: Source) -> Archive:
+    if isinstance(source.parsed, Archive):
+        return source.parsed
+    place = Place(source.name)
+    if source.data.startswith(b"\x80"):
+        raise InputError("this is a pickle, which memplan never loads", _EXPORT, place)
+    if not source.data.startswith(b"PK"):
+        raise InputError("this is not an exported program: it is no zip", _EXPORT, place)
+    with opened(source) as archive:
+        member = _graph_member(archive, place)
+        check_member(member, place)
+        if member.file_size > MAX_TEXT_BYTES:
+            raise _too_large(member, place)
+        with archive.open(member) as stream:
+            text = stream.read(member.file_size + 1)
+    try:
+        program = json.loads(text)
+        version = program["schema_version"]
+        major = version["major"] if isinstance(version, dict) else version
+    except (ValueError, RecursionError, KeyError, TypeError) as error:
+        raise damaged(source, f"{quoted(member.filename)} holds no graph") from error
+    if major != _SCHEMA:
+        raise InputError(
+            f"the program has schema version {quoted(str(major))}, and memplan reads {_SCHEMA}",
+            "Export it with a PyTorch that writes that version, such as 2.13, or update memplan.",
+            place,
+        )
+    return Archive(member.filename, program)
+
+
+def check_member(member: ZipInfo, place: Place) -> None:
+    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) or member.flag_bits & 1:
+        cause = f"{quoted(member.filename)} is encrypted, or packed in a way that PyTorch's is not"
+        raise InputError(cause, "Give the file as torch.export.save wrote it.", place)
+    if member.file_size > max(_SMALL, _MOST_INFLATION * member.compress_size):
+        raise _too_large(member, place)
+
+
+def _too_large(member: ZipInfo, place: Place) -> LimitError:
+    cause = f"{quoted(member.filename)} unpacks to {format_bytes(member.file_size)}, past the limit"
+    return LimitError(cause, "Give the file as torch.export.save wrote it.", place)
+
+
+def _graph_member(archive: ZipFile, place: Place) -> ZipInfo:
+    graphs = [member for member in archive.infolist() if _GRAPH.fullmatch(member.filename)]
+    if len(graphs) == 1:
+        return graphs[0]
+    names = archive.namelist()
+    if graphs:
+        cause = (
+            f"the archive holds several programs: {listed([quoted(g.filename) for g in graphs])}"
+        )
+        raise InputError(cause, "Save each to a file of its own with torch.export.save.", place)
+    cause = "this zip holds no exported program"
+    if any(name.endswith("data.pkl") for name in names):
+        cause = "this is a pickle from torch.save or TorchScript, which memplan never loads"
+    elif any("aotinductor/" in name for name in names):
+        cause = "this archive holds code compiled by AOTInductor, and no graph"
+    raise InputError(cause, _EXPORT, place)
