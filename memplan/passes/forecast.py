@@ -62,11 +62,11 @@ class Step(NamedTuple):
 class Forecaster:
     """For variants of one model on one build. It keeps each kernel's figures while it lives."""
 
-    def __init__(self, model: Model, build: Build, may_dilate: bool) -> None:
-        self._model, self._build = model, build
+    def __init__(self, model: Model, build: Build, may_trail: bool, may_dilate: bool) -> None:
+        self._model, self._build, self._may_trail = model, build, may_trail
         self._forms: dict[object, tuple[Form, ...]] = {}
         self._sizes: dict[Operand, int] = {ABSENT: 0}
-        self.pointwise = pointwise_layers(model, build) if may_dilate else set()
+        self.pointwise = pointwise_layers(model, build) if may_trail and may_dilate else set()
         self.effort = 0
         """Counts the work done so far. A unit is about that of one step."""
 
@@ -135,7 +135,7 @@ class Forecaster:
         tail += sum(align_up(size, ALIGNMENT) for _, size, _ in (*needs.init, *needs.prepare))
         tail += len(needs.scratch) * abi.size_of("ScratchBufferHandle")
         leads: dict[int, int] = {}
-        for lead in trails_of(part, self._build).get((0, 0), ()):
+        for lead in trails_of(part, self._build).get((0, 0), ()) if self._may_trail else ():
             position = operation.inputs.index(operands[lead.tensor])
             least = lead.least + -lead.least % lcm(lead.multiple, ALIGNMENT)
             if least <= lead.most:

@@ -18,6 +18,8 @@ from memplan.passes.rewriting import Judge, Rewritten, Trial
 
 _MOST_DOUBTS = 8
 """How many layers the judge is asked about one by one."""
+_DOUBTING = 1_000
+"""How many operators it may be shown for that in all."""
 
 
 class Choice(NamedTuple):
@@ -33,7 +35,7 @@ class Choice(NamedTuple):
 
 def rewrite(data: bytes, build: Build, judge: Judge) -> Rewritten | None:
     model = Model(Source("model.tflite", data))
-    forecaster = Forecaster(model, build, may_dilate=True)
+    forecaster = Forecaster(model, build, may_trail=True, may_dilate=True)
     steps = forecaster.whole(operations_of(model)) if forecaster.pointwise else []
     if not _helpful(steps, bound(steps)):
         return None
@@ -64,7 +66,8 @@ def choose(model: Model, steps: Sequence[Step], judge: Judge) -> Choice:
     # Without its dilation, each of these would need more than the whole head.
     needed = _helpful(steps, best.trial.layout.peak_bytes)
     best = best_with(needed)
-    for position in sorted(best.dilated - needed, key=lambda i: steps[i].live)[:_MOST_DOUBTS]:
+    doubtful = sorted(best.dilated - needed, key=lambda i: (steps[i].live, i))
+    for position in doubtful[: min(_MOST_DOUBTS, _DOUBTING // len(steps))]:
         best = best_with(best.dilated - {position})
     return best
 

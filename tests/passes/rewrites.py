@@ -3,6 +3,8 @@
 import pytest
 
 from memplan.core.files import Source
+from memplan.formats.tflite.editing import edit
+from memplan.formats.tflite.operations import operations_of
 from memplan.formats.tflite.schema import Model
 from memplan.passes.tile.strips import Network, Seam, Stage
 from tests.passes.networks import inputs_for
@@ -36,6 +38,8 @@ def values(data, every_tensor):
     """For each run, by number, the outputs or else all that an operator writes."""
     runtime = pytest.importorskip("tflite_micro", reason="needs the 'tflm' extra").runtime
     model, configs = model_of(data), runtime.InterpreterConfig
+    if every_tensor and model.plan:  # the interpreter cannot both obey a plan and keep them all
+        data = edit(model, operations_of(model))
     interpreter = runtime.Interpreter.from_bytes(
         data,
         arena_size=(1 << 17) + 2 * sum(tensor.nbytes for tensor in model.tensors),

@@ -141,6 +141,10 @@ class _Edit:
             fields[OperatorSlot.options] = self._options(operation)
         else:
             old = self._old_operators[operation.origin]
+            if operation.options(self._model) == self._before[operation.origin].options(
+                self._model
+            ):
+                operation = operation._replace(changes=())
             if operation == self._before[operation.origin]:
                 return front.old(old.position)
             fields |= _scalar(old, OperatorSlot.opcode_index, "I")

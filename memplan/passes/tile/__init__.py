@@ -25,7 +25,8 @@ def rewrite(data: bytes, build: Build, judge: Judge, may_dilate: bool) -> Rewrit
     if not any(network.layers):
         return None
     start = judge(data)
-    best = Search(network, Forecaster(model, build, may_dilate), judge, start).run()
+    may_trail = start.layout.pools[0].problem.distances is not None
+    best = Search(network, Forecaster(model, build, may_trail, may_dilate), judge, start).run()
     if best is None:
         return None
     choice = pointwise.choose(model, best.steps, judge)
