@@ -61,7 +61,7 @@ def omnimalloc(problem: Problem, allocator: str) -> Callable:
 
 def measure(tool: Callable, problem: Problem, *settings) -> Result:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        columns = problem.first, problem.last, problem.size, problem.alignment
+        columns = problem.first, problem.last, problem.size, problem.alignment, problem.pin
         return process.submit(_measure, tool, columns, settings).result()
 
 

@@ -36,6 +36,50 @@ def tiling(count, seed, live=12, holes=0.0):
     return Problem(first, last, size * grain)
 
 
+def cuts(count, seed, holes=0.0, aligned=False, pinned=0.0):
+    """A full arena over `count` / 2 steps, cut across and along into `count` rectangles.
+
+    Returns the problem and the peak of the layout that it was cut from, which need not be the
+    least. A share `holes` is dropped and a share `pinned` stays where it was. An `aligned` arena
+    has 32 bytes per buffer, and each buffer an alignment of 1, 4, 16 or 64 that its place meets.
+    """
+    random = Random(seed)
+    boxes = [(0, count // 2, 0, 32 * count if aligned else CAPACITY)]
+    while len(boxes) < count:
+        areas = [(end - start) * (top - bottom) for start, end, bottom, top in boxes]
+        (chosen,) = random.choices(range(len(boxes)), areas)
+        start, end, bottom, top = boxes[chosen]
+        if random.random() < 0.5:
+            if end - start > 1:
+                cut = random.randrange(start + 1, end)
+                boxes[chosen : chosen + 1] = (start, cut, bottom, top), (cut, end, bottom, top)
+        elif top - bottom > 1:
+            cut = random.randrange(bottom + 1, top)
+            boxes[chosen : chosen + 1] = (start, end, bottom, cut), (start, end, cut, top)
+    random.shuffle(boxes)
+    rows = []
+    for start, end, bottom, top in boxes:
+        if random.random() >= holes:
+            fitting = [each for each in (1, 4, 16, 64) if aligned and bottom % each == 0]
+            pin = bottom if random.random() < pinned else -1
+            rows.append((start, end - 1, top - bottom, max(fitting, default=1), pin, top))
+    *columns, tops = np.array(rows).T
+    return Problem(*columns), int(tops.max())
+
+
+def nested(count, seed, pinned):
+    """Lifetimes that all hold the middle step, a share pinned where a random stack has them.
+
+    Returns the problem and its optimum.
+    """
+    random, first = Random(seed), np.arange(count)
+    size = np.array([16 * random.randint(1, 4096) for _ in first])
+    order = np.array(random.sample(range(count), count))
+    offsets = (np.cumsum(size[order]) - size[order])[np.argsort(order)]
+    pin = [offset if random.random() < pinned else -1 for offset in offsets]
+    return Problem(first, 2 * count - first, size, 16, pin), int(size.sum())
+
+
 def network(blocks, seed, alignment=16, training=False):
     """Repeated residual blocks with weights, whose sizes are not multiples of the alignment."""
     random = Random(seed)

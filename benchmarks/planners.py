@@ -1,19 +1,22 @@
 """memplan's planners beside OmniMalloc's (pip install omnimalloc==1.0.0), on the same problems.
 
 python -m benchmarks.planners [FOLDER] [--tables exact large greedy] [--variants N] [--no-peer]
+python -m benchmarks.planners --crowded SEED [SEED ...]
 
 FOLDER holds CSV traces with the columns id, lower, upper and size. Without it, problems with
 known optima are generated. Variants shuffle the rows, and every other one mirrors time.
+--crowded runs `best` alone, on problems made from a layout, and shows how far above that it ends.
 """
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 
 from benchmarks.contenders import Result, measure, memplan, omnimalloc
-from benchmarks.families import read_trace, tiling, variant
+from benchmarks.families import cuts, nested, read_trace, tiling, variant
 from memplan.planning.problem import Problem
 
 LARGE = 5000
@@ -25,6 +28,19 @@ TABLES = {
     "greedy": [(memplan, "greedy-by-size"), (memplan, "onert-wic"), (omnimalloc, "by-size")],
 }
 ROW = "{:<13}{:<23}{:>16}{:>8}{:>7}{:>8}{:>8}{:>6}"
+CROWDED = [
+    *(
+        (name, count, partial(cuts, **options))
+        for name, options in {
+            "all": {},
+            "dropped": {"holes": 0.1},
+            "aligned": {"holes": 0.1, "aligned": True},
+            "pinned": {"holes": 0.1, "pinned": 0.1},
+        }.items()
+        for count in (300, 1000, 2000)
+    ),
+    ("nested", 10_000, partial(nested, pinned=0.3)),
+]
 
 
 def generated() -> dict[str, Problem]:
@@ -82,6 +98,19 @@ def _compare(label: str, ours: dict[str, list[Result]], peer: dict[str, list[Res
             print(f"  over {which}, the peer took {cpu:.1f}x the CPU time, {wall:.1f}x the wall")
 
 
+def print_crowded(seeds: Sequence[int], time_limit: float | None) -> None:
+    row = "{:<9}{:>8}{:>9}{:>9}{:>8}{:>12}"
+    print(row.format("family", "buffers", "mean", "worst", "proved", "most CPU s"))
+    for name, count, family in CROWDED:
+        cases = [family(count, seed) for seed in seeds]
+        runs = [measure(memplan, problem, "best", time_limit) for problem, _ in cases]
+        excess = [run.peak / known - 1 for run, (_, known) in zip(runs, cases, strict=True)]
+        proved = f"{sum(run.optimal for run in runs)}/{len(runs)}"
+        seconds = f"{max(run.cpu_seconds for run in runs):.2f}"
+        figures = f"{fmean(excess):.2%}", f"{max(excess):.2%}", proved, seconds
+        print(row.format(name, f"{count:,}", *figures), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -92,8 +121,12 @@ def main() -> None:
     parser.add_argument("--variants", type=int, default=1, metavar="N")
     parser.add_argument("--time-limit", type=float, metavar="S", help="for memplan's search")
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--crowded", nargs="+", type=int, metavar="SEED")
     options = parser.parse_args()
 
+    if options.crowded:
+        print_crowded(options.crowded, options.time_limit)
+        return
     if options.folder:
         paths = sorted(options.folder.glob("*.csv"))
         problems = {path.stem.removesuffix(".1048576"): read_trace(path) for path in paths}

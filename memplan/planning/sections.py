@@ -55,6 +55,11 @@ def covering_max(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
     return greatest
 
 
+def count_pairs(lo: Ints, hi: Ints) -> int:
+    """How many pairs of these ranges share a position."""
+    return int((np.searchsorted(np.sort(lo), hi, side="right") - np.arange(1, len(lo) + 1)).sum())
+
+
 def part_starts(first: Ints, last: Ints) -> Ints:
     """Of lifetimes sorted by first step, those that begin after all before them have ended."""
     return np.flatnonzero(first > np.append(-1, np.maximum.accumulate(last)[:-1]))

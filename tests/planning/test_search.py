@@ -100,7 +100,7 @@ def test_networks_with_padding_are_proved_with_little_effort(alignment, training
 
 
 @pytest.mark.parametrize("number", [0, 1, 2])
-@pytest.mark.parametrize("name", [*"ABCEFGHIK", "G_1", "resnet50"])
+@pytest.mark.parametrize("name", [*"ABCDEFGHIK", "G_1", "resnet50"])
 def test_the_public_traces_are_proved_at_their_bounds(public_data, name, number):
     (path,) = (public_data / "allocation").glob(f"{name}.*csv")
     layout = planned(variant(read_trace(path), number))
@@ -111,8 +111,7 @@ def test_the_public_traces_are_proved_at_their_bounds(public_data, name, number)
 @pytest.mark.parametrize(
     ("name", "most"),
     [
-        ("D.1048576", 1_007_616),
-        ("J.1048576", 1_015_808),
+        ("J.1048576", 1_001_472),
         ("S_1", 1_498_635_932 * 1.001),
         ("pangu_2.6B", 5_530_099_775 * 1.001),
     ],
@@ -124,12 +123,12 @@ def test_the_hardest_public_traces_come_close(public_data, name, most):
 
 
 SAME_EITHER_WAY = """
-from benchmarks.families import tiling
+from benchmarks.families import cuts, tiling
 from memplan.planning import kernels
 from tests.planning.oracle import planned, small_problem
 
 print("search" in kernels.uncompiled())
-problems = [tiling(90, 2, holes=0.1), tiling(900, 0, holes=0.4)]
+problems = [tiling(90, 2, holes=0.1), tiling(900, 0, holes=0.4), cuts(200, 1, 0.1, True, 0.1)[0]]
 for problem in problems + [small_problem(seed, 20) for seed in range(12)]:
     layout = planned(problem, effort=0.012 if len(problem) > 50 else 0.003)
     print(layout.offsets.tolist(), layout.lower_bound_bytes, layout.stop)

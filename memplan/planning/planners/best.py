@@ -14,22 +14,29 @@ from math import lcm
 import numpy as np
 
 from memplan.core.errors import InputError
+from memplan.planning.bounds import lower_bound
 from memplan.planning.layout import check_layout
 from memplan.planning.planner import Placement, Planner, Policy, SearchOptions
 from memplan.planning.planners import basic, occupying, search, skyline
+from memplan.planning.planners.stacking import Stacking
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.descent import search_exactly
-from memplan.planning.search.effort import DEFAULT_WORK, Effort, take_turns
+from memplan.planning.search.effort import DEFAULT_WORK, Effort, EffortSpent, take_turns
+from memplan.planning.search.levels import work_at_every_level
 from memplan.planning.search.minimise import minimise
 from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.repair import improve_locally, rerank
 from memplan.planning.search.skyline import SkylinePasses
-from memplan.planning.sections import Ints
+from memplan.planning.sections import Ints, count_pairs
 
 _EVEN_SHARES = 800
 """A part of this many buffers gets as much exact search as repair."""
 _SMALL = 2000
+_CROWDED, _FEW = 10, 100
+"""A part is crowded if it has more than a few buffers, and starts a tenth above its bound."""
+_HEAD_START = 60_000
+"""Work per buffer."""
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
@@ -52,7 +59,11 @@ def place(problem: Problem, options: SearchOptions) -> Placement:
 
 
 def _starting_plans(problem: Problem, effort: Effort) -> Iterator[Ints]:
-    yield from skyline.passes(problem, effort.count)
+    passes = skyline.passes(problem, effort.count)
+    if len(problem) > _SMALL and (fitted := _fit_between_pins(problem, effort)) is not None:
+        settled = problem.peak_of(fitted) == lower_bound(problem)
+        yield fitted if settled else min(next(passes), fitted, key=problem.peak_of)
+    yield from passes
     lo, hi = problem.sections.lo, problem.sections.hi
     if (problem.alignment != problem.alignment[0]).any():
         # Stacked by falling alignment, whole elements need no padding.
@@ -62,13 +73,35 @@ def _starting_plans(problem: Problem, effort: Effort) -> Iterator[Ints]:
         yield from _other_planners(problem, effort)
 
 
+def _fit_between_pins(problem: Problem, effort: Effort) -> Ints | None:
+    """First fit by falling area, if there are pins and it proves cheap.
+
+    Among thousands of pins that are live together, a skyline tries each buffer below each pin
+    until it runs out of patience.
+    """
+    pins, until = problem.pin[problem.pin != UNPINNED], effort.work + DEFAULT_WORK // 4
+    if not len(pins):
+        return None
+
+    def report(work: int) -> None:
+        effort.count(work)
+        if effort.work > until:
+            raise EffortSpent
+
+    # With their padding, buffers that lie on one another are passed over as one.
+    size = problem.size + -problem.size % np.gcd.reduce(np.append(problem.alignment, pins))
+    with suppress(EffortSpent, InputError):  # rounding can pass the limit on total bytes
+        stacking = Stacking(Problem(*problem.columns[:2], size, *problem.columns[3:]), report)
+        return stacking.fit(np.argsort(-stacking.length * size, kind="stable"))
+    return None
+
+
 def _other_planners(problem: Problem, effort: Effort) -> Iterator[Ints]:
     """Their safe layouts, where they beat the best so far, if running them all is cheap."""
     from memplan.planning.planners.frameworks import FRAMEWORKS
 
     lo, hi = problem.sections.lo, problem.sections.hi
-    conflicts = int((np.searchsorted(np.sort(lo), hi, side="right") - np.arange(len(lo))).sum())
-    work = 100_000 + 1200 * len(problem) + 8 * conflicts
+    work = 100_000 + 1208 * len(problem) + 8 * count_pairs(lo, hi)
     planners, pinned = (basic.BASIC, *FRAMEWORKS), bool((problem.pin != UNPINNED).any())
     if len(planners) * work > DEFAULT_WORK // 8:
         return
@@ -92,6 +125,16 @@ def _as_seen_by(policy: Policy, problem: Problem, pinned: bool) -> Iterator[Prob
 
 
 def _work_on(part: Part) -> Iterator[None]:
+    """Most parts that start near their bound are soon settled as they are, so that comes first."""
+    turns = _search_and_repair(part)
+    if part.peak - part.goal < part.goal // _CROWDED or len(part.problem) < _FEW:
+        until = part.effort.work + _HEAD_START * max(len(part.problem), 500)
+        while part.effort.work < until:
+            yield next(turns)
+    yield from work_at_every_level(part, turns, _search_and_repair)
+
+
+def _search_and_repair(part: Part) -> Iterator[None]:
     ratio = len(part.problem) / _EVEN_SHARES
     exact = 1 / (1 + ratio * ratio * ratio)
     local = max(1 - exact, 1 / 32)

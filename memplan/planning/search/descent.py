@@ -12,6 +12,8 @@ from memplan.planning.search.part import Part
 
 _FAIR_TRY = 150_000_000
 """Work after which the goal looks out of reach, and gets a smaller share."""
+_NEAR = 100
+"""Blocks that have come within this fraction of the goal go on aiming at it."""
 _SHORTEST_STRIDE = 6
 _MOST_BUFFERS = 50_000
 _MOST_COVER = 100_000_000
@@ -22,12 +24,14 @@ def search_exactly(part: Part) -> Iterator[None]:
     _, _, lo, hi = part.problem.sections
     if len(lo) > _MOST_BUFFERS or (hi - lo).sum() > _MOST_COVER:
         return
-    search = ExactSearch(part.problem, part.effort, part.random)
+    search = ExactSearch(part.problem, part.effort, part.random, part.glued)
     aim, descend = _aim(part, search), _descend(part, search)
     aiming = descending = 0
     while True:
         before, refuted = part.effort.work, part.goal == part.bound > part.plain_bound
-        if aiming <= (0 if refuted else min(3 * descending, _FAIR_TRY)) + descending // 8:
+        near = part.glued and part.peak - part.goal < part.goal // _NEAR
+        fair = 3 * descending if near else min(3 * descending, _FAIR_TRY)
+        if aiming <= (0 if refuted else fair) + descending // 8:
             next(aim)
             aiming += part.effort.work - before
         else:

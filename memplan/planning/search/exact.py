@@ -36,9 +36,14 @@ class Answer(NamedTuple):
 
 
 class ExactSearch:
-    """For a problem with no empty buffers and no overlapping pins. Runs learn from earlier ones."""
+    """For a problem with no empty buffers and no overlapping pins. Runs learn from earlier ones.
 
-    def __init__(self, problem: Problem, effort: Effort, random: Random) -> None:
+    Among `blocks`, some are very large. Ranking by area would bury the long, thin ones.
+    """
+
+    def __init__(
+        self, problem: Problem, effort: Effort, random: Random, blocks: bool = False
+    ) -> None:
         effort.spend(250_000 + 500 * len(problem))
         self._effort, self._random = effort, random
         self._grid = grid = find_grid(problem)
@@ -51,7 +56,8 @@ class ExactSearch:
         self._kernel = Search(self._partial, period(grid.alignment), int(random.random() * 2**30))
         self._lo, self._hi = lo[order], hi[order]
         length, size = (hi - lo + 1.0)[order], grid.size[order]
-        ranks = length * np.sqrt(size), length, length * size
+        ranks = [length * np.sqrt(size), length]
+        ranks += 2 * [_tightness(problem)[order]] if blocks else [length * size]
         self._ranks = [cells(1 + rank / rank.max() * 2**24) for rank in ranks]
 
     def runs(self, peak: int, bound: int, start: Ints | None = None) -> Iterator[Answer]:
@@ -109,6 +115,14 @@ class ExactSearch:
             record = self._effort.spend if running else self._effort.count
             record(self._partial.work - counted)
             counted = self._partial.work
+
+
+def _tightness(problem: Problem) -> NDArray[np.float64]:
+    """Per buffer, its length, in which a section counts for more the less room it has."""
+    _, load, lo, hi = problem.sections
+    before = np.append(0, np.cumsum(1 / (1.02 * load.max() - load)))
+    tightness: NDArray[np.float64] = before[hi + 1] - before[lo]
+    return tightness
 
 
 def _luby() -> Iterator[int]:

@@ -23,6 +23,8 @@ class Part:
         self.widest_alignment = int(problem.alignment.max())
         self.enough = 0
         """A peak at which this part no longer matters."""
+        self.glued = False
+        """Its buffers are blocks of another part's."""
         self.random = Random(seed)
         """Use its `random()` only: Python keeps that sequence the same in every version."""
 

@@ -1,0 +1,70 @@
+"""Gluing buffers that fit each other exactly into *blocks*, to be planned as one buffer each.
+
+    +-------+-------+          A *join* glues two of one size, of which one starts as the other
+    |       |   b   |          ends, at one offset. A *stack* glues buffers of one lifetime on
+    |   a   +-------+          top of each other. Here b and c are stacked, and then joined to a.
+    |       |   c   |
+    +-------+-------+
+
+Neither wastes a byte, padding aside, and a crowded problem often shrinks to a fraction. But they
+are guesses: a layout of the blocks is one of the buffers, while a bound for them proves nothing.
+Equal lifetimes are weak evidence, so only *bold* gluing stacks without a join to show for it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.planning.kernels.gluing import Gluing
+from memplan.planning.problem import Problem
+from memplan.planning.search.effort import Effort
+from memplan.planning.sections import Ints
+
+
+class Blocks(NamedTuple):
+    """`problem` has a buffer for each block, sorted by first step."""
+
+    problem: Problem
+    net: Ints
+    """Per block, its size without the padding inside."""
+    block: Ints
+    """Per buffer, the block that holds it."""
+    within: Ints
+    """Per buffer, its offset in that block."""
+
+    def expand(self, offsets: Ints) -> Ints:
+        """The layout of the buffers for this layout of the blocks."""
+        return offsets[self.block] + self.within
+
+
+def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) -> Blocks:
+    """The blocks of a plain problem. Pass `net` on if its buffers are blocks themselves."""
+    count = len(problem)
+    effort.spend(150_000 + 150 * count)
+    if net is None:
+        net = problem.size + -problem.size % np.gcd.reduce(problem.alignment)
+    table = np.zeros((6, 2 * count), dtype=np.longlong)
+    given = problem.first, problem.last + 1, problem.size, problem.alignment, problem.pin, net
+    table[:, :count] = given
+    kernel = Gluing(count, *(row.data for row in table))
+    # Short lifetimes are stacked first, since the blocks that they make may join longer ones.
+    length, longest, counted = 1, int(np.ptp(table[:2, :count])), 0
+    while True:
+        stacked = kernel.stack_to_join()
+        while bold and not stacked and length < 2 * longest:
+            stacked = kernel.stack_within(min(length, longest))
+            length = 1 if stacked else 2 * length
+        effort.spend(kernel.work - counted)
+        counted = kernel.work
+        if not stacked:
+            break
+    kernel.flatten()
+    parent = np.asarray(kernel.parent)[: kernel.count]
+    outermost = np.flatnonzero(parent == np.arange(kernel.count))
+    outermost = outermost[np.argsort(table[0, outermost], kind="stable")]
+    position = np.zeros(kernel.count, dtype=np.int64)
+    position[outermost] = np.arange(len(outermost))
+    start, stop, size, alignment, pin, sizes = table[:, outermost]
+    within = np.array(kernel.within[:count], dtype=np.int64)
+    blocks = Problem(start, stop - 1, size, alignment, pin)
+    return Blocks(blocks, sizes, position[parent[:count]], within)
