@@ -1,6 +1,7 @@
 """What PyTorch's operators do besides returning results, and the work that they take."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -64,9 +65,13 @@ def is_product(op: OpOverload) -> bool:
 
 def cost_of(op: OpOverload, args: Sequence[Any], kwargs: Arguments, result: object) -> int:
     """A product's FLOPs; for any other operator, one for each element of its largest tensor."""
+    arguments = by_name(op, args, kwargs)
+    if name_of(op) == "convolution_backward":  # PyTorch's count overlooks the groups
+        places = arguments["input" if arguments["transposed"] else "grad_output"]
+        forward = 2 * places.numel() * prod(arguments["weight"].shape[1:])
+        return int(forward * sum(arguments["output_mask"][:2]))
     if op.overloadpacket in flop_registry:
         return int(flop_registry[op.overloadpacket](*args, **kwargs, out_val=result))
-    arguments = by_name(op, args, kwargs)
     if products := _ATTENTION_PRODUCTS.get(name_of(op)):
         return int(2 * products * arguments["query"].numel() * arguments["key"].shape[-2])
     if name_of(op) == "mkldnn_rnn_layer":

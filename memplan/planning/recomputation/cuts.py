@@ -85,7 +85,7 @@ class CutSearch:
         self._run(limit)
         while self._kernel.peak > limit and self.work < most_work:
             moves = (
-                self._best_move(limit, barred, at_peak, most_work) for at_peak in (True, False)
+                self._best_move(limit, barred, is_quick, most_work) for is_quick in (True, False)
             )
             if (move := next(filter(None, moves), None)) is None:
                 break
@@ -149,9 +149,9 @@ class CutSearch:
         return [cut for cut in cuts if self._kernel.add_cut(*cut)]
 
     def _best_move(
-        self, limit: int, barred: Sequence[int], at_peak: bool, most_work: int
+        self, limit: int, barred: Sequence[int], is_quick: bool, most_work: int
     ) -> _Move | None:
-        """Among the values that wait at the peak, or else among all the others that wait."""
+        """A quick look is only at the values that wait at the peak, and at fewer variants."""
         kernel = self._kernel
         self.work += _ROUND_WORK + 2 * kernel.length
         excess, cost = kernel.excess, kernel.cost
@@ -162,7 +162,7 @@ class CutSearch:
         )
         peak = loads.argmax()
         estimates = self._estimates(limit, values, stages[starts], stages[stops])
-        estimates *= self._can_drop[values] & (((starts < peak) & (peak < stops)) == at_peak)
+        estimates *= self._can_drop[values] & (((starts < peak) & (peak < stops)) | (not is_quick))
         for value in barred:
             estimates[values == value] = 0
         self._trust = np.minimum(self._trust * _FORGETTING, 1)
@@ -176,7 +176,9 @@ class CutSearch:
             stage = int(min(stages[fullest] + 1, stages[stops[i]]))
             held = set(values[(starts <= fullest) & (fullest < stops)].tolist())
             worth = 0.0
-            for cuts in self._with_ancestors(int(values[i]), stage, held):
+            for cuts in self._variants(
+                int(values[i]), stage, held, int(stages[stops[i]]), is_quick
+            ):
                 added = self._add(cuts)
                 if self._run(limit) and kernel.excess < excess:
                     ratio = (excess - kernel.excess) / max(kernel.cost - cost, 1)
@@ -198,6 +200,17 @@ class CutSearch:
             area[lasts + 1] - area[firsts], self._sizes[values] * (count[lasts + 1] - count[firsts])
         )
         return np.asarray(gains / self._weights[values])
+
+    def _variants(
+        self, value: int, stage: int, held: set[int], needed: int, is_quick: bool
+    ) -> Iterator[list[Cut]]:
+        """Ancestors that are made again for stage `needed` may also be dropped right after it."""
+        for cuts in self._with_ancestors(value, stage, held):
+            yield cuts
+            if not is_quick:
+                yield [*cuts, *((each, needed + 1) for each, _ in cuts[1:])]
+        if not is_quick:
+            yield [*cuts, *((each, needed + 1) for each, _ in cuts)]
 
     def _with_ancestors(self, value: int, stage: int, held: set[int]) -> Iterator[list[Cut]]:
         """The value's cut alone, then with ever more of what it would otherwise keep alive."""
