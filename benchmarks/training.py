@@ -67,7 +67,7 @@ def traced_against_true(model, x, y) -> str:
     )
 
 
-def partitioned(loss_of, share: float, x, y) -> tuple[Callable[[], object], int]:
+def partitioned(model, share: float, x, y) -> tuple[Callable[[], object], int]:
     """The step under `activation_memory_budget`, on the same kernels, and its FLOPs."""
     flops, is_counting = Flops(), True
 
@@ -85,9 +85,14 @@ def partitioned(loss_of, share: float, x, y) -> tuple[Callable[[], object], int]
         boxed._boxed_call = True
         return boxed
 
+    for module in model.modules():  # the partitioner fails on a batch norm's statistics
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.track_running_stats, module.running_mean, module.running_var = False, None, None
     torch._dynamo.reset()
     backend = aot_autograd(fw_compiler=compiler, partition_fn=min_cut_rematerialization_partition)
-    compiled = torch.compile(loss_of, backend=backend, fullgraph=True)
+    compiled = torch.compile(
+        lambda x, y: cross_entropy(model(x), y), backend=backend, fullgraph=True
+    )
     with functorch_config.patch(activation_memory_budget=share):
         compiled(x, y).backward()
     is_counting = False
@@ -129,13 +134,13 @@ def compare(model, x, y) -> None:
     show(
         "recompute, with that as its budget", partial(recompute(loss_of, x, y, budget=budget), x, y)
     )
-    peak, flops = show("activation_memory_budget 0.2", *partitioned(loss_of, 0.2, x, y))
+    peak, flops = show("activation_memory_budget 0.2", *partitioned(model, 0.2, x, y))
     show("recompute, with no more FLOPs", smallest_within(flops, peak))
 
 
 def planning() -> None:
     """From reading the spec to a verified layout, in a third of the memory."""
-    model, tokens = transformer(layers=56, width=64), torch.randint(512, (8, 256))
+    model, tokens = transformer(layers=66, width=64), torch.randint(512, (8, 256))
     spec = trace(lambda x: cross_entropy(model(x), x).backward(), tokens, batch_dim=None)
     budget = memplan.analyze(spec).peak_bytes // 3
     with TemporaryDirectory() as folder:
