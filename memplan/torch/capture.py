@@ -20,12 +20,14 @@ _AGAIN = "Call memplan.torch.recompute again, and keep a step for each case."
 
 
 class Capture:
-    def __init__(self, loss_of: Callable[..., torch.Tensor], args: Sequence[Any]) -> None:
+    def __init__(
+        self, loss_of: Callable[..., torch.Tensor], args: Sequence[Any], is_open: bool
+    ) -> None:
         named, self._structure = tree_flatten_with_path(tuple(args))
         self._labels = [f"args{keystr(path)}" for path, _ in named]
         self._settings = _settings()
         with ProgramState() as state, Position() as position:
-            recorder = Recorder(state, position, "constant")
+            recorder = Recorder(state, position, "constant", is_open)
             given = [
                 _stand_in(recorder, label, leaf)
                 for label, (_, leaf) in zip(self._labels, named, strict=True)

@@ -82,6 +82,22 @@ def cost_of(op: OpOverload, args: Sequence[Any], kwargs: Arguments, result: obje
     return 0 if "empty" in name_of(op) else max((t.numel() for t in tensors), default=0)
 
 
+def lstm_workspace(arguments: Arguments) -> int:
+    """What oneDNN keeps of a layer for the backward pass, at most; its fake has no size.
+
+    That is the gates, the hidden states, and ten arrays of states and their gradients. Rows are
+    padded to cache lines, and each array to a page.
+    """
+
+    def row(length: int) -> int:
+        length += -length % 16
+        return length + 16 * (length % 256 == 0)
+
+    (steps, batch, width), hidden = arguments["input"].shape, arguments["hidden_size"]
+    states = (steps + 1) * (8 * row(max(width, hidden)) + 2 * hidden)
+    return int(4 * batch * (steps * (row(4 * hidden) + row(hidden)) + states) + 8 * 4096)
+
+
 def filled(geometry: Geometry, value: int | None) -> torch.Tensor:
     """Stands in for one of `FILLS`, so that no operand is held for it."""
     tensor = torch.empty_strided(geometry.shape, geometry.strides, dtype=geometry.dtype)

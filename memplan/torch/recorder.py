@@ -24,7 +24,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from memplan.core.errors import InputError
 from memplan.torch import kernels
-from memplan.torch.errors import refusal
+from memplan.torch.errors import DataDependenceError, refusal
+from memplan.torch.hollow import as_fake, as_hollow, is_fake
 from memplan.torch.position import Position
 from memplan.torch.state import ProgramState
 from memplan.torch.tape import Call, Geometry, Operand, Storage, Tape, new_storage
@@ -37,10 +38,13 @@ _DEPENDS_ON_DATA = (DataDependentOutputException, DynamicOutputShapeException)
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self, state: ProgramState, position: Position, values: Values) -> None:
+    def __init__(
+        self, state: ProgramState, position: Position, values: Values, is_open: bool
+    ) -> None:
+        """If `is_open`, the program can tell that its tensors are fakes."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._state, self._position, self._values = state, position, values
-        self._fakes = FakeTensorMode()
+        self._is_open, self._fakes = is_open, FakeTensorMode()
         self._calls: list[Call] = []
         self._living: dict[int, Storage] = {}
         """By the address of PyTorch's storage, real or fake."""
@@ -62,7 +66,7 @@ class Recorder(TorchDispatchMode):
         renewed = {old: replace(old, born=None) for old in self._living.values()}
         self._living = {key: renewed[old] for key, old in self._living.items()}
         self._twins = {renewed[old]: twin for old, twin in self._twins.items()}
-        self._calls, self._position.phase = [], "forward"
+        self._calls, self._position.phase, self._position.modules = [], "forward", {}
         self._carried = [new for new in renewed.values() if not new.owners]
 
     def stand_in_for(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -75,6 +79,7 @@ class Recorder(TorchDispatchMode):
             start = int(tensor.storage_offset()) * tensor.itemsize
             storage.contents = tensor.untyped_storage()[start : start + geometry.reach]
             storage.is_borrowed = True
+        as_hollow(() if self._is_open else [fake])
         return fake.requires_grad_(tensor.requires_grad)
 
     def find(self, tensor: torch.Tensor) -> Storage | None:
@@ -85,7 +90,7 @@ class Recorder(TorchDispatchMode):
     def operand(self, tensor: torch.Tensor) -> Operand:
         _require_dense(tensor)
         storage = self._living.get(tensor.untyped_storage()._cdata) or self._adopt(tensor)
-        if not isinstance(tensor, FakeTensor) and id(tensor) not in storage.owners:
+        if not is_fake(tensor) and id(tensor) not in storage.owners:
             self._meet(tensor)
             storage.owners[id(tensor)] = tensor
         return Operand(storage, Geometry.of(tensor))
@@ -96,11 +101,20 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
+        as_fake(tensors := kernels.tensors_in((args, kwargs)))
+        try:
+            result = self._dispatch(op, args, kwargs)
+            tensors += kernels.tensors_in(result)
+            return result
+        finally:
+            as_hollow(() if self._is_open else tensors)
+
+    def _dispatch(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         if op is torch.ops.aten.lift_fresh.default:
             return self._constant(args[0])
         named = kernels.by_name(op, args, kwargs)
         changed = list(kernels.changed_by(op, named))
-        if torch.Tag.inplace_view in op.tags and not isinstance(args[0], FakeTensor):
+        if torch.Tag.inplace_view in op.tags and not is_fake(args[0]):
             raise refusal(
                 f"{kernels.name_of(op)} reshapes a tensor in place that is older than the step",
                 "Use the form without an underscore.",
@@ -134,10 +148,16 @@ class Recorder(TorchDispatchMode):
         try:
             if torch.Tag.data_dependent_output in op.tags:
                 return self._scalar(call)
+            # The cache of results would forget that this one returns a tensor twice.
+            self._fakes.cache_enabled = call.name != "mkldnn_rnn_layer_backward"
             with self._fakes:
                 result = op(*fake_args, **fake_kwargs)
         except _DEPENDS_ON_DATA:
             result, real = self._shaped_by_data(call)
+        if call.name == "mkldnn_rnn_layer" and call.is_grad_enabled:
+            size = kernels.lstm_workspace(named)
+            workspace = Geometry(torch.uint8, (size,), (1,))
+            result = (*result[:3], self._fake(workspace, _hollow(size), result[0].device))
         self._record(call._replace(cost=kernels.cost_of(op, args, kwargs, result)), result, real)
         own = {id(twins[id(tensor)]): tensor for tensor in changed}
         return tree_map_only(torch.Tensor, lambda t: own.get(id(t), t), result) if own else result
@@ -222,11 +242,11 @@ class Recorder(TorchDispatchMode):
                 "A recomputed step makes the same calls each time. Use torch.where or a mask, and "
                 "read values such as loss.item() outside the function."
             )
-        return refusal(f"{what} depends on the data in a tensor", remedy)
+        return refusal(f"{what} depends on the data in a tensor", remedy, DataDependenceError)
 
     def _constant(self, tensor: torch.Tensor) -> torch.Tensor:
         """What `torch.tensor` has just made."""
-        if isinstance(tensor, FakeTensor):
+        if is_fake(tensor):
             return tensor
         copy = tensor.clone()
         fake = self._fake(Geometry.of(copy), _hollow(copy.nbytes), copy.device)
@@ -241,7 +261,7 @@ class Recorder(TorchDispatchMode):
     def _register(self, tensor: torch.Tensor, born: int | None) -> Storage:
         own = tensor.untyped_storage()
         storage = self._living[own._cdata] = Storage(own.nbytes(), Geometry.of(tensor), born)
-        if isinstance(tensor, FakeTensor):
+        if is_fake(tensor):
             weakref.finalize(own, _release, weakref.ref(self), own._cdata).atexit = False
         return storage
 
@@ -251,7 +271,7 @@ class Recorder(TorchDispatchMode):
 
     def _adopt(self, tensor: torch.Tensor) -> Storage:
         storage = self._register(tensor, None)
-        if not isinstance(tensor, FakeTensor):
+        if not is_fake(tensor):
             twin = self._twins[storage] = _hollow(storage.nbytes)
             self._living[twin._cdata] = storage
             if self._values != "constant" and _has_bytes(tensor):
@@ -270,7 +290,7 @@ class Recorder(TorchDispatchMode):
             self.leaves[id(tensor)] = tensor
 
     def _twin(self, tensor: torch.Tensor) -> torch.Tensor:
-        if isinstance(tensor, FakeTensor):
+        if is_fake(tensor):
             return tensor
         storage = self._living[tensor.untyped_storage()._cdata]
         return self._fake(Geometry.of(tensor), self._twins[storage], tensor.device)

@@ -1,6 +1,7 @@
 """`recompute`: a loss and its backward pass as a callable that stays within a budget."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from memplan.pool.buffers import make_buffers
 from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.torch.capture import Capture
+from memplan.torch.errors import with_fallback
 from memplan.torch.scratch import measure_scratch
 from memplan.torch.tape import Call, Geometry, Operand, Storage, new_storage
 from memplan.torch.translation import Translation
@@ -30,7 +32,7 @@ def recompute(
     if not callable(loss_of):
         cause = f"the loss function is {type(loss_of).__name__}"
         raise InputError(cause, "Give a function, then its inputs.")
-    limit, capture = parse_bytes(budget), Capture(loss_of, args)
+    limit, capture = parse_bytes(budget), with_fallback(partial(Capture, loss_of, args))
     scratch = measure_scratch(capture.tape.calls)
     translation = Translation(capture.tape, capture.names, ())
     results = [capture.loss.storage, *(operand.storage for _, operand in capture.gradients)]
@@ -161,9 +163,13 @@ class _Replay:
             is_done = run.is_rerun and operand.storage in call.statistics
             return None if is_done else self.tensor(operand, run.names)
 
+        made: dict[int, Storage] = {}
         for result, tensor in zip(call.results, call.run(tensor_for), strict=False):
             if result:
-                self._held[run.names[result.storage]] = _as_recorded(tensor, result)
+                tensor = _as_recorded(tensor, result)
+                owner = made.setdefault(tensor.untyped_storage()._cdata, result.storage)
+                is_shared = owner is not result.storage  # the kernel returned one tensor for two
+                self._held[run.names[result.storage]] = tensor.clone() if is_shared else tensor
 
 
 def _as_recorded(tensor: torch.Tensor | None, result: Operand) -> torch.Tensor:

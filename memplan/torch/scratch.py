@@ -19,7 +19,7 @@ from memplan.torch.tape import Call, Operand
 def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
     """By call, the most bytes that it holds besides its operands and results.
 
-    A result that is larger than its fake was, such as an LSTM's workspace, gets its true size.
+    Each result gets its true size, which that of an LSTM's workspace was not.
     """
     with ThreadPoolExecutor(1) as thread, torch.random.fork_rng(devices=[]):
         found, measured = {}, dict[str, tuple[int, list[int]]]()
@@ -31,8 +31,8 @@ def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
                 measured[key] = thread.submit(_measure, call).result()
             peak, sizes = measured[key]
             for result, size in zip(call.results, sizes, strict=False):
-                if result:
-                    result.storage.nbytes = max(result.storage.nbytes, size)
+                if result and size:
+                    result.storage.nbytes = size
             found[number] = max(peak - sum(storage.nbytes for storage in call.made), 0)
     return found
 
@@ -42,13 +42,14 @@ def _measure(call: Call) -> tuple[int, list[int]]:
     torch.get_num_threads()  # gives this thread the program's number, which scratch depends on
     storages = dict.fromkeys(operand.storage for operand in call.operands)
     zeros = {s: torch.zeros(s.nbytes, dtype=torch.uint8).untyped_storage() for s in storages}
+    tensors = {operand: operand.geometry.on(zeros[operand.storage]) for operand in call.operands}
     results: list[Any] = []
     options = False, True, False, False, False  # of these, only memory is profiled
     torch._C._autograd._enable_profiler_legacy(
         ProfilerConfig(ProfilerState.CPU, *options, _ExperimentalConfig())
     )
     try:
-        results = call.run(lambda operand: operand.geometry.on(zeros[operand.storage]))
+        results = call.run(tensors.get)
     except RuntimeError:
         pass  # zeros are no lawful input for it; what it allocated until then still counts
     finally:

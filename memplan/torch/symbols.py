@@ -56,5 +56,9 @@ def with_batch_symbol(spec: Spec, other: Spec, batch: int) -> Spec | str:
     ops = []
     for op, twin in zip(spec.ops, other.ops, strict=True):
         cost = line(op.cost or 0, twin.cost or 0)  # one that is not linear stays as it was traced
-        ops.append(op if cost is None else op._replace(cost=cost))
+        scratch = line(op.scratch, twin.scratch)
+        if scratch is None or 0 in (op.scratch, twin.scratch):  # a line through 0 that covers both
+            slope = max(-(-op.scratch // batch), -(-twin.scratch // other_batch(batch)))
+            scratch = _Linear.of(slope * batch, slope, 0)
+        ops.append(op._replace(cost=op.cost if cost is None else cost, scratch=scratch))
     return replace(spec, tensors=tensors, ops=ops, symbols={"batch": batch})

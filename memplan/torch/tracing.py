@@ -1,7 +1,7 @@
 """`trace`: a training step as a spec."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,10 +11,12 @@ from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.formats.yaml.writer import write_unplanned
 from memplan.spec.model import Note, ReadOptions, Spec
+from memplan.torch.errors import with_fallback
 from memplan.torch.kernels import tensors_in
 from memplan.torch.naming import Names
 from memplan.torch.position import Position
 from memplan.torch.recorder import Recorder
+from memplan.torch.scratch import measure_scratch
 from memplan.torch.state import ProgramState
 from memplan.torch.symbols import other_batch, with_batch_symbol
 from memplan.torch.translation import Translation
@@ -22,9 +24,11 @@ from memplan.workflows.job import Job, LoadedSpec
 
 _CODE = "traced"
 _LEFT_OUT = (
-    "This is a trace of a PyTorch step. It leaves out the scratch memory of kernels, the "
-    "allocator's own overhead, PyTorch itself, and tensors that the step does not touch."
+    "This is a trace of a PyTorch step. It leaves out the allocator's own overhead, PyTorch "
+    "itself, and tensors that the step does not touch."
 )
+_SCRATCH_LEFT_OUT = "It also leaves out the scratch memory of kernels, which scratch=True measures."
+_SCRATCH_MEASURED = "The scratch memory of kernels is as on the CPU that it was traced on."
 _REMEDY = "If the step decides anything by one, trace it with run=True."
 _STAND_INS = {
     float: Note(_CODE, "info", f"Numbers such as loss.item() were taken to be 1. {_REMEDY}"),
@@ -39,67 +43,73 @@ def trace(
     name: str | None = None,
     batch_dim: int | None = 0,
     run: bool = False,
+    scratch: bool = False,
 ) -> Spec:
     """The tensors and operators of `step(*args)`, which is left without effect on its models.
 
     Activations get no memory, unless `run` is set for a step that decides things by its data.
     The step is traced again with longer arguments along `batch_dim`, to give a `batch` symbol.
+    With `scratch`, each kernel is run once by itself to measure its working memory.
     """
     if not callable(step):
         raise InputError(f"the step is {type(step).__name__}", "Give a function, then its inputs.")
     if not isinstance(batch_dim, int | None):
         raise InputError(f"batch_dim is {batch_dim!r}", "Give a dimension's number, or None.")
-    name = str(name or getattr(step, "__name__", type(step).__name__)).strip("<>")
-    with ProgramState() as state, Position() as position:
-        tracer = _Tracer(step, name, state, position, run)
-        spec = tracer.spec_of(args)
-        if position.has_stepped:  # now the optimizer has its state
-            spec = tracer.spec_of(args)
-        notes = [Note(_CODE, "info", _LEFT_OUT), *tracer.doubts()]
+    title = str(name or getattr(step, "__name__", type(step).__name__)).strip("<>")
+
+    def record(is_open: bool) -> Spec:
+        with ProgramState() as state, Position() as position:
+            recorder = Recorder(state, position, "all" if run else "small", is_open)
+            return _Tracer(step, title, scratch, state, position, recorder).trace(args, batch_dim)
+
+    text = "".join(write_unplanned(with_fallback(record), has_formulas=True))
+    return LoadedSpec.of(Job.open(Source("<trace>.yaml", text.encode()), ReadOptions()))
+
+
+@dataclass
+class _Tracer:
+    step: Callable[..., object]
+    name: str
+    measures_scratch: bool
+    state: ProgramState
+    position: Position
+    recorder: Recorder
+
+    def trace(self, args: Sequence[Any], batch_dim: int | None) -> Spec:
+        spec = self.spec_of(args)
+        if self.position.has_stepped:  # now the optimizer has its state
+            spec = self.spec_of(args)
+        scratch = _SCRATCH_MEASURED if self.measures_scratch else _SCRATCH_LEFT_OUT
+        notes = [Note(_CODE, "info", f"{_LEFT_OUT} {scratch}")]
+        notes += (note for kind, note in _STAND_INS.items() if kind in self.recorder.stand_ins)
         if batch_dim is not None and (batch := _batch_of(args, batch_dim)):
-            found = tracer.generalised(spec, args, batch_dim, batch)
+            found = self.generalised(spec, args, batch_dim, batch)
             if isinstance(found, Spec):
                 spec = found
             else:
                 words = f"There is no batch symbol: at a batch of {other_batch(batch)}, {found}."
                 notes.append(Note(_CODE, "info", words))
-    text = "".join(write_unplanned(replace(spec, notes=notes), has_formulas=True))
-    return LoadedSpec.of(Job.open(Source("<trace>.yaml", text.encode()), ReadOptions()))
-
-
-class _Tracer:
-    def __init__(
-        self,
-        step: Callable[..., object],
-        name: str,
-        state: ProgramState,
-        position: Position,
-        run: bool,
-    ) -> None:
-        self._step, self._name, self._state, self._position = step, name, state, position
-        self._recorder = Recorder(state, position, "all" if run else "small")
+        return replace(spec, notes=notes)
 
     def spec_of(self, args: Sequence[Any]) -> Spec:
         """Run the step once more, on what its earlier runs left."""
-        recorder, state = self._recorder, self._state
+        recorder, state = self.recorder, self.state
         recorder.begin_again()
         stand_ins = {id(t): recorder.stand_in_for(t) for t in tensors_in(args) if _is_data(t)}
         inputs = {recorder.operand(tensor).storage for tensor in stand_ins.values()}
         with recorder:
-            result = self._step(
+            result = self.step(
                 *tree_map_only(torch.Tensor, lambda t: stand_ins.get(id(t), t), args)
             )
         tape = recorder.take_tape()
         if not tape.calls:
             raise InputError("the step ran no PyTorch operator", "Give a function that does.")
-        called, storages = self._position.modules.values(), list(tape.storages())
+        called, storages = self.position.modules.values(), list(tape.storages())
         names = Names(state.modules, called, storages, state.optimizers, recorder.find)
-        spec = Translation(tape, names, inputs).as_eager(self._name)
+        scratch = measure_scratch(tape.calls) if self.measures_scratch else {}
+        spec = Translation(tape, names, inputs).as_eager(self.name, scratch)
         del result  # it was alive until here, so that it counts as an output
         return spec
-
-    def doubts(self) -> Iterator[Note]:
-        yield from (note for kind, note in _STAND_INS.items() if kind in self._recorder.stand_ins)
 
     def generalised(self, spec: Spec, args: Sequence[Any], dim: int, batch: int) -> Spec | str:
         def lengthened(tensor: torch.Tensor) -> torch.Tensor:
@@ -111,10 +121,11 @@ class _Tracer:
                 longer.shape, tensor.dim_order(), dtype=tensor.dtype, device=tensor.device
             ).copy_(longer)
 
-        if not self._position.has_stepped:  # the one trace was of the program as it was found
-            self._state.restore()
+        if not self.position.has_stepped:  # the one trace was of the program as it was found
+            self.state.restore()
+        longer = {id(tensor): lengthened(tensor) for tensor in tensors_in(args)}
         try:
-            other = self.spec_of(tree_map_only(torch.Tensor, lengthened, args))
+            other = self.spec_of(tree_map_only(torch.Tensor, lambda t: longer[id(t)], args))
         except Exception as error:  # whatever the user's code raises for a shape it does not expect
             return f"the step raises {type(error).__name__}"
         return with_batch_symbol(spec, other, batch)

@@ -40,7 +40,7 @@ class Translation:
         for number, call in enumerate(tape.calls):
             self._ops += ((number, op) for op in self._operators(number, call))
 
-    def as_eager(self, name: str) -> Spec:
+    def as_eager(self, name: str, scratch: Mapping[int, int]) -> Spec:
         """The step as PyTorch runs it: a tensor lives until the program lets go of it."""
         calls, used = self._tape.calls, set(self.tensors)
         for storage in self._tape.carried:  # such as the gradients of the step before
@@ -61,7 +61,10 @@ class Translation:
                 outputs.append(tensor.name)
             elif (step := step_after[storage.died]) > last_uses.get(tensor.name, -1):
                 frees[step].append(tensor.name)
-        ops = [op._replace(frees=tuple(frees[step])) for step, (_, op) in enumerate(self._ops)]
+        ops = [
+            op._replace(frees=tuple(frees[step]), scratch=scratch.get(op.origin, 0))
+            for step, (_, op) in enumerate(self._ops)
+        ]
         return self._spec(name, tensors, ops, inputs, outputs, calls)
 
     def as_replayed(self, results: Iterable[Storage], scratch: Mapping[int, int]) -> Spec:

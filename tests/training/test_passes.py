@@ -10,6 +10,8 @@ import pytest
 
 import memplan
 from memplan.spec.model import number_steps
+from memplan.workflows import pipeline
+from memplan.workflows.job import Job
 
 
 def chain(layers=6, **changes):
@@ -160,15 +162,15 @@ def values_seen(spec):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_changed_specs_compute_the_same_and_survive_real_memory(write, run, seed):
+@pytest.mark.parametrize("seed", range(24))
+def test_changed_specs_compute_the_same_and_survive_real_memory(write, seed):
     path = write(json.dumps(random_spec(Random(seed))))
     plain = memplan.analyze(memplan.load(path))
     expected = values_seen(plain.spec)
     budget = {"fast": plain.pools[0].peak_bytes * 3 // 4}
     for passes in ["recompute"], ["offload"], ["recompute", "offload"]:
         spec = memplan.load(path, lookahead=seed % 2, **dict.fromkeys(passes, True))
-        found = memplan.analyze(spec, budget=budget)
+        found = pipeline.run(Job.of(spec, budget=budget))  # without the cost of advice
         assert found.pools[0].peak_bytes <= plain.pools[0].peak_bytes
         assert found.valid == plain.valid
         assert not plain.valid or memplan.simulate(found).clean

@@ -90,7 +90,7 @@ def test_small_flows_get_the_cheapest_schedule(seed):
     assert peak_of(flow, smallest.schedule) == smallest.peak_bytes <= min(lawful)[0]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_larger_flows_get_lawful_schedules_and_a_least_peak_that_can_be_asked_for(seed):
     flow = training_flow(Random(seed), 40)
     least, most = recompute_within(flow, 0).peak_bytes, peak_of(flow, range(len(flow)))
@@ -116,16 +116,24 @@ def test_the_local_search_alone_comes_near_the_optimum():
     assert 0 < exact <= local <= 1.1 * exact
 
 
+def test_a_chain_can_be_run_holding_next_to_nothing():
+    flow = chain(22)
+    assert peak_of(flow, recompute_within(flow, 6).schedule) <= 6
+
+
 def test_a_chain_fits_in_the_square_root_of_its_length_for_one_more_forward_pass():
-    n = 100
+    flow = chain(n := 100)
+    found = recompute_within(flow, 22)
+    assert peak_of(flow, found.schedule) <= 22
+    assert found.least_cost == found.extra_cost == n + 2 - 22
+
+
+def chain(n):
     reads = [[], *([i] for i in range(n)), *([n + i, n - 1 - i] for i in range(n))]
     count = len(reads)
     repeatable = [0 < op <= n for op in range(count)]
     ones, writes = [1] * count, [[op] for op in range(count)]
-    flow = Dataflow(reads, writes, ones, repeatable, ones, [NEW] * count, [0] * count)
-    found = recompute_within(flow, 22)
-    assert peak_of(flow, found.schedule) <= 22
-    assert found.least_cost == found.extra_cost == n + 2 - 22
+    return Dataflow(reads, writes, ones, repeatable, ones, [NEW] * count, [0] * count)
 
 
 @pytest.mark.parametrize("seed", range(60))

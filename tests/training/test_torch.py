@@ -12,6 +12,7 @@ import memplan
 torch = pytest.importorskip("torch", reason="needs the 'torch' extra")
 
 from torch import nn  # noqa: E402
+from torch._subclasses import FakeTensor  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from benchmarks import torch_models as models  # noqa: E402
@@ -27,7 +28,7 @@ def _seeded():
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed, self.lstm = nn.Embedding(10, 32), nn.LSTM(32, 32, batch_first=True)
+        self.embed, self.lstm = nn.Embedding(10, 32), nn.LSTM(32, 32, 2, batch_first=True)
         self.mix = nn.TransformerEncoderLayer(32, 2, 256, batch_first=True)
         self.norm = nn.InstanceNorm1d(48, track_running_stats=True)
 
@@ -46,7 +47,7 @@ def images(batch=4):
 
 
 NETWORKS = {
-    "transformer": (lambda: models.transformer(3, 32, 10, dropout=0.1), tokens),
+    "transformer": (lambda: models.transformer(2, 32, 10, dropout=0.1), tokens),
     "resnet": (lambda: models.resnet((8, 8, 8, 8, 16)), images),
     "mobilenet": (lambda: models.mobilenet(((8, 1, 1), (8, 2, 1))), images),
     "recurrent": (Recurrent, tokens),
@@ -119,7 +120,7 @@ def test_a_trace_changes_nothing_and_finds_the_allocators_peak(name):
     model, batch = build(), make_batch(8)
     optimizer = torch.optim.AdamW(model.parameters())
     step = training_step(model, optimizer)
-    for _ in ("without optimizer state and gradients", "with them"):
+    for _ in range(2):  # without optimizer state and gradients, then with them
         before = [t.clone() for t in (*everything(model, optimizer), torch.get_rng_state())]
         spec = trace(step, batch, batch_dim=None)
         assert_same(before, [*everything(model, optimizer), torch.get_rng_state()])
@@ -196,6 +197,45 @@ def test_a_trace_follows_its_inputs_and_needs_a_run_for_other_data():
     assert dims["1/tanh"] == (int((x[:, 0] > 0).sum()), 64)
     assert all(map(torch.equal, weights, model.parameters()))
     assert all(p.grad is None for p in model.parameters())
+
+
+def test_an_lstms_workspace_counts_and_scratch_can_be_measured():
+    model, x = nn.LSTM(64, 64, 2), torch.randn(50, 16, 64)
+
+    def step(x):
+        model(x)[0].square().sum().backward()
+
+    plain, measured = trace(step, x), trace(step, x, scratch=True, batch_dim=None)
+    lasting = sum(t.nbytes for t in (*model.parameters(), x))
+    true_peak = lasting + models.allocated_peak(lambda: step(x))
+    assert 0.8 * true_peak < memplan.analyze(plain).live_bytes
+    assert memplan.analyze(measured).live_bytes == pytest.approx(true_peak, 0.01)
+
+
+def test_a_library_sees_fakes_only_if_its_eager_path_needs_data():
+    model, x = mlp(), torch.randn(8, 64)
+
+    def loss_of(x, looks_at_data):
+        y = model(x)
+        if isinstance(y, FakeTensor) or (looks_at_data and y.isnan().any()):
+            return y.nan_to_num().sum() + 1
+        return y.sum()
+
+    assert recompute(loss_of, x, False, budget="1 MiB")(x, False) == model(x).sum()
+    assert recompute(loss_of, x, True, budget="1 MiB")(x, True) == model(x).sum() + 1
+
+
+def test_a_step_may_print_and_keep_its_loss(capsys):
+    model, losses = mlp(), []
+
+    def step(x):
+        losses.append(model(x).sum())
+        print(f"{losses[-1]:.1f}", x[0, :2].tolist())
+
+    trace(step, torch.zeros(8, 64), batch_dim=None)
+    assert capsys.readouterr().out == "1.0 [0.0, 0.0]\n"
+    with pytest.raises(memplan.InputError, match="holds no data"):
+        sum(losses)
 
 
 def test_the_least_budget_is_named_and_works():

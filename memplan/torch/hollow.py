@@ -1,0 +1,58 @@
+"""The class that fake tensors have while the program holds them.
+
+Some libraries look for `FakeTensor`, and then take a path that suits a compiler: an explicit
+attention mask, say, in place of a causal kernel. The step would not be the one that runs eagerly.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from memplan.torch.errors import refusal
+
+
+class Hollow(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    traced_device: torch.device
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if op is torch.ops.prim.device.default:
+            return args[0].traced_device
+        raise refusal(
+            "a tensor that was made during a trace is used after it, and holds no data",
+            "Drop what the step stored while it was traced, such as a list of losses.",
+        )
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"tensor(..., size={tuple(self.shape)})"
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self) if self.dim() else format(self.item(), format_spec)
+
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.dim() else self.item()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        raise refusal(
+            "the step turns a tensor into a NumPy array, and a traced one holds no data",
+            "Do that outside the function.",
+        )
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, FakeTensor | Hollow)
+
+
+def as_hollow(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
+        if type(tensor) is FakeTensor:
+            vars(tensor)["traced_device"], tensor.__class__ = tensor.fake_device, Hollow  # type: ignore[assignment]
+
+
+def as_fake(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
+        if type(tensor) is Hollow:
+            tensor.__class__ = FakeTensor  # type: ignore[assignment]
