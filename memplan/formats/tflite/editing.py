@@ -140,12 +140,10 @@ class _Edit:
             fields[OperatorSlot.options_type] = Scalar("B", _OPTION_TYPES[operation.kind])
             fields[OperatorSlot.options] = self._options(operation)
         else:
-            old = self._old_operators[operation.origin]
-            if operation.options(self._model) == self._before[operation.origin].options(
-                self._model
-            ):
+            old, before = self._old_operators[operation.origin], self._before[operation.origin]
+            if operation.options(self._model) == before.options(self._model):
                 operation = operation._replace(changes=())
-            if operation == self._before[operation.origin]:
+            if operation == before:
                 return front.old(old.position)
             fields |= _scalar(old, OperatorSlot.opcode_index, "I")
             fields |= _scalar(old, _OPERATOR_DEBUG_SLOT, "i")
