@@ -88,6 +88,12 @@ def test_tiling_does_without_a_skipped_step(shrink, step):
     assert dilated(found.data) == []
 
 
+def test_a_tiling_is_kept_where_the_runtime_plans_it_as_well(shrink, public_data):
+    data = (public_data / "models" / "person_detect.tflite").read_bytes()
+    untiled, tiled = (shrink(data, "esp32-s3", tile=tile) for tile in (False, True))
+    assert tiled.after_bytes < untiled.after_bytes < untiled.before_bytes
+
+
 def test_strips_that_cost_more_tail_than_they_save_are_not_made(shrink):
     net = Network(2)
     net.depthwise(net.conv(net.image(4, 2, 4), 128), stride=2)

@@ -36,10 +36,13 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
     if stages:
         last = stages[-1].job
         assert last.spec.source
-        export = export_model(replace(last.on_source(last.spec.source), budget=last.budget), tell)
+        # A rewritten model has gained even if its plan is no better than the runtime's own.
+        is_rewritten = last.spec.source.data != model.data
+        last = replace(last.on_source(last.spec.source), budget=last.budget)
+        export = export_model(last, tell, offsets=is_rewritten)
         planned = run(_on(export.data, job))
         if export.plan and planned.valid and planned.needed_bytes < before.bytes:
-            if export.evidence.outputs and last.spec.source.data != model.data:
+            if export.evidence.outputs and is_rewritten:
                 _compare_rewritten(data, export.data, job)
             data, analysis = export.data, planned
             verified, checks = export.evidence.would_show_a_fault, _checks(export)
