@@ -11,6 +11,7 @@ from hashlib import shake_128
 from importlib.resources import files
 from string import Template
 
+from memplan.devices.tflm.trails import TESTED
 from memplan.formats.tflite.graph import Node, Tensor
 from memplan.formats.tflite.schema import ONLINE, Model
 from memplan.formats.tflite.tensors import ALIGNMENT
@@ -39,6 +40,7 @@ def render_self_test(model: Model, prefix: str) -> str:
     return Template(template).substitute(
         name=name.lower(),
         NAME=name.upper(),
+        tested=textwrap.indent(textwrap.fill(TESTED, 72, break_on_hyphens=False), " *     "),
         overlapping=len(overlapped),
         operators=max(len(nodes), 1),
         kinds=kinds,
