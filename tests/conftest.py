@@ -42,6 +42,18 @@ def run(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def report(run):
+    """The JSON report of a command, which must end with `status`."""
+
+    def as_json(*arguments, status=0):
+        result = run(*arguments, "--format", "json")
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout)
+
+    return as_json
+
+
+@pytest.fixture
 def write(tmp_path):
     """Saves text or bytes in the folder that `run` works in, and returns the path."""
 

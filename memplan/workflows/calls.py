@@ -162,18 +162,19 @@ def shrink(
     reserve: int | str | None = None,
     flash: int | str | None = None,
     with_models: Paths = (),
+    self_test: str | os.PathLike[str] | None = None,
 ) -> Shrinking:
     """Make a spec or a model, or the file at a path, need less memory, as the command does.
 
     The result's `data` is the new file. It is written to `output` too, unless it has not `passed`.
     """
-    path = None if output is None else os.fspath(output)
-    with about_to_write([path] if path else []):
+    path, test = (None if file is None else os.fspath(file) for file in (output, self_test))
+    with about_to_write(filter(None, [path, test])):
         spec = load(spec) if isinstance(spec, str | os.PathLike) else spec
         arena = arena_options(device, kernels, reserve, flash, with_models)
         job = Job.of(spec, budget=budget, arena=arena, search=SearchOptions(effort))
         refuse_outputs_among([*([spec.source.name] if spec.source else []), *spec.companions])
-        return shrink_job(job, arguments.names("skip", skip), tile, path)
+        return shrink_job(job, arguments.names("skip", skip), tile, path, self_test=test)
 
 
 def arena_options(

@@ -27,16 +27,6 @@ def random_graph(chance):
     return json.dumps(spec | {"tensors": tensors, "ops": ops})
 
 
-@pytest.fixture
-def report(run):
-    def as_json(*arguments, status=0):
-        result = run(*arguments, "--format", "json")
-        assert result.exit_code == status, result.output
-        return json.loads(result.stdout)
-
-    return as_json
-
-
 def offsets(document):
     return {tensor["name"]: tensor["offset"] for tensor in document["tensors"]}
 

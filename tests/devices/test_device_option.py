@@ -19,16 +19,6 @@ def models(public_data, write):
         write((public_data / "models" / name).read_bytes(), name)
 
 
-@pytest.fixture
-def report(run):
-    def as_json(*arguments, status=0):
-        result = run(*arguments, "--format", "json")
-        assert result.exit_code == status, result.output
-        return json.loads(result.stdout)
-
-    return as_json
-
-
 @pytest.mark.parametrize(
     ("model", "device", "needed"),
     [(KWS, "nRF52840", 22_832), (KWS, "cortex-m55", 27_360), (VWW, "STM32F746", 100_720)],

@@ -13,7 +13,7 @@ import pytest
 
 from memplan.core.files import Source
 from memplan.devices.tflm.build import HOST, build_for
-from memplan.devices.tflm.trails import NO_LIMIT, Lead, trails_of
+from memplan.devices.tflm.trails import NO_LIMIT, Lead, overreading_operators, trails_of
 from memplan.formats.tflite.schema import Model
 from tests.devices import arena_layers
 from tests.devices.arena_models import Graph, build
@@ -157,3 +157,14 @@ def test_leads_name_inputs_of_their_operator_in_any_subgraph(family):
             assert all(lead.tensor in node.inputs and lead.least <= lead.most for lead in leads)
             found += 1
     assert found
+
+
+def test_a_kernel_that_reads_past_its_input_is_named():
+    named = 0
+    for seed in range(300):
+        layer = Layer("CONV_2D", "int8", "int8", seed)
+        assert not overreading_operators(layer.model, M4)
+        if overreading_operators(layer.model, M55):
+            assert not layer.leads(M55)
+            named += 1
+    assert named

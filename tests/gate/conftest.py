@@ -24,15 +24,8 @@ def spec(write):
 
 
 @pytest.fixture
-def data(run):
-    """The JSON report of a command, which must end with `status`."""
-
-    def invoke(*arguments, status=0):
-        result = run(*arguments, "--format", "json")
-        assert result.exit_code == status, result.output
-        return json.loads(result.stdout)
-
-    return invoke
+def data(report):
+    return report
 
 
 @pytest.fixture

@@ -12,16 +12,6 @@ M4 = "--device", "cortex-m4"
 
 
 @pytest.fixture
-def report(run):
-    def as_json(*arguments, status=0):
-        result = run(*arguments, "--format", "json")
-        assert result.exit_code == status, result.output
-        return json.loads(result.stdout)
-
-    return as_json
-
-
-@pytest.fixture
 def kws(public_data, write, monkeypatch):
     """Without the interpreter, which other tests try the results in."""
     pytest.importorskip("flatbuffers")

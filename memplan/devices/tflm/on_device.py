@@ -22,6 +22,7 @@ from memplan.devices.tflm.build import build_for
 from memplan.devices.tflm.needs import needs_of
 from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.devices.tflm.scratch import in_order_of, with_scratch
+from memplan.devices.tflm.trails import overreading_operators
 from memplan.formats.registry import open_input, read
 from memplan.formats.tflite.writer import model_source, most_added_bytes
 from memplan.pool.layout import TensorLayout
@@ -71,6 +72,13 @@ class TfliteMicroOnDevice(TfliteMicro):
             kinds = listed([*map(quoted, unknown)], len(unknown))
             message = f"What {kinds} would take of the arena is not known, so {result}."
             yield Note("unknown-operator", "warning", message)
+        if operators := overreading_operators(self.model, self.build):
+            message = (
+                f"With these kernels {listed([*map(quoted, operators)])} may read past the input, "
+                "so that the results depend on the layout. Compare outputs on the board, or pad "
+                "the input explicitly."
+            )
+            yield Note("reads-past-input", "warning", message)
         if "AddEthosU" in self.device.operators:
             message = (
                 f"This needs an Ethos-U NPU beside the core, and memplan knows of none in "

@@ -33,13 +33,21 @@ def _int8_convolution(conv: Convolution, variant: str) -> int:
     if choice.is_pointwise(conv):
         return max(least, _matrix_product(conv, variant))
     if variant == "mve" and choice.is_one_row(conv):
-        # With a stride and more than one pixel of padding at the end, this kernel may take bytes
-        # beyond its input for padding. Its output then depends on the layout, overlap or not.
-        size, window, count, stride, _, padding = conv.columns
-        expect(stride == 1 or (count - 1) * stride + window - padding - size <= 1)
+        expect(not reads_past_input(conv, variant))
         # A matrix product on the input itself, whose groups of pixels start after the padding.
         return max(least, windows.lag(conv) + _MVE_PIXELS * conv.output_channels - 1)
     return least
+
+
+def reads_past_input(conv: Convolution, variant: str) -> bool:
+    """Whether an int8 convolution's output may depend on the layout, overlap or not.
+
+    With a stride and more than one pixel of padding at the end, MVE's kernel for one row may take
+    the bytes beyond its input for padding.
+    """
+    size, window, count, stride, _, padding = conv.columns
+    is_one_row = variant == "mve" and not choice.is_pointwise(conv) and choice.is_one_row(conv)
+    return is_one_row and stride > 1 and (count - 1) * stride + window - padding - size > 1
 
 
 def _matrix_product(conv: Convolution, variant: str) -> int:
