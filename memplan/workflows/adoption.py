@@ -7,7 +7,7 @@ import numpy as np
 from memplan.analysis.wording import names
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, suggest
 from memplan.core.text import counted, printable, quoted
-from memplan.devices.runtime import Runtime, device_scope
+from memplan.devices.runtime import Runtime
 from memplan.formats.plans import GivenLayout
 from memplan.planning.problem import UNPINNED
 from memplan.pool.layout import TensorLayout
@@ -42,18 +42,6 @@ def adopt_stored(schedule: Schedule, runtime: Runtime | None) -> TensorLayout:
 
 def plan_damage(spec: Spec) -> Note | None:
     return next((note for note in spec.notes if note.code == DAMAGED_PLAN), None)
-
-
-def unsafe_plan_words(runtime: Runtime) -> str:
-    if not runtime.device:
-        return "The plan that the file holds is unsafe. 'memplan verify' says where."
-    made_for = runtime.spec.made_for
-    origin = f" It was made for running {device_scope(*made_for)}." if made_for else ""
-    return (
-        f"The plan that the file holds is unsafe {runtime.scope}, which let an output overlap an "
-        f"input only in some operators, at some distances.{origin} 'memplan shrink' or "
-        "'memplan export' with this device replaces it."
-    )
 
 
 def as_loaded(layout: TensorLayout, runtime: Runtime) -> TensorLayout:

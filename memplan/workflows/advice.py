@@ -102,7 +102,7 @@ class _Adviser:
                 pipeline = Pipeline(replace(self._job, passes=self._job.passes | {each.name}))
                 attempt, proposal = (
                     pipeline.attempt(self._job.planner),
-                    pipeline.proposal_of(each.name),
+                    pipeline.stages.proposal_of(each.name),
                 )
                 self._least_excess = min(self._least_excess, attempt.excess_bytes)
                 price = f" ({proposal.method})." if each.needs_limit else "."

@@ -119,7 +119,7 @@ def _run(pipeline: Pipeline, planner: Planner) -> PlannerResult:
     size, runtime = None, pipeline.runtime
     if runtime and runtime.device:
         is_as_is = planner.name == runtime.planner and not pipeline.job.passes
-        size = pipeline.size_as_is if is_as_is else pipeline.arena_size(layout)
+        size = pipeline.as_is.size if is_as_is else pipeline.arena_size(layout)
     is_over = layout.excess_bytes or (size and size.exceeded(pipeline.arena_limits))
     status = "over-budget" if is_over else "valid"
     arena_bytes = size.needed_bytes if size else None

@@ -162,7 +162,7 @@ class FitSearch:
         try:
             layouts = [
                 plan_layout(s, "best", SearchOptions(effort=0))
-                for s in Pipeline(job).alternatives()
+                for s in Pipeline(job).stages.alternatives()
             ]
         except LimitError:
             return False

@@ -14,20 +14,17 @@ from memplan.devices.runtime import ArenaOptions, ArenaSize, Runtime
 from memplan.devices.tflm import interpreter
 from memplan.devices.tflm.equivalence import RUNS, Evidence, Reference
 from memplan.devices.tflm.interpreter import InterpreterError, Trial, try_model
-from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.formats.base import Export
 from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.tensors import ALIGNMENT
 from memplan.formats.tflite.writer import Offsets, embed, model_source, offsets_of
-from memplan.planning.planner import SearchOptions
 from memplan.pool.layout import TensorLayout
-from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
-from memplan.spec.tensors import TensorRequest
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.scratch_room import alternatives
 
 
 class ModelExport(NamedTuple):
@@ -135,13 +132,13 @@ class _Export:
         if runtime.device:
             afresh = replace(afresh, arena=job.arena, tensors_alone=True)
         as_read = Pipeline(replace(job, passes=frozenset()))
-        data, as_is = model.data, as_read.layout_as_is
+        data, as_is = model.data, as_read.as_is.layout
         if fault := model.plan_fault or ("" if as_is.valid else "the offline plan is unsafe"):
-            data, as_is = embed(model, spec, {}), Pipeline(afresh).layout_as_is
+            data, as_is = embed(model, spec, {}), Pipeline(afresh).as_is.layout
         self._analysis = analysis = run(replace(afresh, must_load=True))
         _refuse_unsafe(analysis.layout, "Use another planner.")
         if runtime.device:
-            before = self._written(data).size_as_is
+            before = self._written(data).as_is.size
         else:
             before = runtime.arena_size(as_is.peak_bytes, None)
         self._kept = ModelExport(
@@ -192,22 +189,22 @@ class _Export:
             Job.open(source, job.reading, passes=job.passes, arena=arena, tensors_alone=True)
         )
         remedy = "This is a fault in memplan. Please report it with the model."
-        _refuse_unsafe(written.layout_as_is, remedy)
+        _refuse_unsafe(written.as_is.layout, remedy)
         return written
 
     def _peak_of(self, data: bytes) -> int:
-        return self._written(data).layout_as_is.peak_bytes
+        return self._written(data).as_is.layout.peak_bytes
 
     def _on_device(self, asked: bytes) -> ModelExport:
         """The plan with the smallest arena there. One that enlarges it is never written."""
         kept, analysis = self._kept, self._analysis
-        size = self._written(asked).size_as_is
+        size = self._written(asked).as_is.size
         tried = {asked: (self._words, size)}
         overhead = size.peak_bytes - analysis.peak_bytes
         if analysis.planner == "best" and overhead > 0:  # the runtime missed the holes for scratch
             for words, offsets in alternatives(analysis, overhead):
                 if offsets and (data := self._with(offsets)) not in tried:
-                    tried[data] = words, self._written(data).size_as_is
+                    tried[data] = words, self._written(data).as_is.size
         data = min(tried, key=lambda data: tried[data][1].cost)
         words, after = tried[data]
         kept, objection = kept._replace(tried=len(tried)), f"it needs an arena of {size.cost:,} B"
@@ -341,45 +338,3 @@ def _baseline(data: bytes, spec: Spec, options: ArenaOptions) -> Trial | str:
         if options.measure:
             raise
         return error.faults[0].cause
-
-
-_BRIEF = SearchOptions(effort=0.2)
-
-
-def alternatives(analysis: Analysis, overhead: int) -> Iterator[tuple[str, Offsets]]:
-    """Other plans, each with a few words on it, for when kernel scratch spoils the tightest one.
-
-    The runtime places scratch after the tensors of an offline plan, in the first hole that is
-    large enough, or else on top. `overhead` is what it was measured to add to the analysis's peak.
-    """
-    layout = analysis.layout
-    if analysis.planner != "best":
-        layout = plan_layout(analysis.schedule, "best", _BRIEF)
-        yield "the plan by 'best'", offsets_of(layout)
-    offsets, peak = offsets_of(layout), layout.peak_bytes
-    if overhead > 0:
-        for ceiling in (peak, peak + overhead // 2):
-            for hole in (overhead, None):
-                yield "a plan with holes for kernel scratch", _with_holes(analysis, ceiling, hole)
-    sizes = {row.name: row.extent for row in layout.tensors if row.name in offsets}
-    distinct = sorted(set(sizes.values()))
-    for least in sorted({distinct[len(distinct) * k // 4] for k in (1, 2, 3) if distinct}):
-        large = {name: offset for name, offset in offsets.items() if sizes[name] >= least}
-        yield f"a plan for the tensors of {least:,} B or more", large
-    own = plan_layout(analysis.schedule, TfliteMicro.planner)
-    yield f"the plan by '{own.planner}'", offsets_of(own)
-    yield "a plan that leaves every tensor to the runtime", {}
-
-
-def _with_holes(analysis: Analysis, ceiling: int, hole: int | None) -> Offsets:
-    """Each step with room under `ceiling` keeps `hole` bytes, or all that room, in one piece."""
-    spec, curve = analysis.spec, analysis.pools[0].live
-    stem = "?" * max(len(request.name) for request in spec.tensors)
-    holes = []
-    for step, live in zip(curve.steps[:-1].tolist(), curve.totals.tolist(), strict=False):
-        room = (ceiling - live) // ALIGNMENT * ALIGNMENT
-        if step and room >= (hole or 1):
-            holes.append(TensorRequest(f"{stem}{step}", size=hole or room, orders=(step,)))
-    return offsets_of(
-        plan_layout(lower(replace(spec, tensors=[*spec.tensors, *holes])), "best", _BRIEF)
-    )

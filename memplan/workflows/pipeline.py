@@ -5,44 +5,32 @@
 It alone decides which order of operators is used, what a budget means, and what Ctrl-C does.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import itemgetter
 from typing import NamedTuple
 
 from memplan.analysis.diagnostics import diagnosed
 from memplan.analysis.result import Analysis, BriefSearch, Rewrite
-from memplan.core.columns import ABSENT
 from memplan.core.errors import InputError
-from memplan.core.text import quoted
-from memplan.core.units import format_exact
-from memplan.devices.runtime import FLASH, HEAD, Arena, ArenaSize, Runtime, runtime_of
-from memplan.formats.plans import GivenLayout, SavedOrder
-from memplan.passes.base import Move, Pass, Proposal, get_passes
+from memplan.devices.runtime import FLASH, HEAD, Arena, ArenaSize, runtime_of
+from memplan.passes.base import Pass, get_passes
 from memplan.planning.layout import run_planner
 from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike, get_planner
 from memplan.pool.layout import GIVEN, TensorLayout
-from memplan.pool.placement import plan_layout
-from memplan.pool.schedule import Schedule, lower
-from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Note
-from memplan.spec.tensors import PoolSpec
+from memplan.pool.schedule import Schedule
 from memplan.workflows.adoption import (
-    adopt_given,
-    adopt_stored,
     as_loaded,
-    noted,
-    plan_damage,
     stored_offsets,
-    unsafe_plan_words,
 )
+from memplan.workflows.as_is import FileAsIs
 from memplan.workflows.job import Job, limits_of
+from memplan.workflows.stages import Stages
 
 _SMALL = 2000
 """With more buffers than this, the search for what another planner leaves unused gets no effort."""
 _RECOVERY_EFFORT = 0.05
-_COMPARISON_EFFORT = 0.2
 
 
 def run(job: Job) -> Analysis:
@@ -59,11 +47,9 @@ class Attempt(NamedTuple):
     @property
     def bytes(self) -> int:
         """What a budget must hold: the peak, with the rest of a runtime's arena if known."""
-        first, whole = (
-            self.layout.pools[0].peak_bytes,
-            self.size.needed_bytes if self.size else None,
-        )
-        return self.layout.peak_bytes + (0 if whole is None else whole - first)
+        whole = self.size.needed_bytes if self.size else None
+        rest = 0 if whole is None else whole - self.layout.pools[0].peak_bytes
+        return self.layout.peak_bytes + rest
 
     @property
     def cost(self) -> tuple[int, ...]:
@@ -73,39 +59,8 @@ class Attempt(NamedTuple):
         return self.excess_bytes, self.bytes
 
 
-class _Stage(NamedTuple):
-    """The input after a pass."""
-
-    made_by: Pass
-    proposal: Proposal
-    schedule: Schedule
-
-    def record(
-        self, layout: TensorLayout, before_bytes: int | None, is_applied: bool = True
-    ) -> Rewrite:
-        made_by, order = self.made_by, self.proposal.order
-        recomputed, offloaded = self.proposal.recomputed, self.proposal.offloaded
-        if not is_applied:
-            order = tuple(
-                sorted((Move(name, was, was) for name, _, was in order), key=itemgetter(1))
-            )
-            recomputed = recomputed and recomputed._replace(reruns=())
-            offloaded = offloaded and offloaded._replace(transfers=())
-        return Rewrite(
-            f"--{made_by.name}",
-            before_bytes,
-            layout.peak_bytes,
-            self.proposal.method,
-            order,
-            made_by.condition(layout.spec) if is_applied or not made_by.needs_limit else "",
-            is_applied,
-            recomputed,
-            offloaded,
-        )
-
-
 class Pipeline:
-    """One job's way through. Its passes run once, however many planners it is asked to try."""
+    """One job's way through."""
 
     def __init__(self, job: Job) -> None:
         self.job, spec = job, job.spec
@@ -132,7 +87,7 @@ class Pipeline:
         job, runtime = self.job, self.runtime
         if runtime and self._has_stored_trails:
             is_of_file = job.layout == "stored" or get_planner(job.planner).name == runtime.planner
-            if is_of_file or self.layout_as_is.valid:
+            if is_of_file or self.as_is.layout.valid:
                 return get_passes(job.passes | {"trail"})
         return get_passes(job.passes)
 
@@ -140,7 +95,7 @@ class Pipeline:
     def _has_stored_trails(self) -> bool:
         spec = self._prepared.spec
         has_plan = spec.kernel_trails and stored_offsets(self._prepared)
-        return bool(has_plan and self.layout_as_is.spec.tensor_columns.where("trail"))
+        return bool(has_plan and self.as_is.layout.spec.tensor_columns.where("trail"))
 
     @property
     def has_limit(self) -> bool:
@@ -165,26 +120,18 @@ class Pipeline:
         return self._prepared.changed(pools=[first, *others])
 
     @cached_property
-    def _stages(self) -> list[_Stage]:
-        stages: list[_Stage] = []
-        for each in self.passes:
-            before = stages[-1].schedule if stages else self.input
-            stages.append(_stage(each, each.propose(before), before))
-        return stages
+    def stages(self) -> Stages:
+        return Stages(self.job, self.passes, self.input)
 
-    def proposal_of(self, name: str) -> Proposal:
-        return next(stage.proposal for stage in self._stages if stage.made_by.name == name)
-
-    def alternatives(self) -> list[Schedule]:
-        """What a plan may end up being of: the last pass's result, then those to fall back on."""
-        schedules = [self.input]
-        for stage in self._stages:
-            schedules = [stage.schedule, *(schedules if stage.made_by.only_if_better else ())]
-        return schedules
+    @cached_property
+    def as_is(self) -> FileAsIs:
+        """Only for an input that has a runtime."""
+        assert self.runtime
+        return FileAsIs(self.job, self.runtime, self.input)
 
     def plan(self, planner: PlannerLike) -> TensorLayout:
         """The verified layout alone, safe or not, without the cost of explaining it."""
-        layout = self._plan(planner, self._stages, record=False)[0]
+        layout = self.stages.plan(planner, record=False)[0]
         return as_loaded(layout, self.runtime) if self.runtime else layout
 
     def attempt(self, planner: PlannerLike) -> Attempt:
@@ -193,7 +140,7 @@ class Pipeline:
         return self._attempt(layout, self.arena_size(layout) if self.runtime else None)
 
     def attempt_as_is(self) -> Attempt:
-        return self._attempt(self.layout_as_is, self.size_as_is)
+        return self._attempt(self.as_is.layout, self.as_is.size)
 
     def _attempt(self, layout: TensorLayout, size: ArenaSize | None) -> Attempt:
         rooms = size.rooms(self.arena_limits).values() if size else ()
@@ -211,180 +158,25 @@ class Pipeline:
             return size
         return size._replace(parts={**size.parts, FLASH: size.parts[FLASH] + runtime.plan_bytes})
 
-    @cached_property
-    def size_as_is(self) -> ArenaSize:
-        runtime = self.runtime
-        assert runtime
-        return runtime.size_as_is(self.layout_as_is)
-
     def analyze(self) -> Analysis:
         job = self.job
         if job.layout is None:
-            layout, rewrites = self._plan(job.planner, self._stages, record=True)
+            layout, rewrites = self.stages.plan(job.planner, record=True)
         elif job.layout == "stored":
-            layout, rewrites = self._adopt_stored(), []
+            layout, rewrites = self.stages.adopt_stored(self.runtime), []
         else:
-            layout, rewrites = self._adopt(job.layout)
+            layout, rewrites = self.stages.adopt(job.layout, self.runtime)
             if not layout.valid and self.input.spec.kernel_trails and "trail" not in job.passes:
                 return run(replace(job, passes=job.passes | {"trail"}))
         if not self.runtime:
             return explain(layout, rewrites)
         if job.layout is None:
             layout = as_loaded(layout, self.runtime)
-        arena = self._arena(self.runtime, layout)
-        if job.layout is None and self._is_better_as_is(layout, arena):
-            layout, arena = self._as_is(layout, arena)
-            rewrites = [stage.record(layout, layout.peak_bytes, False) for stage in self._stages]
-        return explain(self._graded(layout, arena), rewrites, arena)
-
-    def _graded(self, layout: TensorLayout, arena: Arena) -> TensorLayout:
-        """The reader's warnings about the runtime are errors where they void the answer."""
-        is_of_file = layout.planner == arena.runtime.planner
-        fails = {UNSUPPORTED: self.must_load, DAMAGED_PLAN: is_of_file}
-        notes = [
-            n._replace(severity="error") if fails.get(n.code) else n for n in layout.spec.notes
-        ]
-        notes += self._unsafe_plans(arena)
-        return replace(layout, schedule=layout.schedule.changed(notes=notes))
-
-    def _unsafe_plans(self, arena: Arena) -> Iterator[Note]:
-        """Stored plans that would corrupt a tensor, whatever the layout that is reported."""
-        job, runtime = self.job, arena.runtime
-        if not self.layout_as_is.valid and (runtime.device or not arena.is_as_is):
-            yield Note("unsafe-plan", "warning", unsafe_plan_words(runtime))
-        alone = job.arena._replace(others=())
-        for spec in runtime.others:
-            other = Pipeline(Job(lower(spec), arena=alone, tensors_alone=True))
-            if other.runtime and not other.layout_as_is.valid:
-                message = f"In {quoted(spec.name)}: {unsafe_plan_words(other.runtime)}"
-                yield Note("unsafe-plan", "error", message)
-
-    def _is_better_as_is(self, layout: TensorLayout, arena: Arena) -> bool:
-        """Whether `best` loses to the file's own layout, as it can where kernels need scratch."""
-        spec = self.job.spec
-        if layout.planner != "best" or layout.interrupted or not arena.as_is_valid:
-            return False
-        if spec.window or spec.keep or self.job.reading.alignment:
-            return False  # the file's own layout does not follow these options
-        if FLASH in arena.planned.exceeded(arena.limits) and arena.fits_as_is:
-            return True  # the plan itself takes flash
-        return arena.as_is.cost < arena.planned.cost
-
-    def _as_is(self, lost: TensorLayout, arena: Arena) -> tuple[TensorLayout, Arena]:
-        part = "the tensors take" if arena.planned.needed_bytes is None else "the arena needs"
-        message = (
-            f"The layout shown is the one that the file gets as it is: {part} "
-            f"{format_exact(arena.as_is.cost)}, against {format_exact(arena.planned.cost)} with "
-            "the plan by 'best'."
-        )
-        if FLASH in arena.planned.exceeded(arena.limits):
-            message += " With a plan in it, the file may not fit the flash."
-        own = self.layout_as_is
-        schedule = noted(own.schedule, Note("own-layout", "info", message))
-        return (
-            replace(own, schedule=schedule, cannot_fit=lost.cannot_fit),
-            arena._replace(
-                planned=arena.as_is, is_as_is=True, best_peak_bytes=arena.as_is.peak_bytes
-            ),
-        )
-
-    def _plan(
-        self, planner: PlannerLike, stages: Sequence[_Stage], record: bool
-    ) -> tuple[TensorLayout, list[Rewrite]]:
-        """The plan after these passes. With `record`, what each of them saved is found too."""
-        job, schedule = self.job, stages[-1].schedule if stages else self.input
-        layout = plan_layout(schedule, planner, job.search, keep_interrupted=job.keep_interrupted)
-        if not stages or not (record or stages[-1].made_by.only_if_better):
-            return layout, []
-        stage, chosen = stages[-1], layout
-        earlier, rewrites = layout, [each.record(layout, None) for each in stages[:-1]]
-        if not layout.interrupted:
-            earlier, rewrites = self._plan(planner, stages[:-1], record)
-        if stage.made_by.only_if_better:
-            if not earlier.interrupted and earlier.cost <= layout.cost:
-                chosen = earlier
-            proof = stage.proposal.nothing_fits
-            if stage.made_by.needs_limit and any(s.made_by.only_if_better for s in stages[:-1]):
-                proof = None  # it holds for just one of the choices that the earlier pass had
-            cannot_fit = layout.cannot_fit and earlier.cannot_fit and proof is not None and proof()
-            chosen = replace(chosen, cannot_fit=cannot_fit)
-        before = None if earlier.interrupted else earlier.peak_bytes
-        is_applied = chosen.pools is layout.pools
-        return chosen, [*rewrites, stage.record(chosen, before, is_applied)]
-
-    def _adopt(self, given: GivenLayout) -> tuple[TensorLayout, list[Rewrite]]:
-        """A saved plan, for the first change that it may have been made for and is safe with."""
-        results = []
-        for stages in self._restored(given.order, self.passes, self.input):
-            schedule = stages[-1].schedule if stages else self.input
-            follows_order = any(stage.proposal.order for stage in stages)
-            layout = adopt_given(schedule, given, follows_order, self.runtime)
-            if any(stage.made_by.only_if_better for stage in stages):
-                layout = replace(layout, cannot_fit=False)  # another order might
-            results.append((layout, [stage.record(layout, None) for stage in stages]))
-            if layout.valid:
-                return results[-1]
-        return results[0]
-
-    def _restored(
-        self, saved: SavedOrder, passes: Sequence[Pass], before: Schedule
-    ) -> Iterator[list[_Stage]]:
-        if not passes:
-            yield []
-            return
-        first = passes[0]
-        for proposal in first.restore(before, saved) if first.restore else [first.propose(before)]:
-            stage = _stage(first, proposal, before)
-            for later in self._restored(saved, passes[1:], stage.schedule):
-                yield [stage, *later]
-
-    def _adopt_stored(self) -> TensorLayout:
-        """A stored plan that a pass voids is checked on the spec as it was before that pass."""
-        schedules = [*(stage.schedule for stage in reversed(self._stages)), self.input]
-        return adopt_stored(next(filter(stored_offsets, schedules), self.input), self.runtime)
-
-    @cached_property
-    def layout_as_is(self) -> TensorLayout:
-        """Where the runtime puts the tensors of the file as it stands, whatever the options."""
-        assert self.runtime
-        pools = [PoolSpec(pool.name, pool.capacity) for pool in self.input.spec.pools]
-        schedule = self.input.changed(window=None, alignment=None, pools=pools)
-        if schedule.spec.keep:
-            schedule = lower(replace(schedule.spec, keep=()))
-        for each in get_passes(self.job.passes):
-            schedule = each.as_stored(schedule)
-        layout = plan_layout(schedule, self.runtime.planner)
-        if layout.valid or not schedule.spec.kernel_trails:
-            return layout
-        (trail,) = get_passes({"trail"})
-        return plan_layout(lower(trail.propose(schedule).spec), self.runtime.planner)
-
-    def _arena(self, runtime: Runtime, layout: TensorLayout) -> Arena:
-        own, by_runtime = self.layout_as_is, layout.planner == runtime.planner
-        is_as_is = by_runtime or self.job.layout == "stored"
-        is_as_is = is_as_is and layout.spec.ops == own.spec.ops and layout.table == own.table
-        planned = self.size_as_is if is_as_is else self.arena_size(layout)
-        best = None
-        if by_runtime:
-            brief = SearchOptions(_COMPARISON_EFFORT)
-            best = runtime.tensor_bytes(plan_layout(layout.schedule, "best", brief))
-        return Arena(
-            runtime,
-            planned,
-            self.size_as_is,
-            is_as_is,
-            own.valid and not plan_damage(own.spec),
-            bool(own.schedule.requests.numbers("stored_offset").max(initial=ABSENT) >= 0),
-            best,
-            {part: n for part, n in self.arena_limits.items() if planned.need(part) is not None},
-            runtime.least(layout, planned),
-        )
-
-
-def _stage(made_by: Pass, proposal: Proposal, before: Schedule) -> _Stage:
-    return _Stage(
-        made_by, proposal, before if proposal.spec is before.spec else lower(proposal.spec)
-    )
+        arena = self.as_is.arena(layout, self.arena_size, self.arena_limits)
+        if job.layout is None and self.as_is.is_better(layout, arena):
+            layout, arena = self.as_is.in_place_of(layout, arena)
+            rewrites = self.stages.unapplied(layout)
+        return explain(self.as_is.graded(layout, arena, self.must_load), rewrites, arena)
 
 
 def explain(

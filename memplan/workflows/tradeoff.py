@@ -61,7 +61,7 @@ def find_tradeoff(
         pipeline = Pipeline(replace(job, passes=job.passes | {name}, budget={pool: budget}))
         peak, proposal = (
             pipeline.plan(job.planner).pools[index].peak_bytes,
-            pipeline.proposal_of(name),
+            pipeline.stages.proposal_of(name),
         )
         return Point(budget, peak, *_price(proposal)), proposal
 

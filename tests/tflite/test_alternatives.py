@@ -1,7 +1,7 @@
 import memplan
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.writer import embed, offsets_of
-from memplan.workflows.offline_plan import alternatives
+from memplan.workflows.scratch_room import alternatives
 from tests.tflite import models
 
 

@@ -1,6 +1,5 @@
 """`shrink` keeps the steps that gain, and every other command agrees with its figure."""
 
-import json
 from pathlib import Path
 
 import pytest

@@ -101,7 +101,7 @@ class Ladder:
             return False
         if candidate.needs_limit:  # what it needs, no earlier step changes
             return True
-        return candidate.applies(Pipeline(self._latest(stages)).alternatives()[0].spec)
+        return candidate.applies(Pipeline(self._latest(stages)).stages.alternatives()[0].spec)
 
     def _latest(self, stages: Sequence[Stage]) -> Job:
         return stages[-1].job if stages else self._start
@@ -162,7 +162,7 @@ def _planned(step: str, job: Job, cost: str | None) -> Stage:
     """What a pass costs that works toward the budget is known only once it has run."""
     pipeline = Pipeline(job)
     if any(each.name == step and each.needs_limit for each in pipeline.passes):
-        cost = pipeline.proposal_of(step).method
+        cost = pipeline.stages.proposal_of(step).method
     return Stage(step, job, pipeline.attempt(job.planner), cost)
 
 
