@@ -7,11 +7,13 @@ import numpy as np
 
 from memplan.analysis.result import Analysis
 from memplan.analysis.wording import overlapped_lead, why_live
+from memplan.core.abbreviations import Abbreviations, ambiguity
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import quoted
+from memplan.planning.problem import Problem
 from memplan.planning.sections import Ints
 from memplan.pool.boxes import joined
-from memplan.pool.layout import PlacedTensor, PoolLayout
+from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 
 _FEW = 100
 """For this many tensors, a search for each is quicker than one walk through all the buffers."""
@@ -44,6 +46,18 @@ class TensorStory(NamedTuple):
     """Those that have some of its bytes within its life, while it does not hold them."""
     trailed_by: Sequence[PlacedTensor] = ()
     """The outputs that lie over it."""
+    clobbering: Sequence[PlacedTensor] = ()
+    """Those of `group` that it overwrites too early, or that so overwrite it."""
+
+
+class Summit(NamedTuple):
+    """The buffer that sets a pool's peak."""
+
+    tensor: PlacedTensor
+    rests_on: PlacedTensor | None
+    """The highest buffer below it while it is live."""
+    free_bytes: int
+    """At least this much below it is unused at every step of its life."""
 
 
 class StepStory(NamedTuple):
@@ -112,12 +126,37 @@ def _latest_before(bottom: Ints, top: Ints, wanted: Ints) -> Iterator[tuple[int,
         painted[lo:hi] = i
 
 
+def summit(layout: TensorLayout, pool: PoolLayout) -> Summit:
+    """Of the buffers that end highest, the largest. The pool must hold some bytes."""
+    buffer, first, last, start, stop = pool.problem.rectangles
+    bottom, top = pool.offsets[buffer] + start, pool.offsets[buffer] + stop
+    i = np.lexsort((stop - start, top, stop > start))[-1]
+    below = np.flatnonzero((first <= last[i]) & (first[i] <= last) & (bottom < bottom[i]))
+    below = below[(buffer[below] != buffer[i]) & (start[below] < stop[below])]
+    sizes = np.minimum(top[below], bottom[i]) - bottom[below]
+    used = Problem(first[below], last[below], sizes).live_bytes if len(below) else 0
+    under = below[top[below].argmax()] if len(below) else None
+    return Summit(
+        layout.table[pool.roots.item(buffer[i])],
+        None if under is None else layout.table[pool.roots.item(buffer[under])],
+        max(bottom.item(i) - used, 0),
+    )
+
+
+def _find_tensor(analysis: Analysis, name: str) -> int:
+    index = analysis.schedule.index
+    found = [name] if name in index else Abbreviations(index).expand(name)
+    if len(found) > 1:
+        raise InputError(f"--tensor {quoted(name)} {ambiguity(found)}", "Give more of the name.")
+    if not found:
+        remedy = suggest(name, index, "List the names with --all.")
+        raise InputError(f"--tensor {quoted(name)} matches no tensor", remedy)
+    return index[found[0]]
+
+
 def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
     layout = analysis.layout
-    if name not in layout.schedule.index:
-        remedy = suggest(name, layout.schedule.index, "List the names with --all.")
-        raise InputError(f"--tensor {quoted(name)} matches no tensor", remedy)
-    index = layout.schedule.index[name]
+    index = _find_tensor(analysis, name)
     root = layout.schedule.groups.root_of(index)
     row, whole = analysis.table[index], analysis.table[root]
     group = [analysis.table[i] for i in layout.schedule.groups.members.get(root, ()) if i != index]
@@ -136,7 +175,10 @@ def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
     visitors = np.flatnonzero(shared & ~earlier & ~later) if pool.pieces else np.array([], int)
     visitors = visitors[pool.roots[visitors] != root]
     outputs = (analysis.table[t.output] for t in pool.trails if t.input == index)
+    pairs = [(clobber.writer, clobber.victim) for clobber in layout.clobbers]
+    clobbering = dict.fromkeys(i for pair in pairs if index in pair for i in pair if i != index)
     return story._replace(
+        clobbering=[analysis.table[i] for i in clobbering],
         live_with=[analysis.table[other] for other in together if other != root],
         during=[
             other

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from memplan.core.abbreviations import Abbreviations, ambiguity
 from memplan.core.columns import ABSENT, Columns, Ints, Mask, Ragged, integers
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.lifespans import Lifespan
@@ -303,8 +304,19 @@ class Schedule:
         kept, unmatched = match_patterns(wild, self.names)
         kept.update(self.index[name] for name in keep if name in self.index)
         matching = set(wild) - unmatched
-        idle = (p for p in keep if p not in matching and p not in self.index)
-        for pattern in islice((p for p in idle if p not in self._excused), MAX_FAULTS):
+        abbreviations = Abbreviations(self.names)
+        others = {
+            p: abbreviations.expand(p) for p in keep if p not in matching and p not in self.index
+        }
+        kept.update(self.index[found[0]] for found in others.values() if len(found) == 1)
+        idle = (p for p, found in others.items() if len(found) != 1 and p not in self._excused)
+        for pattern in islice(idle, MAX_FAULTS):
+            if others[pattern]:
+                cause = f"--keep {quoted(pattern)} {ambiguity(others[pattern])}"
+                self.faults.append(
+                    Fault(cause, "Give more of the name, or use * to keep them all.")
+                )
+                continue
             remedy = suggest(pattern, self.index, "Give a name, or a pattern such as 'fc1/*'.")
             cause = f"the --keep pattern {quoted(pattern)} matches no tensor"
             self.faults.append(Fault(cause, remedy))
