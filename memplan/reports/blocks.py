@@ -4,6 +4,7 @@ Blocks hold users' text as it is. Escaping is the renderer's job, so it cannot b
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 Tone = Literal["plain", "good", "bad", "warning", "quiet", "strong"]
@@ -21,6 +22,8 @@ class Bar(NamedTuple):
     stop: int
     length: int
     tone: Tone = "plain"
+    spells: Sequence[tuple[int, int]] = ()
+    """If it has gaps, the stretches [start, stop) that are drawn."""
 
 
 Cell = str | Toned | Bar
@@ -52,8 +55,11 @@ class Bullets(NamedTuple):
 
 class Column(NamedTuple):
     title: str
-    kind: Literal["text", "number", "name", "bar"] = "text"
-    """Numbers go to the right. Names may be cut to fit a terminal; a bar takes the room left."""
+    kind: Literal["text", "number", "name", "tensor", "prose", "bar"] = "text"
+    """Numbers go to the right, and a bar takes the room left. To fit a terminal, names may be cut
+    and prose, which comes last, wrapped. A tensor's name is only ever abbreviated: see `names`."""
+    least: int = 0
+    """The width of cells that a streamed table's first rows may not show."""
 
 
 class Table(NamedTuple):
@@ -80,10 +86,19 @@ class Drawing(NamedTuple):
 Block = Heading | Paragraph | Facts | Bullets | Table | Drawing
 
 
-def draw_bar(bar: Bar, width: int, full: str, empty: str) -> tuple[str, str, str]:
-    """The track before the bar, the bar, and the track after it. No bar rounds to nothing."""
+def draw_bar(bar: Bar, width: int, full: str, empty: str) -> str:
+    """No bar rounds to nothing, and one with gaps shows a gap if it is three cells long."""
     if bar.stop <= bar.start or not bar.length:
-        return empty * width, "", ""
-    left = min(bar.start * width // bar.length, width - 1)
-    right = min(max((2 * bar.stop * width + bar.length - 1) // (2 * bar.length), left + 1), width)
-    return empty * left, full * (right - left), empty * (width - right)
+        return empty * width
+    cells = [empty] * width
+    spells = bar.spells or [(bar.start, bar.stop)]
+    for start, stop in spells:
+        left = min(start * width // bar.length, width - 1)
+        right = min(max((2 * stop * width + bar.length - 1) // (2 * bar.length), left + 1), width)
+        cells[left:right] = full * (right - left)
+    drawn = "".join(cells).strip(empty)
+    if len(spells) > 1 and len(drawn) >= 3 and empty not in drawn:
+        _, twice = max((b[0] - a[1], b[0] + a[1]) for a, b in pairwise(spells))
+        left = cells.index(full)
+        cells[min(max(twice * width // (2 * bar.length), left + 1), left + len(drawn) - 2)] = empty
+    return "".join(cells)

@@ -38,7 +38,11 @@ def render_diff(diff: Diff, format: str, limit: int | None, terminal: Terminal) 
     """As text, Markdown or JSON. `limit` cuts the table of changes; JSON has them all."""
     if format == "json":
         return render_json(_document(diff))
-    return render_blocks(diff_blocks(diff, limit), format, terminal)
+    return render_blocks(diff_blocks(diff, limit), format, terminal, tensors_of(diff))
+
+
+def tensors_of(diff: Diff) -> Iterator[str]:
+    return (row.name for side in (diff.old, diff.new) for row in side.tensors)
 
 
 def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]:
@@ -113,7 +117,7 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
     total = f"{diff.change_bytes:+,}" if diff.change_bytes else "0"
     rows.append([Toned(total, "strong"), Toned("(total)", "strong"), signed(diff.change_bytes)])
     return Table(
-        [Column("Effect", "number"), Column("Tensor", "name"), Column("Change", "name")], rows
+        [Column("Effect", "number"), Column("Tensor", "tensor"), Column("Change", "prose")], rows
     )
 
 

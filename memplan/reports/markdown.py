@@ -67,7 +67,7 @@ def _row(cells: Iterable[Cell]) -> str:
 
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
-        return f"`{''.join(draw_bar(cell, _BAR_WIDTH, '#', '.'))}`"
+        return f"`{draw_bar(cell, _BAR_WIDTH, '#', '.')}`"
     if isinstance(cell, str):
         return escape(cell)
     return f"**{escape(cell.text)}**" if cell.tone == "bad" and cell.text else escape(cell.text)

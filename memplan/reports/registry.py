@@ -37,7 +37,8 @@ def render_analysis(
 
         return analysis_page(analysis, selection)
 
-    return render_blocks(analysis_blocks(analysis, selection), format, terminal)
+    blocks = analysis_blocks(analysis, selection)
+    return render_blocks(blocks, format, terminal, analysis.schedule.names)
 
 
 def render_comparison(comparison: "Comparison", format: str, terminal: Terminal) -> Iterator[str]:
@@ -46,6 +47,7 @@ def render_comparison(comparison: "Comparison", format: str, terminal: Terminal)
         comparison_blocks,
         comparison_document,
         comparison_rows,
+        tensor_names,
     )
 
     if format == "json":
@@ -57,4 +59,6 @@ def render_comparison(comparison: "Comparison", format: str, terminal: Terminal)
 
         return comparison_page(comparison)
     width = terminal.width if format == "text" else None
-    return render_blocks(comparison_blocks(comparison, width), format, terminal)
+    return render_blocks(
+        comparison_blocks(comparison, width), format, terminal, tensor_names(comparison)
+    )

@@ -5,13 +5,27 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memplan.analysis.result import Diagnostic
+from memplan.core.abbreviations import DOTS, ELLIPSIS, Abbreviations
 from memplan.reports.blocks import Block, Bullets, Heading, Tone, Toned
 from memplan.reports.markdown import render_markdown
+from memplan.reports.names import NARROWEST, ShortNames
 from memplan.reports.text import Terminal, render_text
 
+_BESIDE_NAMES = 37
+"""What the offset table takes besides its two columns of names."""
 
-def render_blocks(blocks: Iterable[Block], format: str, terminal: Terminal) -> Iterator[str]:
-    return render_markdown(blocks) if format == "markdown" else render_text(blocks, terminal)
+
+def render_blocks(
+    blocks: Iterable[Block], format: str, terminal: Terminal, tensors: Iterable[str] = ()
+) -> Iterator[str]:
+    """A terminal abbreviates the long names among `tensors`."""
+    if format == "markdown":
+        return render_markdown(blocks)
+    if terminal.cuts_names:
+        width = max((terminal.width - _BESIDE_NAMES) // 2, NARROWEST)
+        mark = ELLIPSIS if terminal.unicode else DOTS
+        blocks = ShortNames(Abbreviations(tensors), width, mark).in_blocks(blocks)
+    return render_text(blocks, terminal)
 
 
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warning", "info": "quiet"}

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import IO, NamedTuple, Self
 
 from rich.cells import cell_len, set_cell_size
@@ -72,8 +72,11 @@ def _style(name: str) -> Style:
 
 _GAP = "  "
 _BAR_WIDTHS = 10, 40
+_NARROWEST_BAR = 8
+_NARROWEST_PROSE = 24
 _NARROWEST_NAME = 12
-_WIDEST_PADDING = 60
+_WIDEST_PADDING = 500
+"""A longer name has a line to itself, or it would swell every row."""
 _WIDEST_DRAWING = 120
 _STREAM_SAMPLE = 1000
 _COMMAND_START = re.compile(r"^ *:(?=:)|#(?=#\[)")
@@ -143,30 +146,87 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
     thirds = _telling_thirds([(row[i], widths[i]) for row in sample[:_STREAM_SAMPLE] for i in cut])
     shape = list(zip(table.columns, widths, strict=True))
     for row in chain([titles], sample, () if sample is table.rows else rows):
-        cells = [_cell(cell, *at, thirds, terminal) for cell, at in zip(row, shape, strict=True)]
-        yield (_GAP + _GAP.join(cells)).rstrip()
+        yield from _row(row, shape, thirds, terminal)
     for line in _wrap(table.note, terminal.width - len(_GAP)) if table.note else ():
         yield _GAP + terminal.paint(line, "quiet")
 
 
+def _row(
+    row: Sequence[Cell], shape: Sequence[tuple[Column, int]], thirds: int, terminal: Terminal
+) -> Iterator[str]:
+    """One line, unless a cell is too long for its column. Figures keep their places even then."""
+    line, at = "", 0
+    for i, (cell, (column, width)) in enumerate(zip(row, shape, strict=True)):
+        if column.kind == "bar" and not width:
+            continue
+        is_last, is_long = i == len(row) - 1, _length(cell) > width
+        may_break = column.kind in ("tensor", "prose") and (terminal.cuts_names or not is_last)
+        if not (is_long and may_break) or isinstance(cell, Bar):
+            line += _GAP + _cell(cell, column, width, thirds, terminal)
+        elif not is_last:
+            yield line + _GAP + _cell(cell, column, 0, thirds, terminal)
+            line = " " * (at + len(_GAP) + width)
+        else:
+            text, tone = Toned(cell, "plain") if isinstance(cell, str) else cell
+            for part in _wrap(text, width) if column.kind == "prose" else [printable(text)]:
+                if cell_len(part) > width:
+                    yield from filter(None, [line.rstrip()])
+                    line = " " * max(terminal.width - len(_GAP) - cell_len(part), 0)
+                yield line + _GAP + terminal.paint(part, tone)
+                line = " " * at
+        at += len(_GAP) + width
+    if line.strip():
+        yield line.rstrip()
+
+
 def _widths(columns: Sequence[Column], rows: list[Sequence[Cell]], terminal: Terminal) -> list[int]:
     widths = [
-        _BAR_WIDTHS[0] if column.kind == "bar" else max(_length(row[i]) for row in rows)
+        _BAR_WIDTHS[0] if column.kind == "bar" else _widest(column, (row[i] for row in rows))
         for i, column in enumerate(columns)
     ]
-    names = [i for i, column in enumerate(columns) if column.kind == "name"]
-    for i in names:
-        widths[i] = min(widths[i], terminal.width if terminal.cuts_names else _WIDEST_PADDING)
-    spare = terminal.width - sum(widths) - len(_GAP) * len(columns)
-    while terminal.cuts_names and spare < 0:
-        if not (wide := [i for i in names if widths[i] > _NARROWEST_NAME]):
-            break
-        # A name in the last column is an aside, and gives way sooner than the row's own.
-        widths[max(reversed(wide), key=lambda i: widths[i] * (1 + (i == len(columns) - 1)))] -= 1
-        spare += 1
     bars = [i for i, column in enumerate(columns) if column.kind == "bar"]
+    spare = terminal.width - sum(widths) - len(_GAP) * len(columns)
+    if terminal.cuts_names and spare < 0:
+        return _narrowed(columns, rows, widths, -spare)
     for i in bars:
         widths[i] = min(widths[i] + max(spare, 0) // len(bars), _BAR_WIDTHS[1])
+    return widths
+
+
+def _widest(column: Column, cells: Iterable[Cell]) -> int:
+    lengths = chain([column.least], map(_length, cells))
+    return max(length for length in chain([0], lengths) if length <= _WIDEST_PADDING)
+
+
+def _narrowed(
+    columns: Sequence[Column], rows: list[Sequence[Cell]], widths: list[int], excess: int
+) -> list[int]:
+    """What gives way, in turn: bars, names, a last column's long cells, all bars, and tensors."""
+    last = len(columns) - 1
+
+    def squeeze(floors: dict[int, int]) -> None:
+        nonlocal excess
+        while excess > 0 and (wide := [i for i in floors if widths[i] > floors[i]]):
+            widths[max(wide, key=widths.__getitem__)] -= 1
+            excess -= 1
+
+    def of_kind(kind: str, floor: int) -> dict[int, int]:
+        return {i: floor for i, column in enumerate(columns) if column.kind == kind}
+
+    squeeze(of_kind("bar", _NARROWEST_BAR))
+    squeeze(of_kind("name", _NARROWEST_NAME) | of_kind("prose", _NARROWEST_PROSE))
+    room = widths[last] - excess
+    if columns[last].kind == "tensor" and 4 * sum(_length(r[last]) > room for r in rows) < len(
+        rows
+    ):
+        squeeze({last: len(columns[last].title)})
+    for i in of_kind("bar", 0):
+        if excess > 0:
+            excess -= widths[i] + len(_GAP)
+            widths[i] = 0
+    if columns[last].kind == "tensor":
+        squeeze({last: len(columns[last].title)})
+    squeeze(of_kind("tensor", _NARROWEST_NAME))
     return widths
 
 
@@ -188,13 +248,12 @@ def _length(cell: Cell) -> int:
 
 def _cell(cell: Cell, column: Column, width: int, thirds: int, terminal: Terminal) -> str:
     if isinstance(cell, Bar):
-        before, bar, after = draw_bar(cell, width, *("\u25a0\u00b7" if terminal.unicode else "#."))
+        full, empty = "\u25a0\u00b7" if terminal.unicode else "#."
+        drawn = draw_bar(cell, width, full, empty)
         if not terminal.color:
-            return before + bar + after
-        bar = (
-            terminal.style(bar, "cyan") if cell.tone == "plain" else terminal.paint(bar, cell.tone)
-        )
-        return terminal.paint(before, "quiet") + bar + terminal.paint(after, "quiet")
+            return drawn
+        styles = {full: "cyan" if cell.tone == "plain" else _STYLES[cell.tone], empty: "dim"}
+        return "".join(terminal.style("".join(run), styles[c]) for c, run in groupby(drawn))
     text, length = printable(cell if isinstance(cell, str) else cell.text), _length(cell)
     if length > width and terminal.cuts_names and column.kind == "name":
         text, length = shortened(text, width, "\u2026" if terminal.unicode else "~", thirds), width

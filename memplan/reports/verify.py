@@ -19,7 +19,7 @@ def render_verification(
     analysis: Analysis, format: str, show_all: bool, terminal: Terminal
 ) -> Iterator[str]:
     if format in ("text", "markdown"):
-        return render_blocks(_blocks(analysis, show_all), format, terminal)
+        return render_blocks(_blocks(analysis, show_all), format, terminal, analysis.schedule.names)
     return render_analysis(analysis, format, Selection(all=show_all), terminal)
 
 

@@ -50,6 +50,11 @@ class PlannerResult:
         return self.layout is not None and self.layout.valid
 
     @property
+    def whole_buffers(self) -> bool:
+        """Whether the planner left the input's gaps, trimmed groups or trails unused."""
+        return self.layout is not None and any(pool.whole_buffers for pool in self.layout.pools)
+
+    @property
     def usable(self) -> bool:
         """Whether the layout is safe and within every capacity."""
         return self.status in ("optimal", "valid")

@@ -118,6 +118,8 @@ def _room(arena: Arena, part: str, room: int) -> str:
         file = f"; the file as it is fits, in {format_exact(as_is)}" if arena.fits_as_is else ""
         return f"{words} over{file}"
     file = f"; the file as it is needs {format_exact(as_is)}" if as_is > budget else ""
+    if not file and arena.runtime.device and 0 < as_is != budget - room:
+        file = f" with this plan, and {format_bytes(budget - as_is)} with the file as it is"
     return f"{words} to spare{file}"
 
 

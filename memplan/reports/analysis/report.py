@@ -1,19 +1,18 @@
-"""An analysis for people: the answer, then the peak, the offsets and the diagnostics."""
+"""An analysis for people: the answer and advice, then the peak, offsets and diagnostics."""
 
 from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
 from memplan.reports.analysis import summary, tables
 from memplan.reports.analysis.selection import Selection
-from memplan.reports.analysis.summary import improvement_blocks
-from memplan.reports.blocks import Block
+from memplan.reports.blocks import Block, Facts
 from memplan.reports.pictures.chart import chart_blocks
 from memplan.reports.render import diagnostic_blocks
 
 
 def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]:
-    yield from summary.answer(analysis)
     if selection.tensor or selection.step or selection.overlaps:
+        yield from _brief_answer(analysis)
         if selection.tensor:
             yield from tables.tensor_story(analysis, selection.tensor, selection)
         if selection.step:
@@ -24,13 +23,24 @@ def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]
         if selection.overlaps:
             yield from tables.overlaps(analysis, selection)
         return
+    yield from summary.answer(analysis)
+    yield from summary.advice_blocks(analysis)
     yield from summary.splits(analysis)
     yield from chart_blocks(analysis)
     yield from _map(analysis, selection)
     yield from tables.peak_tables(analysis, selection)
     yield from tables.offset_table(analysis, selection)
     yield from diagnostic_blocks(analysis.diagnostics, selection.all)
-    yield from improvement_blocks(analysis, selection.all)
+    yield from summary.rewrite_blocks(analysis, selection.all)
+
+
+def _brief_answer(analysis: Analysis) -> Iterator[Block]:
+    """The verdict and its warnings, which leaves the first screen to what was asked."""
+    for block in summary.answer(analysis):
+        if not isinstance(block, Facts):
+            yield block
+        elif toned := [fact for fact in block.rows if not isinstance(fact[1], str)]:
+            yield Facts(toned)
 
 
 def _map(analysis: Analysis, selection: Selection) -> Iterator[Block]:

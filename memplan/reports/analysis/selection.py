@@ -34,6 +34,14 @@ class Selection(NamedTuple):
         keys = _sort_keys(tensors, self.sort or ("size" if is_cut else "input"))
         return list(np.lexsort(keys[::-1])[:limit].tolist())
 
+    def reading_order(self, tensors: Columns[PlacedTensor], default: int) -> tuple[list[int], str]:
+        """The same for people, with its key: placed tensors first, unless told to sort by input."""
+        limit, is_unplaced = self.limit(default), tensors.numbers("offset") < 0
+        count = len(tensors) if self.top else np.count_nonzero(~is_unplaced)
+        sort = self.sort or ("size" if limit is not None and limit < count else "input")
+        keys = [is_unplaced] * (self.sort != "input") + _sort_keys(tensors, sort)
+        return list(np.lexsort(keys[::-1])[:limit].tolist()), sort
+
 
 def _sort_keys(table: Columns[PlacedTensor], sort: str) -> list[Ints | Mask]:
     """The most important first. Tensors with no memory go last."""

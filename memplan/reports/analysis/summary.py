@@ -216,9 +216,17 @@ def rewrite_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
 
 
 def improvement_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
+    yield from advice_blocks(analysis)
+    yield from rewrite_blocks(analysis, show_all)
+
+
+def rewrite_blocks(analysis: Analysis, show_all: bool) -> Iterator[Block]:
     for rewrite in analysis.rewrites:
         yield from _new_order(rewrite, show_all)
         yield from schedule_blocks(rewrite, show_all)
+
+
+def advice_blocks(analysis: Analysis) -> Iterator[Block]:
     if analysis.advice:
         yield Heading("What would help")
         fits = "tensors fit" if analysis.arena else "fits"  # kernel scratch may differ

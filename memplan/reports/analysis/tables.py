@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+import numpy as np
+
 from memplan.analysis.neighbours import StepStory, TensorStory, overlapping_pairs, previous_holders
 from memplan.analysis.result import Analysis
 from memplan.analysis.wording import overlapped_lead, step_label, trail_texts
@@ -30,7 +32,7 @@ _PIECES = 6
 _SPELLS = 2
 """With more stretches of life than this, the table gives only the first step and the last."""
 
-NAME = Column("Tensor", "name")
+NAME = Column("Tensor", "tensor")
 LIFETIME = Column("Steps", "number"), Column("Lifetime", "bar")
 
 
@@ -38,10 +40,14 @@ def lifetime_cells(analysis: Analysis, row: PlacedTensor) -> tuple[Cell, Cell]:
     if row.first is None or row.last is None:
         return "-", ""
     start, end = analysis.window
-    bar = Bar(
-        row.first - start, row.last + 1 - start, end + 1 - start, "quiet" if row.shares else "plain"
-    )
     spells = joined((box.first, box.last + 1) for box in row.pieces or ())
+    bar = Bar(
+        row.first - start,
+        row.last + 1 - start,
+        end + 1 - start,
+        "quiet" if row.shares else "plain",
+        [(first - start, stop - start) for first, stop in spells],
+    )
     if 1 < len(spells) <= _SPELLS:
         return ",".join(steps_text(first, stop - 1) for first, stop in spells), bar
     return steps_text(row.first, row.last), bar
@@ -95,14 +101,17 @@ def peak_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
 
 def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     tensors = analysis.table
-    order = selection.tensor_order(tensors, DEFAULT_ROWS)
+    order, sort = selection.reading_order(tensors, DEFAULT_ROWS)
     holders = previous_holders(analysis, set(order)) if analysis.valid else {}
     rows = [[*_placed_cells(analysis, tensors[i]), _origin(analysis, i, holders)] for i in order]
     columns = _placed_columns(analysis)
     what = f"tensors, by {selection.sort}" if selection.sort else "tensors, the largest"
-    yield Heading("Offsets")
+    hidden = np.delete(tensors.numbers("offset"), order)
+    if sort == "input" and not selection.sort and (hidden < 0).all():
+        what = "tensors; the others take no pool memory"
+    yield Heading(_titled("Offsets", len(order), len(tensors)))
     yield Table(
-        [*columns, Column("Reuses", "name")], rows, cut_note(len(order), len(tensors), what)
+        [*columns, Column("Reuses", "tensor")], rows, cut_note(len(order), len(tensors), what)
     )
     sharing = [
         (Toned(row.name, "strong"), words)
@@ -112,6 +121,11 @@ def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     if sharing:
         yield Heading("Bytes that change over time")
         yield Bullets(sharing)
+
+
+def _titled(title: str, shown: int, total: int) -> str:
+    """The note below a long table is a screen away, so its heading tells of the cut too."""
+    return f"{title} ({shown:,} of {total:,})" if shown < total else title
 
 
 def _sharing(analysis: Analysis, row: PlacedTensor, selection: Selection) -> Iterator[str]:
@@ -146,13 +160,18 @@ def _origin(analysis: Analysis, tensor: int, holders: dict[int, int]) -> Cell:
 
 
 _RELATED_ROWS = 12
+_ERRORS = 3
 
 
 def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -> Iterator[Block]:
     row = story.tensor
     request = analysis.schedule.requests[analysis.schedule.index[row.name]]
     shape = "" if request.dims is None else f", {request.element} {list(request.dims)}"
-    facts = [("Size", format_exact(row.size) + shape), ("Lifespan", row.lifespan.label)]
+    errors = [d for d in analysis.diagnostics if d.severity == "error" and row.name in d.tensors]
+    facts: list[tuple[str, str | Toned]] = [
+        ("Error", Toned(error.message, "bad")) for error in errors[:_ERRORS]
+    ]
+    facts += [("Size", format_exact(row.size) + shape), ("Lifespan", row.lifespan.label)]
     if row.offset is not None and row.first is not None and row.last is not None:
         pool = f" of {row.pool}" if len(analysis.pools) > 1 else ""
         strides = f", with strides {list(row.strides)}" if row.strides else ""
@@ -165,16 +184,19 @@ def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -
         facts.append(("View of" if request.view_of else "In place of", row.shares))
     yield Heading(f"Tensor {row.name}")
     yield Facts([*facts, ("Why", f"It is {story.why}.")])
+    unsafe = {other.name for other in story.clobbering}
     for title, related in (
-        ("Shares its buffer with", story.group),
+        ("Unsafe: one overwrites the other too early", story.clobbering),
+        ("Shares its buffer with", [other for other in story.group if other.name not in unsafe]),
         ("Live at the same time", story.live_with),
         ("Had its bytes before", story.before),
         ("Have some of its bytes in between", story.during),
         ("Trail it", story.trailed_by),
         ("Have its bytes after", story.after),
     ):
-        if shown := related[: selection.limit(_RELATED_ROWS)]:
-            yield Heading(title)
+        if related:
+            shown = related[: selection.limit(_RELATED_ROWS)]
+            yield Heading(_titled(title, len(shown), len(related)))
             yield placed_table(analysis, shown, cut_note(len(shown), len(related), "tensors"))
     if row.offset is not None and not (story.before or story.after or story.during):
         yield Paragraph("No other tensor has its bytes before or after it.")
@@ -209,9 +231,12 @@ def _sharing_at(story: StepStory, count: int) -> Iterator[tuple[Toned, str]]:
 
 def overlaps(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     pairs = islice(overlapping_pairs(analysis), selection.limit(None))
+    names = analysis.schedule.names
+    roots = (root for pool in analysis.pools for root in pool.roots.tolist())
+    widest = max((len(names[root]) for root in roots), default=0)
     columns = [
-        NAME,
-        Column("Overlaps", "name"),
+        NAME._replace(least=widest),
+        Column("Overlaps", "tensor", widest),
         Column("Steps", "number"),
         Column("Smaller", "number"),
     ]

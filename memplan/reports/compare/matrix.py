@@ -7,7 +7,13 @@ from rich.cells import cell_len
 
 from memplan.core.text import counted, listed
 from memplan.reports.blocks import Block, Column, Heading, Table, Toned
-from memplan.reports.compare.ranking import share_cell, status_cell, time_cell, tone_of
+from memplan.reports.compare.ranking import (
+    WHOLE_BUFFERS,
+    share_cell,
+    status_cell,
+    time_cell,
+    tone_of,
+)
 from memplan.workflows.comparison import Comparison, InputComparison
 
 _GAP = 2
@@ -69,6 +75,7 @@ def _peaks(compared: InputComparison, planners: Sequence[str], subject: str) -> 
     for result in map(compared.result, planners):
         if result.valid:
             mark = "*" if result.status == "optimal" else "" if result.usable else "too big "
+            mark += WHOLE_BUFFERS * result.whole_buffers
             tone = "good" if compared.is_smallest(result) else tone_of(result)
             cells.append(Toned(f"{mark}{result.peak_bytes:,}", tone))
         else:

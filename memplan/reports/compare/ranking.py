@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from memplan.core.text import counted, listed
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.reports.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Tone, Toned
+from memplan.reports.compare.reference import reference_facts
 from memplan.workflows.comparison import InputComparison, PlannerResult, Status
 
 _MARGINS = 24
@@ -63,9 +64,10 @@ def _facts(compared: InputComparison, against: str | None) -> Iterator[tuple[str
         if pool.capacity is not None
     ]
     if limits:
-        yield "Budget", ", ".join(limits)
+        yield "Budget", ", ".join(limits) + " for tensors and scratch" * compared.is_on_device
     if against and winner:
         yield "Saving", _saving(winner, compared.result(against))
+    yield from reference_facts(compared, against)
     symbols = "".join(f", {name}={value}" for name, value in spec.symbols.items())
     yield "Input", counted(len(spec.tensors), "tensor") + symbols
 
@@ -95,7 +97,7 @@ def _rows(
             *gaps[compared.is_on_device :],
             "" if peak is None else Bar(0, min(peak, track), track, tone_of(result)),
             "-" if result.status == "refused" else time_cell(result.seconds),
-            status_cell(result),
+            marked(status_cell(result), result),
         ]
 
 
@@ -140,11 +142,16 @@ _STATUSES: dict[Status, Toned] = {
     "refused": Toned("refused", "quiet"),
     "failed": Toned("FAILED", "bad"),
 }
+WHOLE_BUFFERS = "+"
 _MILLION = 1_000_000
 
 
 def status_cell(result: PlannerResult) -> Toned:
     return _STATUSES[result.status]
+
+
+def marked(cell: Toned, result: PlannerResult) -> Toned:
+    return cell._replace(text=cell.text + WHOLE_BUFFERS * result.whole_buffers)
 
 
 def tone_of(result: PlannerResult) -> Tone:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from memplan.core.text import listed, quoted
 from memplan.reports.blocks import Block, Bullets, Toned
 from memplan.reports.compare.matrix import matrix
-from memplan.reports.compare.ranking import ranking, status_cell
+from memplan.reports.compare.ranking import WHOLE_BUFFERS, ranking, status_cell
 from memplan.workflows.comparison import Comparison, InputComparison, PlannerResult
 
 
@@ -15,8 +15,21 @@ def comparison_blocks(comparison: Comparison, width: int | None = None) -> Itera
         yield from ranking(comparison.inputs[0], comparison.against, width)
     else:
         yield from matrix(comparison, width)
-    if reasons := [*_reasons(comparison), *_caveats(comparison)]:
+    if reasons := [*_whole_buffers(comparison), *_reasons(comparison), *_caveats(comparison)]:
         yield Bullets(reasons)
+
+
+def tensor_names(comparison: Comparison) -> Iterator[str]:
+    """Those of every layout, which may have more than its input: a kernel's scratch, say."""
+    layouts = (r.layout for compared in comparison.inputs for r in compared.results if r.layout)
+    for schedule in dict.fromkeys(layout.schedule for layout in layouts):
+        yield from schedule.names
+
+
+def _whole_buffers(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
+    if any(r.whole_buffers for compared in comparison.inputs for r in compared.results):
+        words = "planned whole buffers: this planner cannot use gaps, trimmed groups or trails."
+        yield Toned(WHOLE_BUFFERS, "strong"), words
 
 
 def _reasons(comparison: Comparison) -> Iterator[tuple[Toned, str]]:

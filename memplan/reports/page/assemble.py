@@ -8,7 +8,7 @@ from hashlib import sha256
 from importlib.resources import files
 from string import Template
 
-from memplan.core.text import printable
+from memplan.core.text import listed, printable
 from memplan.reports.blocks import (
     Bar,
     Block,
@@ -19,7 +19,6 @@ from memplan.reports.blocks import (
     Heading,
     Paragraph,
     Table,
-    draw_bar,
 )
 
 _IMPORT = re.compile(r'^import [^;]* from "\./([\w.]+)";\n', re.M)
@@ -64,7 +63,7 @@ def _asset(name: str) -> str:
     return files("memplan.reports.page").joinpath("assets", name).read_text("ascii")
 
 
-_BAR_GRADES = 200
+_BREAK = re.compile("(?<=/)(?=[^/]{4})")
 
 
 def escape(text: str) -> str:
@@ -91,26 +90,42 @@ def _lines(block: Block) -> Iterator[str]:
             yield from (f"<li><b>{_cell(tag)}</b> {escape(text)}</li>" for tag, text in items)
             yield "</ul>"
         case Table(columns, cells, note):
-            yield '<div class="scrolls"><table>'
-            yield f"<thead>{_row('th', columns, (c.title for c in columns))}</thead>"
-            yield from (_row("td", columns, row) for row in cells)
+            label = escape(f"Table of {listed([c.title for c in columns if c.title], 3)}")
+            yield f'<div class="scrolls" role="group" tabindex="0" aria-label="{label}">'
+            yield f'<table aria-label="{label}">'
+            yield f"<thead><tr>{''.join(map(_header, columns))}</tr></thead>"
+            yield from (_row(columns, row) for row in cells)
             yield "</table></div>"
             if note:
                 yield f'<p class="quiet">{escape(note)}</p>'
 
 
-def _row(tag: str, columns: Iterable[Column], cells: Iterable[Cell]) -> str:
-    pairs = zip(columns, cells, strict=True)
-    return (
-        f"<tr>{''.join(f'<{tag} class={c.kind}>{_cell(cell)}</{tag}>' for c, cell in pairs)}</tr>"
-    )
+def _header(column: Column) -> str:
+    """A bar repeats the figures beside it, so screen readers pass over its column."""
+    hidden = ' aria-hidden="true"' * (column.kind == "bar")
+    return f'<th scope="col" class="{column.kind}"{hidden}>{escape(column.title)}</th>'
+
+
+def _row(columns: Iterable[Column], cells: Iterable[Cell]) -> str:
+    parts = []
+    for column, cell in zip(columns, cells, strict=True):
+        hidden = ' aria-hidden="true"' * (column.kind == "bar")
+        content = _cell(cell)
+        if column.kind in ("tensor", "prose") and isinstance(cell, str):
+            content = _BREAK.sub("<wbr>", content)
+        parts.append(f'<td class="{column.kind}"{hidden}>{content}</td>')
+    return f"<tr>{''.join(parts)}</tr>"
 
 
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Bar):
-        before, bar, _ = (100 * len(p) / _BAR_GRADES for p in draw_bar(cell, _BAR_GRADES, "#", "."))
-        style = f"left:{before}%;width:{bar}%"
-        return f'<span class="track"><span class="{cell.tone}" style="{style}"></span></span>'
+        spans = []
+        for start, stop in cell.spells or [(cell.start, cell.stop)]:
+            if start < stop and cell.length:
+                left, right = (min(100 * edge / cell.length, 100) for edge in (start, stop))
+                style = f"left:{left:.1f}%;width:{right - left:.1f}%"
+                spans.append(f'<span class="{cell.tone}" style="{style}"></span>')
+        return f'<span class="track">{"".join(spans)}</span>'
     if isinstance(cell, str):
         return escape(cell)
     return f'<span class="{cell.tone}">{escape(cell.text)}</span>'

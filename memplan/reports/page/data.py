@@ -3,6 +3,8 @@
 A *layout* is one analysis. A *panel* is the map of one of its pools. A *sheet* is the panels
 that are shown together, on one scale. Tensors are stored by column, and a column that several
 layouts share is stored once. Integers that a double cannot hold are written as strings.
+
+Where more than two layouts are compared, a pool has a sheet for each *rival* of the first.
 """
 
 import json
@@ -12,9 +14,10 @@ from typing import NamedTuple
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.analysis.wording import trail_texts, why_live
 from memplan.core.text import printable
+from memplan.reports.names import ShortNames
 from memplan.reports.pictures.axes import Axis
 from memplan.reports.pictures.palette import TINTS, Colour, lifespan_colours, tinted
-from memplan.reports.pictures.scene import Scene, scenes_of, shared_axes
+from memplan.reports.pictures.scene import Scene, scenes_of, shared_axes, strided_runs
 from memplan.spec.tensors import TensorRequest
 
 _MOST_EXPLAINED = 20_000
@@ -51,20 +54,28 @@ def page_data(
     groups: Mapping[str, Sequence[Shown]],
     legend: Mapping[str, Colour],
     opening: Mapping[str, object],
+    short: ShortNames,
 ) -> str:
-    """JSON that is safe inside a script element. Each group gives one sheet for each pool."""
+    """JSON that is safe inside a script element. Each group gives sheets for each pool."""
     columns: dict[str, int] = {}
     layouts: list[dict[str, object]] = []
     sheets = []
-    for name, group in groups.items():
+    for number, (name, group) in enumerate(groups.items()):
         pools: dict[str, list[tuple[int, Scene]]] = {}
         for shown in group:
-            for scene in scenes_of(shown.analysis):
+            for scene in scenes_of(shown.analysis, short):
                 pools.setdefault(scene.pool.name, []).append((len(layouts), scene))
-            layouts.append(_layout(shown, list(legend), columns))
+            layouts.append(_layout(shown, list(legend), columns, short))
         for pool, panels in pools.items():
             parts = [name] * (len(groups) > 1) + [pool] * (len(pools) > 1)
-            sheets.append(_sheet(printable(": ".join(parts)), panels, columns))
+            title = printable(": ".join(parts))
+            drawn = [(scene, _panel(layout, scene, columns)) for layout, scene in panels]
+            for (layout, _), rival in zip(panels[1:], drawn[1:], strict=True):
+                if len(panels) > 2:
+                    sheets.append(
+                        _sheet(number, title, layouts[layout]["title"], [drawn[0], rival])
+                    )
+            sheets.append(_sheet(number, title, "all the others" if len(panels) > 2 else "", drawn))
     document = {
         "legend": [
             {"name": name, "tints": [tinted(colour, turn) for turn in range(len(TINTS))]}
@@ -86,7 +97,9 @@ def _store(values: Iterable[object], columns: dict[str, int]) -> int:
     return columns.setdefault(_encode(list(values)), len(columns))
 
 
-def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[str, object]:
+def _layout(
+    shown: Shown, legend: list[str], columns: dict[str, int], short: ShortNames
+) -> dict[str, object]:
     analysis = shown.analysis
     rows, layout = analysis.tensors, analysis.layout
     pools = {pool.name: i for i, pool in enumerate(analysis.pools)}
@@ -97,6 +110,7 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
     explained = range(0 if replayed or len(rows) > _MOST_EXPLAINED else len(rows))
     tensors: dict[str, Iterable[object]] = {
         "name": (printable(row.name) for row in rows),
+        "label": (printable(short.of(row.name)) for row in rows),
         "pool": (-1 if row.pool is None else pools[row.pool] for row in rows),
         "offset": (exact(row.offset) for row in rows),
         "size": (exact(row.size) for row in rows),
@@ -105,15 +119,16 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
         "last": (exact(row.last) for row in rows),
         "lifespan": (lifespans[row.lifespan] for row in rows),
         "kind": (kinds.get(kind, 0) for kind in coloured),
-        "change": (printable(mark.words) for mark in shown.marks),
+        "change": (printable(short.in_text(mark.words)) for mark in shown.marks),
         "shape": map(_shape, layout.schedule.requests),
-        "why": (printable(why_live(analysis, i)) for i in explained),
+        "why": (printable(short.in_text(why_live(analysis, i))) for i in explained),
         "stepNames": ((str(step), printable(name)) for step, name in analysis.step_names.items()),
     }
     return {
         "title": printable(shown.title),
         "replayed": replayed,
         "safe": analysis.valid and shown.saved_as_valid is not False,
+        "wholeBuffers": any(pool.whole_buffers for pool in analysis.pools),
         "pools": [printable(pool) for pool in pools],
         "lifespans": [] if replayed else [lifespan.label for lifespan in lifespans],
         "columns": {key: _store(values, columns) for key, values in tensors.items()},
@@ -138,7 +153,15 @@ def _layout(shown: Shown, legend: list[str], columns: dict[str, int]) -> dict[st
             for i, row in enumerate(rows)
             if row.trails
         ],
-        "diagnostics": [_diagnostic(analysis, found, pools) for found in analysis.diagnostics],
+        "strided": [
+            (i, str(list(row.strides)), [list(map(exact, r)) for r in strided_runs(analysis, i)])
+            for i, row in enumerate(rows)
+            if row.strides and row.extent
+        ],
+        "clobbers": [(clobber.writer, clobber.victim) for clobber in layout.clobbers],
+        "diagnostics": [
+            _diagnostic(analysis, found, pools, short) for found in analysis.diagnostics
+        ],
     }
 
 
@@ -146,25 +169,29 @@ def _shape(request: TensorRequest) -> str:
     return "" if request.dims is None else f"{request.element} {list(request.dims)}"
 
 
-def _diagnostic(analysis: Analysis, found: Diagnostic, pools: Mapping[str, int]) -> object:
+def _diagnostic(
+    analysis: Analysis, found: Diagnostic, pools: Mapping[str, int], short: ShortNames
+) -> object:
     index = analysis.schedule.index
     return {
         "code": found.code,
         "severity": found.severity,
-        "message": printable(found.message),
+        "message": printable(short.in_text(found.message)),
         "tensors": [index[name] for name in found.tensors if name in index],
         "step": exact(found.steps[0]) if found.steps else None,
         "pool": None if found.pool is None else pools[found.pool],
     }
 
 
-def _sheet(title: str, panels: list[tuple[int, Scene]], columns: dict[str, int]) -> object:
-    time, addresses = shared_axes([scene for _, scene in panels])
+def _sheet(group: int, title: str, rival: object, panels: Sequence[tuple[Scene, object]]) -> object:
+    time, addresses = shared_axes([scene for scene, _ in panels])
     return {
         "title": title,
+        "group": group,
+        "rival": rival,
         "time": _axis(time),
         "addresses": _axis(addresses),
-        "panels": [_panel(layout, scene, columns) for layout, scene in panels],
+        "panels": [panel for _, panel in panels],
     }
 
 
@@ -180,6 +207,7 @@ def _panel(layout: int, scene: Scene, columns: dict[str, int]) -> object:
         "peak": exact(pool.peak_bytes),
         "bound": exact(pool.lower_bound_bytes),
         "budget": exact(pool.capacity_bytes),
+        "fullness": scene.fullness,
         "troubled": bool(scene.hazards or pool.excess_bytes),
         "peakStep": exact(pool.peak_step),
         "curveSteps": _store(map(exact, pool.live.steps.tolist()), columns),

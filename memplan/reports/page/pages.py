@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from memplan.analysis.result import Analysis
+from memplan.core.abbreviations import Abbreviations
 from memplan.core.text import listed
 from memplan.pool.layout import PlacedTensor, TensorLayout
 from memplan.reports.analysis import summary
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvement_blocks
-from memplan.reports.blocks import Heading, Table
-from memplan.reports.compare.report import comparison_blocks
-from memplan.reports.diff import diff_blocks
+from memplan.reports.blocks import Facts, Heading, Table
+from memplan.reports.compare.reference import gap_cause, reference_of
+from memplan.reports.compare.report import comparison_blocks, tensor_names
+from memplan.reports.diff import diff_blocks, tensors_of
+from memplan.reports.names import ShortNames
 from memplan.reports.page.assemble import assemble
 from memplan.reports.page.data import Mark, Shown, exact, lifespan_legend, page_data
 from memplan.reports.pictures import palette
@@ -29,29 +32,46 @@ def analysis_page(analysis: Analysis, selection: Selection) -> Iterator[str]:
         "sort": selection.sort,
     }
     splits = list(summary.splits(analysis))
+    if splits and not isinstance(splits[0], Heading):
+        splits.insert(0, Heading("Where the bytes go"))
+    short = ShortNames(Abbreviations(analysis.schedule.names))
     return assemble(
         analysis.name,
-        page_data({analysis.name: [Shown(analysis)]}, lifespan_legend([analysis]), opening),
-        verdict=summary.answer(analysis),
-        findings=improvement_blocks(analysis, selection.all),
-        details=[Heading("Where the bytes go"), *splits] if splits else [],
+        page_data({analysis.name: [Shown(analysis)]}, lifespan_legend([analysis]), opening, short),
+        verdict=short.in_blocks(summary.answer(analysis)),
+        findings=short.in_blocks(improvement_blocks(analysis, selection.all)),
+        details=splits,
     )
 
 
 def comparison_page(comparison: Comparison) -> Iterator[str]:
-    groups = {compared.name: _distinct_layouts(compared) for compared in comparison.inputs}
+    """It opens on the best layout beside the reference's, with the cause of the gap selected."""
+    against, first = comparison.against, comparison.inputs[0]
+    groups = {each.name: _distinct_layouts(each, against) for each in comparison.inputs}
     legend = lifespan_legend(shown.analysis for group in groups.values() for shown in group)
+    short = ShortNames(Abbreviations(tensor_names(comparison)))
+    opening = {}
+    reference = reference_of(first, against)
+    if reference and reference.layout and (cause := gap_cause(first, reference)):
+        opening = {"panel": 1, "tensor": reference.layout.schedule.index[cause.tensor.name]}
+    blocks = list(short.in_blocks(comparison_blocks(comparison)))
+    has_maps = any(groups.values())
+    above = 1 + isinstance(blocks[1], Facts) if has_maps else len(blocks)
     return assemble(
         f"Planners on {listed(list(groups), 3)}",
-        page_data(groups, legend, {}),
-        verdict=comparison_blocks(comparison),
+        page_data(groups, legend, opening, short),
+        verdict=blocks[:above],
+        findings=[Heading("Planners"), *blocks[above:]] if has_maps else [],
     )
 
 
-def _distinct_layouts(compared: InputComparison) -> list[Shown]:
-    """Planners that made the very same layout share a map."""
+def _distinct_layouts(compared: InputComparison, against: str | None) -> list[Shown]:
+    """The best, the reference, then the rest. Planners that made the same layout share a map."""
+    best, *others = compared.results
+    reference = reference_of(compared, against)
+    others.sort(key=lambda result: result is not reference)
     makers: dict[tuple[PlacedTensor, ...], tuple[TensorLayout, list[str]]] = {}
-    for result in compared.results:
+    for result in (best, *others):
         if result.layout is not None:
             _, planners = makers.setdefault(tuple(result.layout.tensors), (result.layout, []))
             planners.append(result.planner)
@@ -77,11 +97,12 @@ def diff_page(diff: Diff, limit: int | None, analyses: Sequence[Analysis | None]
         _side("Before", diff.old, analyses[0], old_marks),
         _side("After", diff.new, analyses[1], new_marks),
     ]
-    blocks = list(diff_blocks(diff, limit))
+    short = ShortNames(Abbreviations(tensors_of(diff)))
+    blocks = list(short.in_blocks(diff_blocks(diff, limit)))
     tables = [block for block in blocks if isinstance(block, Table)]
     return assemble(
         f"Changes to {diff.new.name}",
-        page_data({diff.new.name: sides}, _LEGEND, {"panel": -1}),
+        page_data({diff.new.name: sides}, _LEGEND, {"panel": -1}, short),
         verdict=[block for block in blocks if not isinstance(block, Table)],
         findings=[Heading("Effect on the peak"), *tables] if tables else [],
     )

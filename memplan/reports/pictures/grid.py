@@ -15,6 +15,7 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from memplan.analysis.result import Analysis
+from memplan.core.abbreviations import DOTS
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import counted, printable
 from memplan.core.units import format_bytes
@@ -134,11 +135,12 @@ class _Grid:
     def label(self) -> list[str]:
         """Writes names and letters, largest buffer first. Returns what the letters mean."""
         keys: list[str] = []
+        short = self.scene.short._replace(mark=DOTS)
         letters: dict[int, str] = {}  # by root, as a buffer may have several boxes
         for buffer, area in sorted(self.areas.items(), key=lambda entry: -len(entry[1])):
             row = self.scene.analysis.tensors[self.scene.roots[buffer]]
             others = len(self.scene.members(self.scene.roots[buffer]))
-            name = printable(row.name) + (f" (+{others})" if others else "")
+            name = printable(short.of(row.name)) + (f" (+{others})" if others else "")
             if name.isascii() and self._write(name, area):
                 continue
             if (root := self.scene.roots[buffer]) in letters:
@@ -190,7 +192,10 @@ class _Grid:
             yield "~  not to scale"
         if (budget := scene.pool.capacity_bytes) is not None:
             words = f"budget {format_bytes(budget)}"
-            yield f"{words}, off the scale" if self._budget_row() is None else f"--- {words}"
+            if self._budget_row() is None:
+                yield from (f"{words}, off the scale", scene.fullness)
+            else:
+                yield f"--- {words}"
         if hidden := len({*scene.roots} - {scene.roots[buffer] for buffer in self.areas}):
             yield f"{counted(hidden, 'buffer')} too small to draw"
 

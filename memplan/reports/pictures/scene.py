@@ -1,7 +1,5 @@
 """What a map of one pool shows, whichever way it is drawn."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.analysis.result import Analysis
+from memplan.core.abbreviations import Abbreviations
 from memplan.core.text import printable
-from memplan.pool.boxes import Box, boxes_without
+from memplan.core.units import format_bytes, format_percent
+from memplan.pool.boxes import Box, Run, boxes_without, joined
 from memplan.pool.layout import PoolLayout
+from memplan.reports.names import NARROWEST, ShortNames
 from memplan.reports.pictures.axes import Axis, address_axis, time_axis
 
-_SHORT_NAME = 24
-_PART = re.compile("[^/;]+")
+_MOST_RUNS = 32
 _BUDGET_REACH = 2
 """A budget above this many times the peak would flatten the map, so it stays off the scale."""
 
@@ -43,8 +43,8 @@ class Scene:
     A buffer has one box, unless it is not whole.
     """
 
-    def __init__(self, analysis: Analysis, pool: PoolLayout) -> None:
-        self.analysis, self.pool = analysis, pool
+    def __init__(self, analysis: Analysis, pool: PoolLayout, short: ShortNames) -> None:
+        self.analysis, self.pool, self.short = analysis, pool, short
         boxes = pool.problem.rectangles
         buffer, self.left, last, start, stop = boxes.select(boxes.stop > boxes.start)
         self.roots, self.right = pool.roots[buffer].tolist(), last + 1
@@ -88,25 +88,45 @@ class Scene:
     def titles(self, root: int) -> list[str]:
         """What to write on a buffer, the fullest wording first."""
         requests, members = self.analysis.schedule.groups.requests, self.members(root)
-        name = self.analysis.schedule.names[root]
+        whole = self.analysis.schedule.names[root]
+        name = self.short.of(whole)
         titles = [name]
         if members:
-            later = [requests[i].name for i in members if requests[i].in_place]
+            later = [self.short.of(requests[i].name) for i in members if requests[i].in_place]
             titles = [" \u2192 ".join([name, *later]), f"{name} (+{len(members)})", name]
-        if len(name) > _SHORT_NAME:
-            telling = [part for part in _PART.findall(name) if self._parts[part] == 1]
-            titles += telling[-1:]
+        titles.append(self.short._replace(width=NARROWEST).of(whole))
         return list(dict.fromkeys(map(printable, titles)))
 
-    @cached_property
-    def _parts(self) -> Counter[str]:
-        """Converters write names as long paths, of which one part often tells them apart."""
-        names = (self.analysis.tensors[root].name for root in set(self.roots))
-        return Counter(part for name in names for part in set(_PART.findall(name)))
+    @property
+    def fullness(self) -> str:
+        """How much of its capacity the pool takes, which a map on its own scale does not show."""
+        peak, capacity, arena = self.pool.peak_bytes, self.pool.capacity_bytes, self.analysis.arena
+        if not capacity:
+            return ""
+        words = f"{format_percent(peak, capacity)} full: "
+        words += f"{format_bytes(peak)} of {format_bytes(capacity)}"
+        is_head = arena and arena.limits_tensors and self.pool is self.analysis.pools[0]
+        return f"{words} left for tensors" if is_head else words
 
 
-def scenes_of(analysis: Analysis) -> list[Scene]:
-    return [Scene(analysis, pool) for pool in analysis.pools]
+def scenes_of(analysis: Analysis, short: ShortNames | None = None) -> list[Scene]:
+    short = short or ShortNames(Abbreviations(analysis.schedule.names))
+    return [Scene(analysis, pool, short) for pool in analysis.pools]
+
+
+def strided_runs(analysis: Analysis, tensor: int) -> list[Run]:
+    """The bytes that a strided view touches, counted in the pool; none if too many to draw."""
+    row, dims = analysis.table[tensor], analysis.schedule.requests[tensor].dims or ()
+    axes = sorted((s, n) for s, n in zip(row.strides or (), dims, strict=True) if n > 1)
+    starts, length = [row.offset or 0], row.extent - sum(s * (n - 1) for s, n in axes)
+    for stride, count in axes:
+        if len(starts) == 1 and stride <= length:
+            length += stride * (count - 1)
+        elif len(starts) * count > _MOST_RUNS:
+            return []
+        else:
+            starts = [start + stride * i for start in starts for i in range(count)]
+    return joined((start, start + length) for start in starts)
 
 
 def shared_axes(scenes: Sequence[Scene]) -> tuple[Axis, Axis]:

@@ -4,11 +4,13 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from memplan.analysis.result import Analysis
+from memplan.core.abbreviations import Abbreviations
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import printable
 from memplan.core.units import format_bytes
 from memplan.reports.analysis.summary import answer
 from memplan.reports.blocks import Block, Facts, Heading, Paragraph
+from memplan.reports.names import ShortNames
 from memplan.reports.pictures.palette import Colour, lifespan_colours
 from memplan.reports.pictures.scene import Scene, scenes_of
 from memplan.reports.svg import plot, shapes
@@ -28,14 +30,19 @@ _STRIPES = (
     f'patternTransform="rotate(45)"><rect width="1.5" height="6" fill="{INK}" '
     'fill-opacity="0.4"/></pattern></defs>\n'
 )
+_RUNS = (
+    '<defs><pattern id="runs" width="4" height="4" patternUnits="userSpaceOnUse">'
+    f'<rect width="4" height="1" fill="{INK}" fill-opacity="0.25"/></pattern></defs>\n'
+)
 
 
 def render_svg(analysis: Analysis) -> Iterator[str]:
     colours = lifespan_colours(share.lifespan for share in analysis.by_lifespan)
-    blocks = list(answer(analysis))
+    short = ShortNames(Abbreviations(analysis.schedule.names))
+    blocks = list(short.in_blocks(answer(analysis)))
     figure = _Figure()
     figure.add_verdict(blocks)
-    for scene in scenes_of(analysis):
+    for scene in scenes_of(analysis, short):
         figure.add_map(scene, colours)
     figure.add_legend(_legend(figure.plots, colours))
     height = round(figure.y + _MARGIN)
@@ -48,6 +55,8 @@ def render_svg(analysis: Analysis) -> Iterator[str]:
     yield _HATCH
     if any(each.scene.shared for each in figure.plots):
         yield _STRIPES
+    if any(analysis.table.column("strides")):
+        yield _RUNS
     yield shapes.rect(Box(0, 0, _WIDTH, height), fill="#fff")
     yield from figure.elements
     yield "</svg>\n"
@@ -126,6 +135,8 @@ def _legend(
     scenes = [each.scene for each in plots]
     if any(scene.members(root) for scene in scenes for root in scene.roots):
         yield "view or in-place tensor", plot.MEMBER, False
+    if any(each.has_fine_strides for each in plots):
+        yield "strided view, in part of these bytes", plot.STRIDED, False
     if any(scene.shared for scene in scenes):
         yield "output over its input", plot.SHARED, False
     if any(scene.absences for scene in scenes):

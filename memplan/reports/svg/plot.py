@@ -1,5 +1,6 @@
 """One pool's map in SVG: axes, boxes, limits and errors."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -12,7 +13,7 @@ from memplan.core.units import format_bytes, format_exact
 from memplan.pool.boxes import Box as Piece
 from memplan.pool.layout import PlacedTensor
 from memplan.reports.pictures.palette import Colour, tinted
-from memplan.reports.pictures.scene import Scene, shared_axes
+from memplan.reports.pictures.scene import Scene, shared_axes, strided_runs
 from memplan.reports.svg import shapes
 from memplan.reports.svg.shapes import ALARM, INK, QUIET, RULE, Box, label, line, rect, text
 
@@ -22,6 +23,7 @@ BOUND: Style = {"stroke": INK, "stroke_dasharray": "6 3"}
 BUDGET: Style = {"stroke": ALARM, "stroke_width": 1.5}
 PEAK_STEP: Style = {"stroke": INK, "stroke_dasharray": "1 3", "stroke_opacity": 0.7}
 MEMBER: Style = {"fill": "none", "stroke": INK, "stroke_opacity": 0.45, "stroke_dasharray": "3 2"}
+STRIDED: Style = {**MEMBER, "fill": "url(#runs)"}
 HAZARD: Style = {"fill": "url(#hatch)", "stroke": ALARM, "stroke_width": 2}
 SHARED: Style = {"fill": "url(#shared)", "stroke": INK, "stroke_width": 0.6}
 AWAY: Style = {"fill": "none", "stroke": INK, "stroke_dasharray": "1 2"}
@@ -30,6 +32,7 @@ FOLD: Style = {"fill": QUIET, "fill_opacity": 0.18}
 _LABEL: Style = {"text_anchor": "middle", "pointer_events": "none", "stroke_linejoin": "round"}
 _SMALLEST_OUTLINED = 2.5
 _MOST_TIPS = 500
+_GAUGE_WIDTH = 130
 _STEP_NAME_WIDTH = 110
 _STEP_NAME_PITCH = 13
 
@@ -40,6 +43,8 @@ class Plot:
         self.time, self.addresses = shared_axes([scene])
         budget = scene.pool.capacity_bytes
         self.shows_budget = budget is not None and budget <= self.addresses.stop
+        self.has_fine_strides = False
+        """Whether a view has been drawn with too many runs of bytes to show each."""
         names = scene.analysis.step_names
         roomy = not self.time.folds and area.width >= _STEP_NAME_PITCH * self.time.length
         steps = range(self.time.start, self.time.stop) if roomy else ()
@@ -162,16 +167,24 @@ class Plot:
         for member in self.scene.members(root):
             row = analysis.tensors[member]
             offset, first, last = row.offset or 0, row.first or 0, row.last or 0
-            box = self._box(first, last + 1, offset, offset + row.extent)
-            if root in self.scene.pool.pieces:  # the part of it that lies in this piece
-                x, y = max(box.x, whole.x), max(box.y, whole.y)
-                box = Box(x, y, min(box.right, whole.right) - x, min(box.bottom, whole.bottom) - y)
-                if min(box.width, box.height) < 0.01:
-                    continue
-            yield rect(box, **MEMBER)
-            if analysis.schedule.requests[member].view_of is not None:
-                labels.append(label([printable(row.name)], box, taken))
-                views.append(box)
+            runs = (
+                strided_runs(analysis, member) if row.strides else [(offset, offset + row.extent)]
+            )
+            self.has_fine_strides |= not runs
+            is_named = analysis.schedule.requests[member].view_of is None
+            for start, stop in runs or [(offset, offset + row.extent)]:
+                box = self._box(first, last + 1, start, stop)
+                if root in self.scene.pool.pieces:  # the part of it that lies in this piece
+                    x, y = max(box.x, whole.x), max(box.y, whole.y)
+                    right, bottom = min(box.right, whole.right), min(box.bottom, whole.bottom)
+                    box = Box(x, y, right - x, bottom - y)
+                    if min(box.width, box.height) < 0.01:
+                        continue
+                yield rect(box, **(MEMBER if runs else STRIDED))
+                if not is_named:
+                    labels.append(label([printable(self.scene.short.of(row.name))], box, taken))
+                    views.append(box)
+                    is_named = True
         titles = self.scene.titles(root)
         beside = label(titles, _clear_of(whole, covered), views) if covered else ""
         labels.append(beside or label(titles, whole, views) or label(titles, whole, taken))
@@ -183,6 +196,16 @@ class Plot:
         for start, stop in addresses.folds:
             tip = f"{format_bytes(stop - start)} unused"
             yield rect(self._box(time.start, time.stop, start, stop), tip, **FOLD)
+
+    def _gauge(self, share: float) -> Iterator[str]:
+        """Beside a map whose budget is off the scale, and which would pass for a full pool."""
+        track = Box(self.area.right + 8, self.area.bottom - 10, _GAUGE_WIDTH, 10)
+        yield rect(track, fill=RULE)
+        yield rect(track._replace(width=max(track.width * share, 1)), fill=INK)
+        how_full, sizes = self.scene.fullness.split(": ")
+        lines = [f"{how_full}:", *textwrap.wrap(sizes, 23)]
+        for i, words in enumerate(lines, 1):
+            yield text(words, track.x, track.y - 6 - 14 * (len(lines) - i))
 
     def _limits(self) -> Iterator[str]:
         """The peak, the bound and the budget, with their labels moved apart where they crowd."""
@@ -203,6 +226,8 @@ class Plot:
             limits.append((pool.capacity_bytes, "budget", BUDGET))
             over = area._replace(height=self._y(pool.capacity_bytes) - area.y)
             yield rect(over, fill=ALARM, fill_opacity=0.1, pointer_events="none")
+        elif pool.capacity_bytes:
+            yield from self._gauge(pool.peak_bytes / pool.capacity_bytes)
         lowest = 0.0
         for value, name, style in sorted(limits, key=lambda limit: -limit[0]):
             y = self._y(value)

@@ -153,7 +153,7 @@ def test_the_keyboard_alone_is_enough(visit, pinned):
 
 def test_the_table_sorts_and_leads_to_the_map(visit, pinned):
     page = visit("analyze", pinned, "--sort", "size")
-    assert names(page, "#offsets tbody") == ["flash", "hidden", "input", "top", "late"]
+    assert names(page, "#offsets tbody") == ["hidden", "input", "top", "late", "flash"]
     for expected in (["input", "late", "hidden", "top"], ["top", "hidden", "input", "late"]):
         page.click("th button:has-text('Offset')")
         assert names(page, "#offsets tbody") == [*expected, "flash"]
@@ -231,17 +231,9 @@ def test_names_stay_text(visit, write):
     page = visit("analyze", write(json.dumps(spec), "spec.json"))
     page.mouse.click(*point(page, 0.8, 0.5))
     page.mouse.move(*point(page, 0.7, 0.5))
-    for place in (
-        "h1",
-        "#selection h2",
-        "#tooltip b",
-        "#live h3",
-        "#sheets",
-        "#offsets",
-        "#details",
-    ):
+    for place in ("h1", "#selection", "#live h3", "#sheets", "#details"):
         assert name in page.text_content(place)
-    assert name in page.title()
+    assert name in page.title() and page.get_attribute("td button", "title") == name
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 

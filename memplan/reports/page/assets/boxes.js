@@ -5,6 +5,7 @@ import { legend } from "./model.js";
 import { matchesIn, selectedIn, state } from "./state.js";
 
 const FADE = 0.8;
+const PALE = 0.7; // the buffer around a selected view or in-place tensor
 const SMALLEST_EDGED = 4; // pixels
 const MOST_MAGNIFIED = 2000;
 
@@ -43,7 +44,8 @@ export function shade(panel, theme) {
 
   if (panel.has(selected)) {
     const { clashing, trailing, during, together, before, after } = panel.neighboursOf(selected);
-    const [faded, chosen] = [[pixel(theme.quiet, theme.plot, FADE)], [pixel(theme.chosen)]];
+    const faded = [pixel(theme.quiet, theme.plot, FADE)];
+    const chosen = [pixel(theme.chosen, "#ffffff", layout.links.has(selected) ? PALE : 0)];
     paint(roots, () => faded, false);
     paint([...together, ...clashing, ...trailing], all(theme.together), true);
     paint([...before, ...during, ...after], all(theme.reuse), true);

@@ -32,6 +32,12 @@ export class Range {
     this.show(this.from + (this.span - span) * share, span);
   }
 
+  /** Magnifies, and centres on a position. */
+  zoomOn(factor, position) {
+    this.zoom(factor);
+    this.show(position - this.span / 2, this.span);
+  }
+
   pan(share) {
     this.show(this.from + this.span * share, this.span);
   }

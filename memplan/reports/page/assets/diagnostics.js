@@ -11,13 +11,13 @@ const MOST_LINKS = 8;
 
 function diagnosticItem(layout, { code, severity, message, tensors, step, pool }) {
   const toStep = () => {
-    activate(panelOf(layout, pool) ?? state.panel);
+    activate(panelOf(layout, pool, state.sheet) ?? state.panel);
     goToStep(BigInt(step));
     focusMap();
   };
   const links = [
     step !== null && link(`step ${step}`, toStep),
-    tensors.slice(0, MOST_LINKS).map((i) => link(layout.name[i], () => showOnMap(i))),
+    tensors.slice(0, MOST_LINKS).map((i) => link(layout.label[i], () => showOnMap(i), layout.name[i])),
   ];
   const tag = make("b", { className: severity }, `${severity}[${code}]`);
   return make("li", {}, tag, ` ${message}`, make("div", { className: "links" }, links));

@@ -13,12 +13,17 @@ export function fill(node, ...children) {
   node.replaceChildren(...children.flat(2).filter(Boolean));
 }
 
-export function link(text, onclick) {
-  return make("button", { className: "link", title: text, onclick }, make("bdi", {}, text));
+export function link(text, onclick, title = "") {
+  return make("button", { className: "link", title, onclick }, make("bdi", {}, text));
+}
+
+/** A name in which a line may break after a slash. */
+export function breakable(name) {
+  return name.split(/(?<=\/)(?=[^/]{4})/).flatMap((part, i) => [i && make("wbr"), part]);
 }
 
 export function swatch(background, className = "") {
-  const node = make("span", { className: `swatch ${className}` });
+  const node = make("span", { className: `swatch ${className}`, ariaHidden: true });
   node.style.background = background;
   return node;
 }

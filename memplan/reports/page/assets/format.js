@@ -8,7 +8,7 @@ const [tenths, hundredths] = [1, 2].map((digits) => {
 });
 
 export const grouped = (value) => grouping.format(value);
-export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) => `${grouped(count)} ${noun}${Number(count) === 1 ? "" : "s"}`;
 export const stepSpan = (first, last) => (first === last ? `${first}` : `${first}-${last}`);
 
 const powerOf = (bytes) => Math.min(Math.floor((bytes.toString(2).length - 1) / 10), 6);

@@ -1,6 +1,6 @@
 // Beside the map: the selected tensor with its neighbours, and what is live at the cursor.
 
-import { factsOn } from "./describe.js";
+import { factsOn, faultsOn } from "./describe.js";
 import { byId, fill, link, make, swatch } from "./dom.js";
 import { counted, formatBytes, formatExact, grouped } from "./format.js";
 import { goToPeak } from "./keyboard.js";
@@ -18,13 +18,22 @@ const NEIGHBOURS_SHOWN = 6;
 const LIVE_SHOWN = 40;
 const MORE_SHOWN = 200;
 
+let sayings = [];
+
+/** Tells a screen reader all that one action changed, in one go. */
+function announce(words) {
+  if (!sayings.length) queueMicrotask(() => (sayings = []));
+  sayings.push(words);
+  byId("announcer").textContent = sayings.join(". ");
+}
+
 /** A list of the first `shown` tensors, which grows on request. */
 function tensorList(layout, tensors, shown, colour, bytesOf = (i) => layout.bytesOf(i)) {
   const list = make("ul", { className: "tensors" });
   const extend = (start, stop) => {
     for (const i of tensors.slice(start, stop)) {
       const size = make("span", { className: "quiet" }, formatBytes(bytesOf(i)));
-      const name = link(layout.name[i], () => goToTensor(i));
+      const name = link(layout.label[i], () => goToTensor(i), layout.name[i]);
       list.append(make("li", {}, swatch(colour ?? layout.colourOf(i)), name, size));
     }
     if (stop >= tensors.length) return;
@@ -42,10 +51,15 @@ function tensorList(layout, tensors, shown, colour, bytesOf = (i) => layout.byte
 function relatives(panel, tensor) {
   const { layout } = panel;
   const root = layout.rootOf(tensor);
-  const group = [root, ...(layout.members.get(root) ?? [])].filter((i) => i !== tensor);
+  const clobbered = layout.clobbers.filter(([writer]) => writer === tensor).map(([, i]) => i);
+  const clobbering = layout.clobbers.filter(([, victim]) => victim === tensor).map(([i]) => i);
+  const apart = new Set([tensor, ...clobbered, ...clobbering]);
+  const group = [root, ...(layout.members.get(root) ?? [])].filter((i) => !apart.has(i));
   const { clashing, trailing, during, together, before, after } = panel.neighboursOf(tensor);
   const lists = [
     ["clashing", "Unsafe: live in the same bytes", clashing, "var(--bad)"],
+    ["clobbered", "Unsafe: it destroys", clobbered, "var(--bad)"],
+    ["clobbering", "Unsafe: destroyed by", clobbering, "var(--bad)"],
     ["group", "Shares its buffer with", group, "var(--chosen)"],
     ["trailing", "Overlaps it at a safe distance", trailing, "var(--together)"],
     ["together", "Live at the same time", together, "var(--together)"],
@@ -70,17 +84,26 @@ function showSelection() {
   box.hidden = selected < 0;
   if (selected >= 0) {
     const placed = panel.has(selected);
-    const heading = make("h2", { tabIndex: -1 }, layout.name[selected]);
+    const heading = make("h2", { tabIndex: -1 }, layout.label[selected]);
     const zoom = placed && make("button", { onclick: zoomToSelected }, "Zoom");
     const close = make("button", { ariaLabel: "Clear the selection" }, "\u00d7");
     close.onclick = () => update({ selected: -1 });
     const why =
       layout.why[selected] && make("p", { className: "quiet" }, `It is ${layout.why[selected]}.`);
     const controls = make("div", { className: "controls" }, heading, zoom, close);
-    fill(box, controls, factsOn(layout, selected), why, placed && relatives(panel, selected));
+    const [name, label] = [layout.name[selected], layout.label[selected]];
+    fill(
+      box,
+      controls,
+      faultsOn(layout, selected),
+      factsOn(layout, selected),
+      why,
+      placed && relatives(panel, selected),
+      name !== label && [make("h3", {}, "Whole name"), make("p", { id: "whole-name" }, name)],
+    );
     box.scrollTop = 0;
-    byId("announcer").textContent =
-      `${layout.name[selected]}, ${formatBytes(layout.bytesOf(selected))}`;
+    const faults = layout.faultsOf(selected).map(({ severity, code }) => `${severity}: ${code}`);
+    announce([label, formatBytes(layout.bytesOf(selected)), ...new Set(faults)].join(", "));
   }
   if (hadFocus)
     document.querySelector(box.hidden ? "figure.active canvas" : "#selection h2").focus();
@@ -89,17 +112,19 @@ function showSelection() {
 function showLive() {
   const { panel, step } = state;
   const { layout } = panel;
+  const hadFocus = byId("live").contains(document.activeElement);
   const live = layout.largestFirst(panel.liveAt(step));
   const total = `${formatExact(panel.liveBytesAt(step))} live in ${counted(live.length, "buffer")}`;
   const name = layout.stepNames.get(`${step}`);
   Object.assign(byId("step"), { value: step, ariaInvalid: false });
-  byId("announcer").textContent = `Step ${layout.stepLabel(step)}: ${total}`;
+  announce(`Step ${layout.stepLabel(step)}: ${total}`);
   fill(
     byId("live"),
     name && make("h3", {}, name),
     make("p", {}, total),
     tensorList(layout, live, LIVE_SHOWN, null, (i) => layout.bytesAt(i, step)),
   );
+  if (hadFocus) document.querySelector("figure.active canvas").focus({ preventScroll: true });
 }
 
 function onStepTyped({ target }) {

@@ -1,4 +1,4 @@
-// The keyboard on a plot.
+// The keyboard, anywhere in the viewer but its text boxes.
 
 import { compare } from "./model.js";
 import { goToStep, goToTensor, moveStep, redraw, state, zoomToSelected } from "./state.js";
@@ -11,8 +11,26 @@ function move(change) {
   redraw();
 }
 
-export const zoomIn = () => move((...ranges) => ranges.forEach((range) => range.zoom(ZOOM)));
-export const zoomOut = () => move((...ranges) => ranges.forEach((range) => range.zoom(1 / ZOOM)));
+/** About the selection, at the cursor if it is too long to see whole; else about the cursor. */
+function zoomBy(factor) {
+  const { panel, selected, sheet, step } = state;
+  const cursor = sheet.time.middle(step);
+  move((across, up) => {
+    if (panel.has(selected)) {
+      const { left, right, bottom, top } = panel.edgesOf(selected);
+      const isLong = right - left > Math.max(across.span / factor, across.least);
+      across.zoomOn(factor, isLong ? cursor : (left + right) / 2);
+      up.zoomOn(factor, (bottom + top) / 2);
+    } else {
+      const share = (cursor - across.from) / across.span;
+      across.zoom(factor, share >= 0 && share <= 1 ? share : 0.5);
+      up.zoom(factor);
+    }
+  });
+}
+
+export const zoomIn = () => zoomBy(ZOOM);
+export const zoomOut = () => zoomBy(1 / ZOOM);
 export const showAll = () => move((...ranges) => ranges.forEach((range) => range.reset()));
 export const goToPeak = () => goToStep(state.panel.peakStep ?? state.step);
 
@@ -47,7 +65,8 @@ const SHIFTED_KEYS = {
   ArrowDown: () => move((_, up) => up.pan(-PAN)),
 };
 
-export function onPlotKey(event) {
+export function onViewerKey(event) {
+  if (event.target.matches(event.key === "Enter" ? ":not(canvas)" : "input, select")) return;
   const action = (event.shiftKey && SHIFTED_KEYS[event.key]) || KEYS[event.key];
   if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();

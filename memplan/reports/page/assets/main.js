@@ -17,9 +17,14 @@ if (sheets.length) {
   startTable();
 
   const { panel = 0, tensor = null, step = null } = opening;
-  const sheet = sheets.find(({ sources }) => sources.at(panel).troubled) ?? sheets[0];
-  activate(sheet.panels.at(panel), -1);
-  if (tensor !== null) goToTensor(tensor);
+  const firsts = sheets.filter(({ title }, i) => title !== sheets[i - 1]?.title);
+  const troubled = tensor === null && firsts.find(({ sources }) => sources.at(panel).troubled);
+  activate((troubled || sheets[0]).panels.at(panel), -1);
+  if (tensor !== null) {
+    goToTensor(tensor);
+    const canvas = document.querySelector("figure.active canvas");
+    canvas.focus({ preventScroll: true, focusVisible: false });
+  }
   if (step !== null) goToStep(BigInt(step));
 } else {
   byId("viewer").hidden = byId("offsets").hidden = true; // no planner made a layout

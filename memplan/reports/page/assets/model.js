@@ -16,9 +16,9 @@ export const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 
 /** One analysis. Tensor i is `name[i]`, `offset[i]` and so on; `pool[i]` is -1 without memory. */
 class Layout {
-  constructor({ columns, links, pieces, trails, ...rest }) {
+  constructor({ columns, links, pieces, trails, strided, ...rest }) {
     Object.assign(this, rest);
-    for (const key of ["name", "pool", "lifespan", "kind", "change", "shape", "why"]) {
+    for (const key of ["name", "label", "pool", "lifespan", "kind", "change", "shape", "why"]) {
       this[key] = data.columns[columns[key]];
     }
     for (const key of ["offset", "size", "extent", "first", "last"]) {
@@ -27,6 +27,9 @@ class Layout {
     this.stepNames = new Map(data.columns[columns.stepNames]);
     this.pieces = new Map(pieces.map(([i, boxes]) => [i, boxes.map((box) => box.map(big))]));
     this.trails = new Map(trails);
+    this.strided = new Map(
+      strided.map(([i, strides, runs]) => [i, { strides, runs: runs.map((run) => run.map(big)) }]),
+    );
     this.links = new Map();
     this.members = new Map();
     for (const [tensor, root, parent, isView] of links) {
@@ -44,6 +47,22 @@ class Layout {
   boxesOf(i) {
     const { first, last, offset, extent } = this;
     return this.pieces.get(i) ?? [[first[i], last[i], offset[i], offset[i] + extent[i]]];
+  }
+
+  /** The stretches of steps at which a tensor is live, each as [first, last]. */
+  spellsOf(tensor) {
+    const spells = [];
+    for (const [first, last] of [...this.boxesOf(tensor)].sort((a, b) => compare(a[0], b[0]))) {
+      const latest = spells.at(-1);
+      if (!latest || first > latest[1] + 1n) spells.push([first, last]);
+      else if (last > latest[1]) latest[1] = last;
+    }
+    return spells;
+  }
+
+  /** The errors and warnings that name a tensor. */
+  faultsOf(tensor) {
+    return this.diagnostics.filter((d) => d.severity !== "info" && d.tensors.includes(tensor));
   }
 
   bytesAt(tensor, step) {
@@ -78,6 +97,7 @@ class Panel {
     this.sheet = sheet;
     this.layout = layouts[source.layout];
     this.pool = source.pool;
+    this.fullness = source.fullness;
     for (const key of ["peak", "bound", "budget", "peakStep"]) this[key] = big(source[key]);
     if (this.layout.replayed) this.bound = null;
     this.curveSteps = bigColumn(source.curveSteps);
@@ -94,6 +114,13 @@ class Panel {
     });
     this.absences = source.absences.map(edgesOf);
     this.pieces = new Map([...this.layout.pieces].map(([i, boxes]) => [i, boxes.map(edgesOf)]));
+    this.runs = new Map();
+    for (const [i, { runs }] of this.layout.strided) {
+      if (!this.has(i) || !runs.length) continue;
+      const spells = this.layout.spellsOf(i);
+      const boxes = spells.flatMap((spell) => runs.map((run) => edgesOf([...spell, ...run])));
+      this.runs.set(i, boxes);
+    }
 
     const { pool, first, last, offset, extent, links } = this.layout;
     for (const key of ["left", "right", "bottom", "top"]) this[key] = new Float64Array(pool.length);
@@ -127,9 +154,14 @@ class Panel {
     return { left: this.left[i], right: this.right[i], bottom: this.bottom[i], top: this.top[i] };
   }
 
-  /** The edges of each box that a tensor holds. */
+  /** The edges of each box that a tensor holds; for a strided view, of its runs of bytes. */
   partsOf(i) {
-    return this.pieces.get(i) ?? [this.edgesOf(i)];
+    return this.runs.get(i) ?? this.pieces.get(i) ?? [this.edgesOf(i)];
+  }
+
+  /** Whether a view has too many runs of bytes to draw each. */
+  isFinelyStrided(i) {
+    return this.layout.strided.has(i) && !this.runs.has(i);
   }
 
   /** The tensor at a point, or else within reach of it; the innermost of a group; or -1. */
@@ -175,28 +207,31 @@ class Panel {
     ];
   }
 
-  /** The buffers that are live with a tensor's, that have its bytes at other times, or both. */
+  /** The buffers that are live during a tensor's own life, or have its bytes at other times. */
   neighboursOf(tensor) {
-    const { first, last, offset, extent } = this.layout;
-    const root = this.layout.rootOf(tensor);
+    const { layout } = this;
+    const { first, last, offset, extent } = layout;
+    const root = layout.rootOf(tensor);
     const [start, end] = [offset[tensor], offset[tensor] + extent[tensor]];
     const found = { clashing: [], trailing: [], during: [], together: [], before: [], after: [] };
     const partners = this.shared.flatMap(({ roots }) => (roots.includes(root) ? roots : []));
-    const meet = (i, inBytes) =>
-      this.layout.boxesOf(root).some(([from, to, low, high]) => {
+    const [own, whole] = [layout.boxesOf(tensor), layout.boxesOf(root)];
+    const meet = (boxes, i, inBytes) =>
+      boxes.some(([from, to, low, high]) => {
         const hits = (b) => b[0] <= to && from <= b[1] && (!inBytes || (b[2] < high && low < b[3]));
-        return this.layout.boxesOf(i).some(hits);
+        return layout.boxesOf(i).some(hits);
       });
     for (const i of this.roots) {
       if (i === root) continue;
       const shares = start < end && offset[i] < end && start < offset[i] + extent[i];
       if (last[i] < first[root]) shares && found.before.push(i);
       else if (first[i] > last[root]) shares && found.after.push(i);
-      else if (partners.includes(i)) found.trailing.push(i);
-      else if (!this.pieces.has(i) && !this.pieces.has(root)) {
-        (shares ? found.clashing : found.together).push(i);
-      } else if (shares) (meet(i, true) ? found.clashing : found.during).push(i);
-      else if (meet(i, false)) found.together.push(i);
+      else {
+        if (shares && !meet(whole, i, true)) found.during.push(i);
+        if (!meet(own, i, false)) continue;
+        if (!shares || !meet(own, i, true)) found.together.push(i);
+        else (partners.includes(i) ? found.trailing : found.clashing).push(i);
+      }
     }
     this.layout.largestFirst(found.together);
     found.before.sort((a, b) => compare(last[b], last[a]));
@@ -211,6 +246,8 @@ class Sheet {
 
   constructor(source) {
     this.title = source.title;
+    this.group = source.group;
+    this.rival = source.rival;
     this.sources = source.panels;
     this.time = new Axis(source.time);
     this.addresses = new Axis(source.addresses);
@@ -228,8 +265,10 @@ export const opening = data.opening;
 const layouts = data.layouts.map((source) => new Layout(source));
 export const sheets = data.sheets.map((source) => new Sheet(source));
 
-export function panelOf(layout, pool) {
+/** The map of a layout's pool, on a sheet with the same rival as `near` if there is one. */
+export function panelOf(layout, pool, near) {
   const fits = (panel) => layouts[panel.layout] === layout && panel.pool === pool;
-  const sheet = sheets.find(({ sources }) => sources.some(fits));
+  const holding = sheets.filter(({ sources }) => sources.some(fits));
+  const sheet = holding.find(({ rival }) => rival === near.rival) ?? holding[0];
   return sheet?.panels[sheet.sources.findIndex(fits)];
 }

@@ -1,8 +1,8 @@
 // The sheet's plots on the page, redrawn at most once a frame.
 
 import { byId, fill, make } from "./dom.js";
-import { formatExact, grouped, stepSpan } from "./format.js";
-import { onPlotKey } from "./keyboard.js";
+import { counted, formatExact, grouped, stepSpan } from "./format.js";
+import { onViewerKey } from "./keyboard.js";
 import { Plot } from "./plot.js";
 import { attachPointer } from "./pointer.js";
 import { activate, redraw, state, subscribe } from "./state.js";
@@ -10,21 +10,35 @@ import { activate, redraw, state, subscribe } from "./state.js";
 let plots = [];
 let frameRequested = false;
 
-function captionOf({ layout, peak }) {
-  const warning = !layout.safe && make("b", { className: "bad" }, " UNSAFE");
-  return make("figcaption", {}, make("b", {}, layout.title), ` ${formatExact(peak)}`, warning);
+function captionOf({ layout, peak, budget, fullness }) {
+  const filled = make("span", { className: peak > budget ? "bad" : "plain" });
+  filled.style.width = `${Math.min((100 * Number(peak)) / Number(budget), 100)}%`;
+  const gauge = make("span", { className: "track", ariaHidden: true }, filled);
+  const parts = [
+    layout.title && [make("b", {}, layout.title), " ", make("span", {}, formatExact(peak))],
+    layout.title && layout.wholeBuffers && ", whole buffers",
+    layout.title && !layout.safe && make("b", { className: "bad" }, " UNSAFE"),
+    fullness && make("div", { className: "gauge" }, gauge, fullness),
+  ];
+  return parts.some(Boolean) && make("figcaption", {}, parts);
+}
+
+function labelOf({ layout, pool, roots, peak }) {
+  const names = [layout.title, layout.pools.length > 1 && layout.pools[pool]].filter(Boolean);
+  const subject = names.length ? ` of ${names.join(", ")}` : "";
+  return `Memory map${subject}: ${counted(roots.length, "buffer")} in ${formatExact(peak)}`;
 }
 
 function buildPlots() {
   const { panels } = state.sheet;
   plots = panels.map((panel) => {
-    const canvas = make("canvas", { tabIndex: 0, role: "application", onkeydown: onPlotKey });
-    canvas.ariaLabel = `Memory map ${panel.layout.title}`.trim();
+    const canvas = make("canvas", { tabIndex: 0, role: "application" });
+    canvas.ariaLabel = labelOf(panel);
     canvas.setAttribute("aria-describedby", "help");
     canvas.onfocus = () => activate(panel);
     const plot = new Plot(canvas, panel);
     const frame = make("div", { className: "plot" }, canvas);
-    plot.figure = make("figure", {}, panel.layout.title && captionOf(panel), frame);
+    plot.figure = make("figure", {}, captionOf(panel), frame);
     attachPointer(plot);
     return plot;
   });
@@ -67,5 +81,6 @@ export function startPanels() {
   subscribe(["panel", "selected", "query"], recolourPlots);
   subscribe(["sheet"], drawPlots); // at once, so that the pointer never meets an unmeasured plot
   subscribe(["view", "step"], requestFrame);
+  byId("viewer").onkeydown = onViewerKey;
   new ResizeObserver(redraw).observe(byId("panels"));
 }

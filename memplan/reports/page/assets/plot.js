@@ -19,6 +19,8 @@ const THEME_KEYS = [
   "reuse",
   "chosen",
 ];
+const NAMES_MEASURED = 200;
+const WIDEST_STEP_NAME = 90;
 const HEAD = 22; // above the map and above the curve, for their captions
 
 export class Plot {
@@ -88,7 +90,8 @@ export class Plot {
     const ticks = [...addresses.ticks(up.from, up.to, stride)].map((address) => {
       return { position: addresses.position(address), text: formatTick(address, stride) };
     });
-    const x = Math.ceil(Math.max(54, ...ticks.map(({ text }) => widthOf(context, text)))) + 10;
+    const texts = [formatBytes(BigInt(this.#curveTop())), ...ticks.map(({ text }) => text)];
+    const x = Math.ceil(Math.max(54, ...texts.map((text) => widthOf(context, text)))) + 10;
     this.map = { x, y: HEAD, width: Math.max(width - x - 2, 1), height: mapHeight };
     this.curve = { ...this.map, y: 2 * HEAD + mapHeight, height: curveHeight };
     return ticks;
@@ -102,6 +105,7 @@ export class Plot {
     }
     const roomy = rasterize(this.image, panel, shades, this.theme, scaled(LINE / 2));
     context.putImageData(this.image, scaled(map.x), scaled(map.y));
+    this.#drawSelectedMember();
     this.#drawSharing();
     for (const hazard of panel.hazards) this.#drawHazard(this.boxOf(hazard, 6));
 
@@ -111,6 +115,22 @@ export class Plot {
     if (!panel.roots.length) {
       const [x, y] = [map.x + map.width / 2, map.y + map.height / 2];
       this.#write("No tensor takes memory here.", x, y, "center");
+    }
+  }
+
+  #drawSelectedMember() {
+    const { panel, shades, theme } = this;
+    if (!panel.has(shades.selected) || !panel.layout.links.has(shades.selected)) return;
+    for (const box of panel.partsOf(shades.selected).map((part) => this.boxOf(part))) {
+      if (box && panel.isFinelyStrided(shades.selected)) this.#rule(box, theme.chosen, 2);
+      else if (box) this.#fill(box, theme.chosen);
+    }
+  }
+
+  /** Level lines, for a view that has only some of these bytes. */
+  #rule(box, colour, height) {
+    for (let y = Math.ceil(box.y); y + height <= box.y + box.height; y += 4) {
+      this.#fill({ ...box, y, height }, colour);
     }
   }
 
@@ -139,17 +159,20 @@ export class Plot {
     const shared = panel.shared.filter(({ roots }) => roots.includes(root));
     const taken = shared.map((edges) => this.boxOf(edges)).filter(Boolean);
     const views = [...taken];
-    Object.assign(context, { textAlign: "center", fillStyle: ink });
     for (const member of layout.members.get(root) ?? []) {
-      const edges = common(panel.edgesOf(member), part);
-      const box = edges && this.boxOf(edges);
-      if (!box) continue;
-      this.#outline(box, `${ink}66`, 1, [3, 2]);
-      if (!layout.links.get(member).isView) continue;
-      writeLabel(context, [layout.name[member]], box, taken, haloed);
-      views.push(box);
+      const parts = panel.partsOf(member).map((edges) => common(edges, part));
+      const boxes = parts.map((edges) => edges && this.boxOf(edges)).filter(Boolean);
+      for (const box of boxes) {
+        if (panel.isFinelyStrided(member)) this.#rule(box, `${ink}33`, 1);
+        this.#outline(box, `${ink}66`, 1, [3, 2]);
+      }
+      if (!boxes.length || !layout.links.get(member).isView) continue;
+      Object.assign(context, { textAlign: "center", fillStyle: ink });
+      writeLabel(context, [layout.label[member]], boxes[0], taken, haloed);
+      views.push(...boxes);
     }
-    const titles = panel.titles.get(root) ?? [layout.name[root]];
+    Object.assign(context, { textAlign: "center", fillStyle: ink });
+    const titles = panel.titles.get(root) ?? [layout.label[root]];
     const clear = { ...part };
     for (const { left, right } of shared) {
       if (left === part.left) clear.left = right;
@@ -183,9 +206,11 @@ export class Plot {
   #drawAddresses(ticks) {
     const { map } = this;
     this.#write("Offset", map.x - 8, 7, "right", this.theme.ink);
+    let below = Infinity;
     for (const { position, text } of ticks) {
       const y = this.y(position);
-      if (y < map.y - 1 || y > map.y + map.height + 1) continue;
+      if (y < map.y - 1 || y > map.y + map.height + 1 || y > below - LINE) continue;
+      below = y;
       this.#line(map.x - 4, y, map.x, y, this.theme.quiet);
       this.#write(text, map.x - 8, y, "right");
     }
@@ -196,21 +221,28 @@ export class Plot {
     const { time, across } = panel.sheet;
     const y = curve.y + curve.height;
     const perStep = curve.width / across.span;
-    const named = panel.layout.stepNames.size > 0;
     const pitch = widthOf(context, `${time.stop}`) + 28;
-    const stride = decimalStride((named && perStep < 36 ? Math.max(pitch, 70) : pitch) / perStep);
-    const room = Number(stride) * perStep - 6;
+    this.widestName ??= [...panel.layout.stepNames.values()]
+      .slice(0, NAMES_MEASURED)
+      .reduce((most, name) => Math.max(most, widthOf(context, name) + 8), 0);
+    const nameWidth = Math.min(this.widestName, WIDEST_STEP_NAME);
+    const stride = decimalStride(Math.max(pitch, nameWidth) / perStep);
+    const room = Math.min(Number(stride) * perStep - 6, curve.width);
     this.#write("Step", curve.x - 8, y + 12, "right", this.theme.ink);
+    const reached = [-Infinity, -Infinity]; // by the numbers, and by the names
     for (const step of time.ticks(across.from, across.to, stride)) {
       const x = this.x(time.middle(step));
       if (x < curve.x || x > curve.x + curve.width || step === time.stop) continue;
       this.#line(x, y, x, y + 4, this.theme.quiet);
-      this.#writeWithin(`${step}`, x, y + 12);
-      this.#writeWithin(
-        clipped(context, panel.layout.stepNames.get(`${step}`) ?? "", room),
-        x,
-        y + 26,
-      );
+      const name = clipped(context, panel.layout.stepNames.get(`${step}`) ?? "", room);
+      [`${step}`, name].forEach((text, row) => {
+        const width = widthOf(context, text);
+        const least = row ? 0 : curve.x - 2; // names may reach under the word "Step"
+        const left = Math.min(Math.max(x - width / 2, least), curve.x + curve.width - width);
+        if (!text || left < reached[row] + 4) return;
+        this.#write(text, left, y + 12 + 14 * row, "left");
+        reached[row] = left + width;
+      });
     }
   }
 
@@ -278,17 +310,23 @@ export class Plot {
       const over = this.boxOf({ left: 0, right: time.length, bottom, top });
       if (over) this.#fill(over, `${theme.bad}26`);
     }
+    const limits = this.#limits().map((limit) => {
+      return { ...limit, text: `${limit.name} ${formatBytes(limit.bytes)}` };
+    });
+    const keyed = limits.filter(({ bytes }) => bytes <= addresses.stop); // the caption has the rest
+    const words = keyed.reduce((sum, { text }) => sum + widthOf(context, text), 0);
+    const sample = words + 33 * keyed.length <= map.width ? 16 : 0;
     let right = map.x + map.width;
-    for (const { name, bytes, colour, dash } of this.#limits()) {
+    for (const { bytes, colour, dash, text } of keyed) {
       const y = this.y(addresses.position(bytes));
       if (y > map.y - 1 && y < map.y + map.height + 1) {
         this.#line(map.x, y, map.x + map.width, y, colour, dash);
       }
-      const text = `${name} ${formatBytes(bytes)}`;
+      if (right - widthOf(context, text) < map.x - 4) continue;
       this.#write(text, right, 7, "right", colour);
       right -= widthOf(context, text) + 5;
-      this.#line(right - 16, 7, right, 7, colour, dash);
-      right -= 28;
+      if (sample) this.#line(right - sample, 7, right, 7, colour, dash);
+      right -= sample ? sample + 12 : 5;
     }
   }
 
@@ -338,17 +376,6 @@ export class Plot {
 
   #write(text, x, y, textAlign, fillStyle = this.theme.quiet) {
     Object.assign(this.context, { textAlign, fillStyle }).fillText(text, x, y);
-  }
-
-  /** Centred on x, but not past either end of the time axis. */
-  #writeWithin(text, x, y) {
-    const [{ curve }, half] = [this, widthOf(this.context, text) / 2];
-    this.#write(
-      text,
-      Math.min(Math.max(x, curve.x + half), curve.x + curve.width - half),
-      y,
-      "center",
-    );
   }
 }
 

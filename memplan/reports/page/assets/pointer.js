@@ -3,7 +3,7 @@
 import { factsOn } from "./describe.js";
 import { byId, fill, make } from "./dom.js";
 import { formatExact } from "./format.js";
-import { activate, goToStep, redraw, zoomToSelected } from "./state.js";
+import { activate, goToStep, redraw, select, zoomToSelected } from "./state.js";
 
 const REACH = 2; // pixels within which a thin box counts as hit
 const LEAST_DRAG = 4;
@@ -36,9 +36,10 @@ function tipAt({ panel }, { part, step, x, y }, tensor) {
   const here = panel.hazards.filter(
     (h) => h.left <= x && x < h.right && h.bottom <= y && y < h.top,
   );
-  const codes = [...new Set(here.map(({ code }) => code))].join(", ");
+  const errors = layout.faultsOf(tensor).filter(({ severity }) => severity === "error");
+  const codes = [...new Set([...here, ...errors].map(({ code }) => code))].join(", ");
   const warning = codes && make("div", { className: "bad strong" }, `Unsafe: ${codes}`);
-  return [make("b", {}, layout.name[tensor]), warning, factsOn(layout, tensor)];
+  return [make("b", {}, layout.label[tensor]), warning, factsOn(layout, tensor)];
 }
 
 function showTip(content, { clientX, clientY }) {
@@ -63,7 +64,10 @@ export function attachPointer(plot) {
   const hover = (event) => {
     const place = locate(plot, event);
     const tensor = place.tensor();
-    const box = tensor >= 0 && plot.boxOf(panel.edgesOf(tensor), 2);
+    const { x: at, y: level } = place;
+    const isUnder = (e) => e.left <= at && at < e.right && e.bottom <= level && level < e.top;
+    const edges = tensor >= 0 && (panel.partsOf(tensor).find(isUnder) ?? panel.edgesOf(tensor));
+    const box = edges && plot.boxOf(edges, 2);
     outline.hidden = !box;
     if (box) {
       const { x, y, width, height } = box;
@@ -102,7 +106,7 @@ export function attachPointer(plot) {
     hover(event);
   };
   canvas.onpointerup = (event) => {
-    if (press?.part === "map" && !press.moved) activate(panel, locate(plot, event).tensor());
+    if (press?.part === "map" && !press.moved) select(panel, locate(plot, event).tensor());
     release();
   };
   canvas.onpointercancel = release;

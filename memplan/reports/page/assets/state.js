@@ -39,15 +39,25 @@ export function activate(panel, selected = selectedIn(panel.layout)) {
   update({ sheet, panel, selected, step });
 }
 
-/** Selects a tensor of the active layout, and brings it into view, whichever pool it is in. */
-export function goToTensor(tensor) {
-  const { layout } = state.panel;
-  const panel = panelOf(layout, layout.pool[tensor]) ?? state.panel;
+/** Selects a tensor, and takes the cursor to the nearest step at which it is live. */
+export function select(panel, tensor) {
+  activate(panel, tensor);
+  if (!panel.has(tensor)) return;
+  const { step } = state;
+  const away = (other) => (other < step ? step - other : other - step);
+  const steps = panel.layout.spellsOf(tensor).map(([a, b]) => (step < a ? a : step > b ? b : step));
+  if (steps.length) update({ step: steps.reduce((a, b) => (away(b) < away(a) ? b : a)) });
+}
+
+/** Selects a tensor of a panel's layout, and brings it into view, whichever pool it is in. */
+export function goToTensor(tensor, from = state.panel) {
+  const { layout } = from;
+  const panel = panelOf(layout, layout.pool[tensor], from.sheet) ?? from;
   if (panel.has(tensor) && layout.extent[tensor]) {
     panel.sheet.across.reveal(panel.left[tensor], panel.right[tensor], 0.004);
     panel.sheet.up.reveal(panel.bottom[tensor], panel.top[tensor], 0.004);
   }
-  activate(panel, tensor);
+  select(panel, tensor);
   redraw();
 }
 
@@ -76,17 +86,30 @@ export function moveStep(direction) {
 
 const searches = new WeakMap();
 
-/** The tensors whose names hold the query, in any letter case. `*` stands for any text. */
+/**
+ * The tensors whose names hold the query, in any letter case; `*` and dots stand for any text.
+ * One of just that name comes first, and those with no memory last.
+ */
 export function matchesIn(layout) {
-  if (searches.get(layout)?.query !== state.query) {
-    const parts = state.query.toLowerCase().split("*");
+  const { query } = state;
+  if (searches.get(layout)?.query !== query) {
+    const lower = query.toLowerCase();
+    const parts = lower.split(/\*|\.\.\.|\u2026/);
     const holds = (name) => {
       let from = 0;
       return parts.every((part) => (from = name.indexOf(part, from) + part.length) >= part.length);
     };
-    const all = layout.name.map((_, i) => i);
-    const found = state.query ? all.filter((i) => holds(layout.name[i].toLowerCase())) : all;
-    searches.set(layout, { query: state.query, found });
+    const label = query.replaceAll("...", "\u2026");
+    const ranks = [[], [], [], []];
+    layout.name.forEach((name, i) => {
+      const folded = query && name.toLowerCase();
+      if (name === query || layout.label[i] === label) ranks[0].push(i);
+      else if (query && folded === lower) ranks[1].push(i);
+      else if (holds(folded)) ranks[layout.pool[i] < 0 ? 3 : 2].push(i);
+    });
+    searches.set(layout, { query, found: ranks.flat(), isExact: ranks[0].length > 0 });
   }
   return searches.get(layout).found;
 }
+
+export const hasExactMatch = (layout) => matchesIn(layout) && searches.get(layout).isExact;

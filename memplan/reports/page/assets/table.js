@@ -1,8 +1,8 @@
 // The offset table: sorted by any column, cut by the search, a page at a time.
 
 import { noteOn } from "./describe.js";
-import { byId, fill, link, make, swatch } from "./dom.js";
-import { grouped, stepSpan } from "./format.js";
+import { breakable, byId, fill, link, make, swatch } from "./dom.js";
+import { counted, grouped, stepSpan } from "./format.js";
 import { compare, opening } from "./model.js";
 import { goToTensor, matchesIn, state, subscribe } from "./state.js";
 
@@ -28,12 +28,23 @@ export function focusMap() {
 function lifetimeBar(layout, i) {
   if (layout.pool[i] < 0) return "";
   const { time } = state.sheet;
-  const [left, right] = [layout.first[i], layout.last[i] + 1n].map(
-    (s) => time.position(s) / time.length,
-  );
-  const bar = swatch(layout.colourOf(i));
-  bar.style.cssText += `left:${100 * left}%;width:max(${100 * (right - left)}%,2px);height:100%`;
-  return make("span", { className: "track" }, bar);
+  const bars = layout.spellsOf(i).map(([first, last]) => {
+    const [left, right] = [first, last + 1n].map((step) => time.position(step) / time.length);
+    const bar = swatch(layout.colourOf(i));
+    bar.style.cssText += `left:${100 * left}%;width:max(${100 * (right - left)}%,2px);height:100%`;
+    return bar;
+  });
+  const label = counted(layout.spellsOf(i).reduce((sum, [a, b]) => sum + b + 1n - a, 0n), "step");
+  return make("span", { className: "track", role: "img", ariaLabel: label }, bars);
+}
+
+const SPELLS_SHOWN = 2; // with more, the table gives only the first step and the last
+
+function stepsText(layout, i) {
+  const spells = layout.spellsOf(i);
+  const isBrief = spells.length && spells.length <= SPELLS_SHOWN;
+  const shown = isBrief ? spells : [[layout.first[i], layout.last[i]]];
+  return shown.map((spell) => stepSpan(...spell)).join(", ");
 }
 
 /** `value` sorts, and is null for a tensor that has none; `cell` shows. The keys are `--sort`'s. */
@@ -49,11 +60,18 @@ function columnsOf(layout) {
   ) => {
     return { key, title, className: "number", value, cell };
   };
-  const named = (i) => [swatch(layout.colourOf(i)), link(name[i], () => showOnMap(i))];
+  const named = (i) => {
+    const button = link(breakable(layout.label[i]), () => showOnMap(i), name[i]);
+    return make("div", {}, swatch(layout.colourOf(i)), button);
+  };
   const length = placed((i) => last[i] - first[i]);
   return [
-    { key: "name", title: "Tensor", className: "name", value: (i) => name[i], cell: named },
-    layout.change.length && words("change", "Change", (i) => layout.change[i] || null),
+    { key: "name", title: "Tensor", className: "tensor", value: (i) => name[i], cell: named },
+    layout.change.length && {
+      ...words("change", "Change", (i) => layout.change[i] || null),
+      className: "prose",
+      cell: (i) => breakable(layout.change[i]),
+    },
     layout.pools.length > 1 &&
       words(
         "pool",
@@ -66,7 +84,7 @@ function columnsOf(layout) {
       "first",
       "Steps",
       (i) => first[i],
-      (i) => (pool[i] < 0 ? "-" : stepSpan(first[i], last[i])),
+      (i) => (pool[i] < 0 ? "-" : stepsText(layout, i)),
     ),
     {
       key: "lifetime",
@@ -91,9 +109,10 @@ function sortRows() {
   if (column) {
     const values = layout.name.map((_, i) => column.value(i));
     const [versus, sign] = [column.key === "name" ? byName : compare, descending(column) ? -1 : 1];
-    rows.sort(
-      (a, b) => (values[a] === null) - (values[b] === null) || sign * versus(values[a], values[b]),
-    );
+    const lacks = (i) => 2 * (layout.pool[i] < 0) + (values[i] === null);
+    rows.sort((a, b) => lacks(a) - lacks(b) || sign * versus(values[a], values[b]));
+  } else if (order.key === "input" && !state.query) {
+    rows.sort((a, b) => a - b);
   }
   turnTo(0);
 }
@@ -104,7 +123,7 @@ function header(column) {
     sortRows();
     document.querySelector("#offsets th[aria-sort] button").focus();
   });
-  const cell = make("th", { className: column.className ?? "" }, button);
+  const cell = make("th", { className: column.className ?? "", scope: "col" }, button);
   if (order.key === column.key) cell.ariaSort = descending(column) ? "descending" : "ascending";
   return cell;
 }
@@ -115,7 +134,9 @@ function turnTo(row) {
   firstRow = row - (row % PAGE);
   const shown = rows.slice(firstRow, firstRow + PAGE);
   const cells = (i) =>
-    columns.map(({ className = "", cell }) => make("td", { className }, cell(i)));
+    columns.map(({ className = "", cell }, k) => {
+      return make("td", k ? { className } : { className, role: "rowheader" }, cell(i));
+    });
   const part = (selector) => byId("offsets").querySelector(selector);
   fill(part("h2"), layout.title ? `Offsets: ${layout.title}` : "Offsets");
   fill(part("thead"), make("tr", {}, columns.map(header)));
@@ -123,9 +144,13 @@ function turnTo(row) {
     part("tbody"),
     shown.map((i) => make("tr", { ariaCurrent: i === state.selected }, cells(i))),
   );
-  const range = `${grouped(firstRow + 1)}-${grouped(firstRow + shown.length)} of ${grouped(rows.length)}`;
-  byId("rows").value =
-    `${rows.length ? range : "No tensors"}${state.query ? " that match the search" : ""}`;
+  const range = `${grouped(firstRow + 1)}-${grouped(firstRow + shown.length)}`;
+  const count = rows.length ? `${range} of ${grouped(rows.length)}` : "No tensors";
+  const cut = ` that match the search, among ${grouped(layout.name.length)}`;
+  byId("rows").value = state.query ? count + cut : count;
+  const left = rows.length - firstRow - shown.length;
+  byId("more-rows").hidden = !left;
+  byId("more-rows").textContent = `${counted(left, "more row")}\u2026`;
   byId("page-back").disabled = firstRow === 0;
   byId("page-on").disabled = firstRow + PAGE >= rows.length;
   byId("page-on").parentNode.hidden = rows.length <= PAGE;
@@ -139,4 +164,9 @@ export function startTable() {
   });
   byId("page-back").onclick = () => turnTo(firstRow - PAGE);
   byId("page-on").onclick = () => turnTo(firstRow + PAGE);
+  byId("more-rows").onclick = () => {
+    turnTo(firstRow + PAGE);
+    byId("offsets").scrollIntoView();
+    byId("offsets").querySelector("tbody button").focus({ preventScroll: true });
+  };
 }

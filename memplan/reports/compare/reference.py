@@ -1,0 +1,45 @@
+"""The planner that a user would otherwise get, and the tensor that costs it its gap."""
+
+from collections.abc import Iterator
+
+from memplan.analysis.neighbours import Summit, summit
+from memplan.core.text import quoted, step_range
+from memplan.core.units import format_bytes, format_exact
+from memplan.workflows.comparison import InputComparison, PlannerResult
+
+
+def reference_of(compared: InputComparison, against: str | None) -> PlannerResult | None:
+    """The one named by `--against`, else the runtime's own, if it ran and made a layout."""
+    name = against or (compared.runtime.planner if compared.runtime else None)
+    return next((r for r in compared.results if r.planner == name and r.layout), None)
+
+
+def gap_cause(compared: InputComparison, reference: PlannerResult) -> Summit | None:
+    """What sets its peak, in the pool where it loses most to the first; None if it loses none."""
+    ours, theirs = compared.results[0].layout, reference.layout
+    if not ours or not theirs or not reference.valid or theirs.peak_bytes <= ours.peak_bytes:
+        return None
+    pairs = zip(theirs.pools, ours.pools, strict=True)
+    return summit(theirs, max(pairs, key=lambda two: two[0].peak_bytes - two[1].peak_bytes)[0])
+
+
+def reference_facts(compared: InputComparison, against: str | None) -> Iterator[tuple[str, str]]:
+    reference, first = reference_of(compared, against), compared.results[0]
+    if reference is None or not reference.valid:
+        return
+    if compared.runtime and reference.planner == compared.runtime.planner:
+        own, least = (r.arena_bytes or r.peak_bytes or 0 for r in (reference, first))
+        words = f"its own planner, {reference.planner}, takes {format_exact(own)}"
+        if own > least:
+            words += f", {format_bytes(own - least)} more than {first.planner}"
+        yield compared.runtime.title, words
+    if cause := gap_cause(compared, reference):
+        row, under, free = cause
+        words = (
+            f"{quoted(row.name)} ({format_bytes(row.extent)}, "
+            f"{step_range(row.first or 0, row.last or 0)}) sets the peak of {reference.planner}, "
+            f"at offset {row.offset:,}"
+        )
+        words += f" above {quoted(under.name)}" if under else ""
+        words += f", with {format_bytes(free)} or more unused below it" if free else ""
+        yield "Cause", words

@@ -1,0 +1,43 @@
+"""Scripts that look at a page for faults of layout. Each gives a list, which should be empty."""
+
+BROKEN_WORDS = r"""() => {
+    const found = [], range = document.createRange();
+    for (const cell of document.querySelectorAll("td, th, dd")) {
+        if (cell.scrollWidth > cell.clientWidth + 1) found.push(`cut: ${cell.textContent}`);
+        const walker = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT);
+        while (walker.nextNode()) {
+            for (const word of walker.currentNode.data.matchAll(/\w+([,.]\d+)*/g)) {
+                range.setStart(walker.currentNode, word.index);
+                range.setEnd(walker.currentNode, word.index + word[0].length);
+                const lines = [...range.getClientRects()].filter((box) => box.width);
+                if (new Set(lines.map((box) => box.top)).size > 1) found.push(`split: ${word[0]}`);
+            }
+        }
+    }
+    for (const cell of document.querySelectorAll("#findings td.prose")) {
+        if (cell.getBoundingClientRect().right > innerWidth) found.push(`off: ${cell.textContent}`);
+    }
+    if (document.documentElement.scrollWidth > innerWidth) found.push("the page scrolls sideways");
+    return found;
+}"""
+
+OVERPRINTS = """async () => {
+    const frame = () => new Promise(requestAnimationFrame);
+    const { prototype } = CanvasRenderingContext2D, { fillText } = prototype, written = [];
+    await frame();
+    await frame();
+    prototype.fillText = function (text, x, y) {
+        const { width } = this.measureText(text);
+        const left = x - width * { left: 0, center: 0.5, right: 1 }[this.textAlign];
+        if (x || y) written.push({ text, canvas: this.canvas, left, right: left + width, y });
+    };
+    document.getElementById("zoom-reset").click();
+    await frame();
+    prototype.fillText = fillText;
+    const meet = (a, b) =>
+        a.canvas === b.canvas && Math.abs(a.y - b.y) < 10 && a.left < b.right && b.left < a.right;
+    const isCut = (a) => a.left < 0 || a.right > a.canvas.clientWidth;
+    const isHit = (a) => written.some((b) => a !== b && meet(a, b));
+    const faulty = written.filter((a) => isCut(a) || isHit(a));
+    return written.length ? faulty.map(({ text }) => text) : ["nothing was written"];
+}"""
