@@ -26,7 +26,7 @@ class Layout:
     stop: Stop
     verdict: Verdict
     whole_buffers: bool = False
-    """The problem has pieces or distances, but its planner could not use them."""
+    """The problem has pieces or distances, but neither its planner nor its pins use them."""
 
     @property
     def live_bytes(self) -> int:
@@ -106,7 +106,7 @@ def _run_on_whole_buffers(planner: Planner, problem: Problem, options: SearchOpt
     layout = check_layout(problem, offsets, 0, "finished" if stop == "optimal" else stop)
     if refusal and layout.verdict.overlap_count:
         raise refusal
-    return replace(layout, whole_buffers=True)
+    return replace(layout, whole_buffers=refusal is None)
 
 
 def place_checked(planner: Planner, problem: Problem, options: SearchOptions) -> Placement:
