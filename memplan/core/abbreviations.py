@@ -73,8 +73,9 @@ class Abbreviations:
         for tails in ("", last_part, name[-1] * name[-1].isdigit()), (name[-1],):
             for part in parts[:_PARTS_TRIED]:
                 for start, stop in _stretches(name, part):
-                    kept = ELLIPSIS * (start > 0) + name[start:stop]
-                    yield from [kept] if stop == len(name) else (kept + ELLIPSIS + t for t in tails)
+                    yield from _keeping(name, [(start, stop)], tails)
+            for count in range(2, min(len(parts), _PARTS_TRIED) + 1):
+                yield from _keeping(name, sorted(part.span() for part in parts[:count]), tails)
         for thirds in (1, 2, 0, 3):
             head = (width - 1) * thirds // 3
             yield name[:head] + ELLIPSIS + name[len(name) - (width - 1 - head) :]
@@ -127,6 +128,15 @@ def ambiguity(found: Sequence[str]) -> str:
     """Words to follow an abbreviation that stands for several tensors."""
     examples = listed([quoted(name) for name in found[:2]], total=len(found))
     return f"could be {counted(len(found), 'tensor')}: {examples}"
+
+
+def _keeping(name: str, spans: Sequence[tuple[int, int]], tails: Iterable[str]) -> list[str]:
+    """The name without what lies around these spans, with each of these ends."""
+    kept, at = "", 0
+    for start, stop in spans:
+        kept += (name[at:start] if start - at <= 1 else ELLIPSIS) + name[start:stop]
+        at = stop
+    return [kept] if at == len(name) else [kept + ELLIPSIS + tail for tail in tails]
 
 
 def _stretches(name: str, part: re.Match[str]) -> Iterator[tuple[int, int]]:

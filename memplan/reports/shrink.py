@@ -17,7 +17,7 @@ FORMATS = ("text", "json", "markdown")
 def render_shrinking(found: Shrinking, format: str, terminal: Terminal) -> Iterator[str]:
     if format == "json":
         return render_json(_document(found))
-    return render_blocks(_blocks(found), format, terminal)
+    return render_blocks(_blocks(found), format, terminal, found.analysis.schedule.names)
 
 
 def _blocks(found: Shrinking) -> Iterator[Block]:

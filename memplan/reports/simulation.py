@@ -28,7 +28,9 @@ def render_simulation(
 ) -> Iterator[str]:
     if format == "json":
         return render_json(_document(simulation))
-    return render_blocks(_blocks(simulation, show_all), format, terminal)
+    return render_blocks(
+        _blocks(simulation, show_all), format, terminal, simulation.analysis.schedule.names
+    )
 
 
 def _document(simulation: Simulation) -> dict[str, object]:

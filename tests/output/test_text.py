@@ -67,6 +67,12 @@ def test_every_abbreviation_stands_for_its_name_alone(names, width):
             assert Abbreviations(names).expand(abbreviations.shorten(name, width, mark)) == [name]
 
 
+def test_names_of_layers_in_a_grid_keep_the_parts_that_tell_them_apart():
+    kinds = "q_proj", "k_proj", "v_proj"
+    names = [f"/model/layers.{i}/self_attn/{k}/MatMul_output_0" for i in range(12) for k in kinds]
+    assert Abbreviations(names).shorten(names[4], 28, "...") == "...layers.1...k_proj..."
+
+
 def test_real_models_fit_a_terminal_with_distinct_names(run, public_data, terminal):
     terminal()
     for model in ("pretrainedResnet_quant", "kws_ref_model", "person_detect"):
@@ -146,6 +152,16 @@ def test_compare_marks_the_planners_of_whole_buffers(run, examples):
     assert "+" not in run("compare", examples / "first.yaml", *planners).stdout
     both = run("compare", examples / "sharing.yaml", examples / "first.yaml", *planners).stdout
     assert re.search(r"tflm +\+[\d,]+ +\*?[\d,]+ ", both)
+
+
+def test_offsets_that_use_a_gap_are_not_marked_as_whole_buffers(run, write):
+    spec = write("""
+        tensors:
+          a: {size: 8, exec_order: [0, 2], gaps: [[1, 1]], offset: 0}
+          b: {size: 8, exec_order: 1, offset: 0}
+    """)
+    report = run("compare", spec, "--planner", "tflm").stdout
+    assert "optimal\n" in report and "+" not in report
 
 
 def test_compare_names_the_tensor_that_sets_the_other_planners_peak(run, write):

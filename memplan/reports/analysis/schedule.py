@@ -47,7 +47,7 @@ def _transfers(offloaded: Offloaded, show_all: bool) -> Iterator[Block]:
     yield Facts(facts)
     titles = "Size", "Last use", "Out after", "In at", "Next use"
     yield Table(
-        [Column("Tensor", "name"), *(Column(title, "number") for title in titles)],
+        [Column("Tensor", "tensor"), *(Column(title, "number") for title in titles)],
         [
             [
                 name,

@@ -7,7 +7,7 @@ from memplan.core.text import printable
 from memplan.reports.analysis.data import diagnostic_document
 from memplan.reports.check.github import render_annotations
 from memplan.reports.check.report import Style, check_blocks, target_blocks
-from memplan.reports.diff import change_document, figures_document
+from memplan.reports.diff import change_document, figures_document, tensors_of
 from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal, render_text
 from memplan.workflows.check.outcome import Outcome
@@ -25,7 +25,8 @@ def render_check(
         return render_annotations(result, style)
     if format == "junit":
         return render_junit(result, style)
-    return render_blocks(check_blocks(result, style), format, terminal)
+    tensors = (name for each in result.outcomes if each.diff for name in tensors_of(each.diff))
+    return render_blocks(check_blocks(result, style), format, terminal, tensors)
 
 
 def check_document(result: CheckResult) -> dict[str, object]:

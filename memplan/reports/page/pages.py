@@ -1,6 +1,6 @@
 """The interactive pages of an analysis, a comparison and a diff."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from memplan.analysis.result import Analysis
 from memplan.core.abbreviations import Abbreviations
@@ -13,7 +13,7 @@ from memplan.reports.blocks import Facts, Heading, Table
 from memplan.reports.compare.reference import gap_cause, reference_of
 from memplan.reports.compare.report import comparison_blocks, tensor_names
 from memplan.reports.diff import diff_blocks, tensors_of
-from memplan.reports.names import ShortNames
+from memplan.reports.names import PAGE_WIDTH, ShortNames
 from memplan.reports.page.assemble import assemble
 from memplan.reports.page.data import Mark, Shown, exact, lifespan_legend, page_data
 from memplan.reports.pictures import palette
@@ -22,6 +22,15 @@ from memplan.workflows.diff.changes import Change, Diff
 from memplan.workflows.diff.snapshot import Snapshot, replay
 from memplan.workflows.diff.wording import describe
 from memplan.workflows.pipeline import explain
+
+_MOST_ABBREVIATED = 5000
+"""With more long names than this, abbreviating them all would take longer than the rest."""
+
+
+def _short_names(tensors: Iterable[str]) -> ShortNames:
+    names = set(tensors)
+    are_many = sum(len(name) > PAGE_WIDTH for name in names) > _MOST_ABBREVIATED
+    return ShortNames(Abbreviations(() if are_many else names))
 
 
 def analysis_page(analysis: Analysis, selection: Selection) -> Iterator[str]:
@@ -34,7 +43,7 @@ def analysis_page(analysis: Analysis, selection: Selection) -> Iterator[str]:
     splits = list(summary.splits(analysis))
     if splits and not isinstance(splits[0], Heading):
         splits.insert(0, Heading("Where the bytes go"))
-    short = ShortNames(Abbreviations(analysis.schedule.names))
+    short = _short_names(analysis.schedule.names)
     return assemble(
         analysis.name,
         page_data({analysis.name: [Shown(analysis)]}, lifespan_legend([analysis]), opening, short),
@@ -49,7 +58,7 @@ def comparison_page(comparison: Comparison) -> Iterator[str]:
     against, first = comparison.against, comparison.inputs[0]
     groups = {each.name: _distinct_layouts(each, against) for each in comparison.inputs}
     legend = lifespan_legend(shown.analysis for group in groups.values() for shown in group)
-    short = ShortNames(Abbreviations(tensor_names(comparison)))
+    short = _short_names(tensor_names(comparison))
     opening = {}
     reference = reference_of(first, against)
     if reference and reference.layout and (cause := gap_cause(first, reference)):
@@ -97,7 +106,7 @@ def diff_page(diff: Diff, limit: int | None, analyses: Sequence[Analysis | None]
         _side("Before", diff.old, analyses[0], old_marks),
         _side("After", diff.new, analyses[1], new_marks),
     ]
-    short = ShortNames(Abbreviations(tensors_of(diff)))
+    short = _short_names(tensors_of(diff))
     blocks = list(short.in_blocks(diff_blocks(diff, limit)))
     tables = [block for block in blocks if isinstance(block, Table)]
     return assemble(
