@@ -11,8 +11,10 @@ import time
 from pathlib import Path
 
 import torch
+from executorch.runtime import Runtime
 
 import memplan
+from memplan.formats.pte.writer import write
 from tests.pytorch import networks
 
 
@@ -41,58 +43,66 @@ def transformer(layers, width, heads, inner):
     }
 
 
-def image():
+def image(call):
     return (torch.randn(1, 3, 224, 224),)
 
 
-def tokens(count):
-    return (torch.randint(1000, (1, count)),)
+def tokens(call):
+    return (torch.randint(1000, (1, 256)),)
 
 
 MODELS = {
-    "ViT": lambda: (published("ViT", **transformer(6, 192, 3, 768)), image()),
-    "BERT": lambda: (
-        published("Bert", vocab_size=1000, **transformer(4, 384, 6, 1536)),
-        tokens(256),
+    "ViT": (lambda: published("ViT", **transformer(6, 192, 3, 768)), image),
+    "BERT": (lambda: published("Bert", vocab_size=1000, **transformer(4, 384, 6, 1536)), tokens),
+    "MobileNetV2": (networks.MobileNetV2, image),
+    "Llama": (
+        lambda: published("Llama", "ForCausalLM", vocab_size=1000, **transformer(4, 256, 4, 704)),
+        tokens,
     ),
-    "MobileNetV2": lambda: (networks.MobileNetV2(), image()),
-    "Llama": lambda: (
-        published("Llama", "ForCausalLM", vocab_size=1000, **transformer(4, 256, 4, 704)),
-        tokens(256),
+    "KV-cache": (
+        lambda: networks.Llama(4, 256, 4, cached=256),
+        lambda call: (torch.randint(1000, (1, 1)), torch.tensor([call])),
     ),
-    "KV-cache": lambda: (networks.Llama(4, 256, 4, cached=256), (*tokens(1), torch.arange(1))),
-    "Quantized": lambda: (networks.ViT(2, 192, 3, 224), image()),
-    "Control-flow": lambda: (networks.Branching(128), (torch.randn(256, 128),)),
+    "Quantized": (lambda: networks.ViT(2, 192, 3, 224), image),
+    "Control-flow": (
+        lambda: networks.Branching(128),
+        lambda call: (torch.randn(256, 128) + (-1) ** call,),
+    ),
 }
-# The portable kernels of the published runtime lack quantized operators, and XNNPACK's partitioner
-# fails on a loop.
 ONLY = {"Quantized": [True], "Control-flow": [False]}
+"""Whether with XNNPACK, for the models that are not exported both ways."""
 
 
 def export(name, xnnpack, path):
     torch.manual_seed(0)
     make = networks.quantized if name == "Quantized" else networks.exported
-    edge = networks.to_edge(make(*MODELS[name]()), xnnpack)
+    edge = networks.to_edge(make(MODELS[name][0](), MODELS[name][1](0)), xnnpack)
     path.write_bytes(networks.to_pte(edge))
 
 
+def outputs(data, calls):
+    method = Runtime.get().load_program(data).load_method("forward")
+    return [out.numpy().tobytes() for inputs in calls for out in method.execute(inputs)]
+
+
 def row(name, xnnpack, path):
-    began = time.process_time()
-    analysis = memplan.analyze(memplan.load(path))
-    seconds = time.process_time() - began
-    assert analysis.optimal
-    before = analysis.arena.as_is.needed_bytes
+    calls = [MODELS[name][1](call) for call in range(3)]
+    expected, before = outputs(path.read_bytes(), calls), networks.arena(path.read_bytes())
+    assert len(set(expected)) == len(expected)
     cells = [name.replace("-", " "), "XNNPACK" if xnnpack else "portable", f"{before:,}"]
-    for skip in ("alias", "reorder"), ("reorder",), ():
-        found = memplan.shrink(path, skip=skip)
-        assert found.verified and found.analysis.optimal, found.checks
-        saving = 1 - found.after_bytes / before
-        cells.append(f"{found.after_bytes:,}" + (f" (-{saving:.1%})" if saving else ""))
+    for passes in {}, {"alias": True}, {"alias": True, "reorder": True}:
+        began = time.process_time()
+        analysis = memplan.analyze(memplan.load(path, **passes))
+        data = bytes(write(analysis.spec, analysis.for_export()))
+        seconds, after = time.process_time() - began, networks.arena(data)
+        assert after == analysis.lower_bound_bytes + 64 * xnnpack <= before
+        assert outputs(data, calls) == expected
+        cells.append(f"{after:,}" + (f" (-{1 - after / before:.1%})" if after < before else ""))
     return f"| {' | '.join(cells)} | {seconds:.2f} |"
 
 
 def main(folder, *names):
-    print("| Model | Kernels | ExecuTorch | `plan` | and `alias` | and `reorder` | Seconds |")
+    print("| Model | Kernels | ExecuTorch | Offsets | With `--alias` | And `--reorder` | Seconds |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in names or MODELS:
         for xnnpack in ONLY.get(name, [False, True]):

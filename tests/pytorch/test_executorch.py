@@ -319,4 +319,4 @@ def test_the_planning_pass_keeps_memory_ids_alignment_and_in_place_results(run, 
     analysis = memplan.verify(memplan.load(write(data, "placed.pte")))
     rows = {row.name: row for row in analysis.tensors}
     assert analysis.valid and all(row.offset % 64 == 0 for row in rows.values())
-    assert (rows["exp_0"].pool, rows["cos_2"].shares) == ("forward:2", "sin_1")
+    assert (rows["exp_0"].pool, rows["cos_0"].shares) == ("forward:2", "sin_0")

@@ -84,7 +84,7 @@ def test_the_arms_of_a_branch_may_share_bytes_but_nothing_else_may(rows, run, wr
         steps = [jump(1, 4), *then, jump(1, 7), *otherwise, kernel(MM, 2, out=6)]
         return Method(values, steps, [0], [6], [256])
 
-    assert rows(branching(128))["mm_1"] == (2, 8)
+    assert rows(branching(128))["mm_0"] == (2, 8)
     for offset in 0, 64:
         assert run("verify", write(pte(branching(offset)), "m.pte")).exit_code == 1
 
@@ -129,6 +129,23 @@ def test_a_budget_holds_all_methods_and_memories_unless_it_names_one(run, write)
         assert run("check", path, "--budget", fits).exit_code == 0
         result = run("check", path, "--budget", fails)
         assert result.exit_code == 1 and result.stdout.count("[over-budget]") == 1
+
+
+def test_state_at_one_place_in_two_methods_stays_there(run, write):
+    values = [T(64, 512), T(64, 0), T(64, 256)]
+    method = Method(values, [kernel(MM, 0, 1, out=2)], [1], [2], [576])
+    assert report(run, "analyze", write(pte(method), "m.pte"))["peak_bytes"] == 192
+    found = report(run, "analyze", write(pte(method, method._replace(name="default")), "m.pte"))
+    assert [(row["pool"], row["offset"]) for row in found["tensors"] if "state" in row["name"]] == [
+        ("forward", 512),
+        ("default", 512),
+    ]
+
+
+def test_a_passed_check_says_what_it_leaves_out(run, write):
+    method = CHAIN._replace(instructions=[*CHAIN.instructions[:2], delegate(2, 3)])
+    result = run("check", write(pte(method), "m.pte"), "--budget", 336)
+    assert result.exit_code == 0 and "delegate SomeNpu" in " ".join(result.stdout.split())
 
 
 def test_compare_shows_the_stored_plan(run, write):

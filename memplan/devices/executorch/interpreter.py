@@ -32,10 +32,12 @@ def compare_outputs(source: Source, written: Iterable[bytes]) -> Comparison:
     methods = {each.method.name: _inputs(each.method) for each in parsed_of(source).methods}
     try:
         with TemporaryDirectory() as folder:
-            old, new = Path(folder, "old.pte"), Path(folder, "new.pte")
-            for path, pieces in ((old, source.chunks), (new, written)):
-                with path.open("wb") as file:
-                    file.writelines(pieces)
+            old, new = Path(source.name), Path(folder, "new.pte")
+            if source.mapping is None:
+                old = Path(folder, "old.pte")
+                old.write_bytes(source.data)
+            with new.open("wb") as file:
+                file.writelines(written)
             request = {"old": str(old), "new": str(new), "methods": methods, "calls": CALLS}
             done = subprocess.run(
                 [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],

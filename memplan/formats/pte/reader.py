@@ -1,7 +1,8 @@
 """ExecuTorch programs. Each memory of each method is a pool, and each instruction an operator."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
@@ -53,9 +54,26 @@ class Parsed:
         if len(self.methods) > 1:
             for each in self.methods:
                 each.prefix = f"{each.method.name}/"
+        shared = _shared_state([each.flow for each in self.methods])
         for each in self.methods:
-            each.build()
+            each.build(shared)
         self.memories = [memory for each in self.methods for memory in each.memories.values()]
+
+
+def _shared_state(flows: list[Dataflow]) -> set[Storage]:
+    """State that methods would share if they were given the same buffers, and that so must stay.
+
+    It lies at one place in several methods, and no method has anything else there.
+    """
+    alike: defaultdict[object, list[Storage]] = defaultdict(list)
+    others = []
+    for storage in (storage for flow in flows for storage in flow.storages):
+        if storage.role == "state":
+            alike[storage.tensor.location, storage.tensor.nbytes].append(storage)
+        else:
+            others.append(storage)
+    twins = (own for own in alike.values() if own[1:] and own[0].tensor.location)
+    return {each for own in twins if not any(map(own[0].overlaps, others)) for each in own}
 
 
 def parsed_of(source: Source) -> Parsed:
@@ -112,7 +130,8 @@ class MethodReader:
         self.placed: dict[str, list[tuple[int, int]]] = {}
         """By tensor of the spec, the values that lie in it, each with its distance into it."""
 
-    def build(self) -> None:
+    def build(self, shared_state: set[Storage]) -> None:
+        self._shared_state = shared_state
         flow, sizes = self.flow, self.method.sizes
         used = {
             tensor.location.memory for tensor in self.method.tensors.values() if tensor.location
@@ -120,6 +139,7 @@ class MethodReader:
         ids = [i for i in range(1, len(sizes)) if sizes[i] or i in used]
         self._shared = {i for i in ids if self._may_be_shared(i)}
         self.memories = {i: self._memory(i, len(ids) > 1) for i in ids}
+        self._op_names = self._operator_names()
         self._names = self._storage_names()
         self._blocks = {member: block for block in blocks(flow) for member in block.members}
         for member, block in self._blocks.items():
@@ -162,9 +182,17 @@ class MethodReader:
             size if memory in self._shared else idle + -idle % alignment,
         )
 
-    def _operator_name(self, number: int) -> str:
-        name = self.method.instructions[number].name.rpartition("::")[2].partition(".")[0]
-        return f"{self.prefix}{name.strip('_')}_{number}"
+    def _operator_names(self) -> list[str]:
+        """Each kernel's calls are counted in the order of the export, which a new order keeps."""
+        instructions, seen = self.method.instructions, Counter[str]()
+        names, order = [""] * len(instructions), list(range(len(instructions)))
+        if self.can_reorder:
+            order.sort(key=lambda number: instructions[number].arguments[-1])
+        for number in order:
+            name = _short_name(instructions[number]).strip("_")
+            names[number] = f"{self.prefix}{name}_{seen[name]}"
+            seen[name] += 1
+        return names
 
     def _storage_names(self) -> dict[Storage, str]:
         """A result is named after its instruction. State has a name only if it was asked for."""
@@ -172,7 +200,7 @@ class MethodReader:
         for storage in self.flow.storages:
             value = storage.values[0]
             if storage.role == "result":
-                name = self._operator_name(storage.first)
+                name = self._op_names[storage.first]
             elif storage.role == "input":
                 name = f"{self.prefix}input_{self.method.inputs.index(value)}"
             else:
@@ -203,13 +231,14 @@ class MethodReader:
             if storage.over and not block and storage.over not in self._blocks:
                 request = request._replace(in_place=self._names[storage.over])
             memory = self.memories[location.memory]
+            is_pinned = location.memory in self._shared or storage in self._shared_state
             yield request._replace(
                 stored_offset=start,
-                offset=start if location.memory in self._shared else None,
+                offset=start if is_pinned else None,
                 alignment=memory.alignment
                 if request.natural_alignment > memory.alignment
                 else None,
-                pools=(memory.pool,) if memory.pool != "default" else (),
+                pools=(memory.pool,) if self.prefix or len(self.memories) > 1 else (),
             )
 
     def _operators(self) -> list[Operator]:
@@ -217,7 +246,7 @@ class MethodReader:
         is_fixed = not self.can_reorder
         ops = [
             Operator(
-                self._operator_name(number),
+                self._op_names[number],
                 self._named(access.reads),
                 self._named(access.writes),
                 effects=is_fixed or instructions[number].kind == "delegate",
@@ -239,7 +268,7 @@ class MethodReader:
             ]
         return ops
 
-    @property
+    @cached_property
     def can_reorder(self) -> bool:
         """Not with jumps, nor with numbers that pass between instructions outside of tensors."""
         method = self.method
@@ -272,9 +301,12 @@ class MethodReader:
             yield Note("aliased-plan", "warning", message)
 
 
+def _short_name(instruction: Instruction) -> str:
+    return instruction.name.rpartition("::")[2].partition(".")[0]
+
+
 def _kind(instruction: Instruction) -> str:
-    name = instruction.name.rpartition("::")[2].partition(".")[0]
-    return name if instruction.kind == "kernel" else instruction.kind
+    return _short_name(instruction) if instruction.kind == "kernel" else instruction.kind
 
 
 def _memory_of(storage: Storage) -> int:

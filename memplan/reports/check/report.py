@@ -51,6 +51,7 @@ def _rests_on_reserve(outcome: Outcome) -> bool:
     arena = outcome.entry.settings.arena
     is_guessed = arena.given and not arena.is_exact
     is_guessed |= any(d.code == "unknown-operator" for d in outcome.diagnostics) and arena.given
+    is_guessed &= not outcome.not_counted
     return outcome.passed and is_guessed and outcome.headroom_bytes is not None
 
 
@@ -60,6 +61,9 @@ def check_blocks(result: CheckResult, style: Style) -> Iterator[Block]:
     if any(o.entry.snapshot.has_arena and o.entry.arena_bytes is None for o in result.outcomes):
         yield Paragraph(f"{PART_OF_ARENA} --device, --measure or --reserve counts them.", "quiet")
     guessed = [o for o in result.outcomes if not o.entry.settings.device and _rests_on_reserve(o)]
+    if omitted := [what for outcome in result.outcomes for what in outcome.not_counted]:
+        words = f"A program's arena does not hold {listed(list(dict.fromkeys(omitted)))}."
+        yield Paragraph(words, "quiet")
     if reserved := [quoted(outcome.target.name) for outcome in guessed]:
         yield Paragraph(
             f"The arena of {listed(reserved)} fits if the reserve is enough; --device finds out.",

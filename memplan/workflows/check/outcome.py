@@ -69,6 +69,8 @@ class Outcome(NamedTuple):
     """The most severe first. Each has a place, if only the file."""
     places: Mapping[str, Place]
     """Where the first of the changed tensors are declared."""
+    not_counted: Sequence[str] = ()
+    """What the runtime needs besides an arena that the file tells."""
 
     @property
     def peak_bytes(self) -> int:
@@ -128,7 +130,8 @@ def check_target(task: Task) -> Outcome:
     found = [d._replace(place=d.place or place_of(next(iter(d.tensors), None))) for d in found]
     found.sort(key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))
     places = {c.name: place_of(c.name) for c in (diff.changes[:_PLACED_CHANGES] if diff else ())}
-    return Outcome(target, passed, entry, diff, pools, found, places)
+    not_counted = pipeline.runtime.not_in_arena if pipeline.runtime else ()
+    return Outcome(target, passed, entry, diff, pools, found, places, not_counted)
 
 
 def _refuse_empty_check(task: Task, pipeline: Pipeline, settings: Settings) -> None:
