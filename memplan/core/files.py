@@ -97,7 +97,7 @@ class Source(NamedTuple):
         if "\0" in text:
             raise InputError(
                 "this is not a text file",
-                "Give YAML, JSON or CSV text, or a model named *.tflite or *.onnx.",
+                "Give YAML, JSON or CSV text, or a model named *.tflite, *.onnx, *.pt2 or *.pte.",
                 Place(self.name),
             )
         return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

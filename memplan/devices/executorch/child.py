@@ -23,22 +23,24 @@ def _argument(torch: Any, entry: Any, integers: int) -> Any:
     return values.to(dtype).permute([order.index(axis) for axis in range(len(order))])
 
 
-def _digest(torch: Any, runtime: Any, request: Any, path: str, integers: int) -> bytes:
-    digest = hashlib.sha256()
+def _digests(torch: Any, runtime: Any, request: Any, path: str, integers: int) -> list[bytes]:
+    """One for each call, of all the methods' outputs."""
+    digests = [hashlib.sha256() for _ in range(request["calls"])]
     for name, inputs in request["methods"].items():
         torch.manual_seed(0)
         # The methods of one loaded program would share their buffers.
         method = runtime.load_program(path).load_method(name)
-        for call in range(request["calls"]):
+        for call, digest in enumerate(digests):
             arguments = [_argument(torch, entry, integers) for entry in inputs]
             for argument in arguments:
                 if torch.is_tensor(argument) and argument.is_floating_point():
                     argument += (0, 1, -1)[call % 3]  # so that both arms of a branch may be taken
             for output in method.execute(arguments):
                 if torch.is_tensor(output):
-                    output = output.shape, output.flatten().view(torch.uint8).numpy().tobytes()
+                    digest.update(output.flatten().view(torch.uint8).numpy().tobytes())
+                    output = output.shape
                 digest.update(repr(output).encode())
-    return digest.digest()
+    return [digest.digest() for digest in digests]
 
 
 def main() -> None:
@@ -48,14 +50,14 @@ def main() -> None:
     # An integer may be an index, so smaller ones are tried until the program takes them.
     for integers in (100, 8, 2, 1):
         try:
-            expected = _digest(torch, runtime, request, request["old"], integers)
+            expected = _digests(torch, runtime, request, request["old"], integers)
         except RuntimeError:
             continue
         _say("ran")
-        if _digest(torch, runtime, request, request["new"], integers) == expected:
-            _say("identical")
+        if _digests(torch, runtime, request, request["new"], integers) == expected:
+            _say("identical" if len(set(expected)) > 1 else "constant")
         else:
-            is_steady = _digest(torch, runtime, request, request["old"], integers) == expected
+            is_steady = _digests(torch, runtime, request, request["old"], integers) == expected
             _say("differ" if is_steady else "random")
         return
 

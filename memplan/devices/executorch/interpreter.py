@@ -63,6 +63,7 @@ _VERDICTS = {
     "": Comparison(None, "ExecuTorch is installed, but does not start"),
     "started": Comparison(None, "the program does not run on this host"),
     "random": Comparison(None, "the program's outputs differ from run to run"),
+    "constant": Comparison(None, "they are the same for every input, so no fault would show"),
     "ran": Comparison(False, "the runtime fails on the new program"),
     "differ": Comparison(False, "the new program's outputs differ"),
     "identical": Comparison(True),

@@ -249,6 +249,7 @@ class Dataflow:
                 certain = position  # outputs come last, so all that follow are outputs
             reads += [storage for storage in found if storage.first < self._now]
             writes += found
+        writes += [storage for storage in reads if storage.role == "state"]  # it may update that
         return Access(list(dict.fromkeys(reads)), list(dict.fromkeys(writes)))
 
     def _possible_outputs(self, arguments: tuple[int, ...]) -> int:
