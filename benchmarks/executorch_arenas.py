@@ -7,7 +7,6 @@ they are there already. Each result is run against its original in the real runt
 """
 
 import sys
-import time
 from pathlib import Path
 
 import torch
@@ -91,19 +90,18 @@ def row(name, xnnpack, path):
     assert len(set(expected)) == len(expected)
     cells = [name.replace("-", " "), "XNNPACK" if xnnpack else "portable", f"{before:,}"]
     for passes in {}, {"alias": True}, {"alias": True, "reorder": True}:
-        began = time.process_time()
         analysis = memplan.analyze(memplan.load(path, **passes))
         data = bytes(write(analysis.spec, analysis.for_export()))
-        seconds, after = time.process_time() - began, networks.arena(data)
+        after = networks.arena(data)
         assert after == analysis.lower_bound_bytes + 64 * xnnpack <= before
         assert outputs(data, calls) == expected
-        cells.append(f"{after:,}" + (f" (-{1 - after / before:.1%})" if after < before else ""))
-    return f"| {' | '.join(cells)} | {seconds:.2f} |"
+        cells.append(f"{after:,}" + (f" (-{1 - after / before:.1%})" if after < 0.9995 * before else ""))
+    return f"| {' | '.join(cells)} |"
 
 
 def main(folder, *names):
-    print("| Model | Kernels | ExecuTorch | Offsets | With `--alias` | And `--reorder` | Seconds |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print("| Model | Kernels | ExecuTorch | Offsets | With `--alias` | And `--reorder` |")
+    print("|---|---|--:|--:|--:|--:|")
     for name in names or MODELS:
         for xnnpack in ONLY.get(name, [False, True]):
             path = Path(folder, f"{name}{'-xnnpack' * xnnpack}.pte")
