@@ -95,7 +95,8 @@ def row(name, xnnpack, path):
         after = networks.arena(data)
         assert after == analysis.lower_bound_bytes + 64 * xnnpack <= before
         assert outputs(data, calls) == expected
-        cells.append(f"{after:,}" + (f" (-{1 - after / before:.1%})" if after < 0.9995 * before else ""))
+        saving = round(100 * (1 - after / before), 1)
+        cells.append(f"{after:,} (\N{MINUS SIGN}{saving}%)" if saving else f"{after:,}")
     return f"| {' | '.join(cells)} |"
 
 
