@@ -1,4 +1,4 @@
-"""Train a small transformer in half the memory, and get the same weights.
+"""Train a small transformer in less than half the memory, and get the same weights.
 
 python examples/train_within_budget.py    # needs the 'torch' extra; writes step.yaml
 memplan tradeoff step.yaml

@@ -94,6 +94,8 @@ class Pass(NamedTuple):
     """What is paid for it, in a few words; empty if nothing is."""
     needs_limit: bool = False
     """Whether it works toward the pools' capacities, at a price, and stops when they are met."""
+    most_advised: int | None = None
+    """The most tensors of an input for which advice tries it, since it was not asked for."""
 
 
 def get_passes(names: Container[str]) -> list[Pass]:

@@ -148,4 +148,5 @@ PASS = Pass(
     only_if_better=True,
     require=partial(require_free_schedule, "--offload"),
     needs_limit=True,
+    most_advised=30_000,
 )

@@ -96,4 +96,5 @@ PASS = Pass(
     only_if_better=True,
     require=_require,
     needs_limit=True,
+    most_advised=5_000,
 )

@@ -17,6 +17,7 @@ from memplan.torch.tape import Geometry, Operand, Storage
 
 _PLAIN = (type(None), bool, int, float, str, bytes, Enum, torch.dtype, torch.device)
 _AGAIN = "Call memplan.torch.recompute again, and keep a step for each case."
+_ELSE = "Otherwise, call memplan.torch.recompute for each case."
 
 
 class Capture:
@@ -78,7 +79,7 @@ class Capture:
         if structure != self._structure:
             raise InputError(
                 "the arguments are not nested as those that the step was planned for",
-                f"Pass {', '.join(self._labels) or 'none'}. Otherwise: {_AGAIN}",
+                f"Pass {', '.join(self._labels) or 'none'}. {_ELSE}",
             )
         self._check_program()
         leaves, bound = [leaf for _, leaf in named], dict(self._bind_older())
@@ -88,7 +89,7 @@ class Capture:
                 bound[given[0].storage] = leaf.untyped_storage(), _start(leaf)
             elif leaf is not given and not (type(leaf) is type(given) and _equal(leaf, given)):
                 cause = f"{label} is {leaf!r}, but the step was planned for {given!r}"
-                raise InputError(cause, f"Pass what changes as a tensor. Otherwise: {_AGAIN}")
+                raise InputError(cause, f"Pass what changes as a tensor. {_ELSE}")
         return leaves, bound
 
     def _check_program(self) -> None:
@@ -99,9 +100,7 @@ class Capture:
             if now[0] != fingerprint[0]:
                 mode = "training" if module.training else "evaluation"
                 cause = f"{name} is in {mode} mode, and was not when the step was planned"
-                raise InputError(
-                    cause, f"Switch it back with train() or eval(). Otherwise: {_AGAIN}"
-                )
+                raise InputError(cause, f"Switch it back with train() or eval(). {_ELSE}")
             if now != fingerprint:
                 cause = f"{name} has other parameters, buffers, parts or settings than it had"
                 raise InputError(cause, _AGAIN)
@@ -207,7 +206,7 @@ def _check_tensor(name: str, tensor: object, geometry: Geometry, requires_grad: 
     now, remedy = Geometry.of(tensor), _AGAIN
     if now.shape != geometry.shape:
         has, had = f"shape {list(now.shape)}", f"{list(geometry.shape)}"
-        remedy = f"Drop or pad a short last batch. Otherwise: {_AGAIN}"
+        remedy = f"Drop or pad a short last batch. {_ELSE}"
     elif now.dtype != geometry.dtype:
         has, had = f"dtype {now.dtype}", f"{geometry.dtype}"
     elif not now.is_arranged_as(geometry):

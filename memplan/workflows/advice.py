@@ -86,6 +86,8 @@ class _Adviser:
             self._job = replace(self._job, budget=job.budget, arena=job.arena)
         self._least_excess = _excess(analysis)
         """With any one pass."""
+        count = len(job.spec.tensors)
+        self._too_slow = {p.name for p in get_passes(PASSES) if count > (p.most_advised or count)}
 
     def _plan(self, **changes: Any) -> Attempt:
         job = replace(self._job, **changes)
@@ -97,13 +99,11 @@ class _Adviser:
 
     def passes(self) -> Iterator[_Idea]:
         spec = Pipeline(self._job).input.spec
-        for each in reversed(get_passes(PASSES.keys() - self._job.passes)):
+        for each in reversed(get_passes(PASSES.keys() - self._job.passes - self._too_slow)):
             if each.applies(spec):
                 pipeline = Pipeline(replace(self._job, passes=self._job.passes | {each.name}))
-                attempt, proposal = (
-                    pipeline.attempt(self._job.planner),
-                    pipeline.stages.proposal_of(each.name),
-                )
+                attempt = pipeline.attempt(self._job.planner)
+                proposal = pipeline.stages.proposal_of(each.name)
                 self._least_excess = min(self._least_excess, attempt.excess_bytes)
                 price = f" ({proposal.method})." if each.needs_limit else "."
                 transfers = proposal.offloaded.transfers if proposal.offloaded else ()
@@ -116,7 +116,7 @@ class _Adviser:
             return
         job = replace(self._job, planner="best", passes=frozenset())
         start = Attempt(self._analysis.layout, None, self._least_excess)
-        stages = Ladder(job).climb(start, lambda activity: None)
+        stages = Ladder(job, self._too_slow).climb(start, lambda activity: None)
         if stages[2:] and (last := stages[-1].attempt).excess_bytes < self._least_excess:
             steps = listed([stage.step for stage in stages[1:]], len(stages))
             yield "shrink", f"Run 'memplan shrink', which takes the steps {steps}.", last, ()

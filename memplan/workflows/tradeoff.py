@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from memplan.core.errors import UnsafeLayoutError
+from memplan.core.errors import InputError, UnsafeLayoutError, suggest
+from memplan.core.text import quoted
 from memplan.passes.base import PASSES, Proposal, get_passes
-from memplan.workflows.job import Job, with_budget
+from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline
 
 
@@ -43,8 +44,9 @@ def find_tradeoff(
     """A curve of up to `count` plans for each such pass of the job; if it has none, for all."""
     spec, priced = job.spec, [each for each in get_passes(PASSES) if each.needs_limit]
     pool = spec.pools[0].name if pool is None else pool
-    with_budget(spec.name, spec.pools, {pool: 0})
-    index = [each.name for each in spec.pools].index(pool)
+    if pool not in (names := [each.name for each in spec.pools]):
+        raise InputError(f"--pool names an unknown pool, {quoted(pool)}", suggest(pool, names))
+    index = names.index(pool)
     chosen = [each for each in priced if each.name in job.passes]
     chosen = chosen or [each for each in priced if each.applies(spec)] or priced[-1:]
     for each in chosen:

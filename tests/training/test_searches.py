@@ -169,3 +169,9 @@ def test_many_absences_come_near_their_bound():
     found = offload_within(Absences(starts, stops, sizes), excess)
     assert (sizes[found.chosen] @ covers[found.chosen] >= excess).all()
     assert found.least_bytes <= sizes[found.chosen].sum() <= 1.1 * found.least_bytes
+
+
+def test_a_long_chain_is_cut_in_bulk():
+    found = recompute_within(chain(n := 3000), n // 2)
+    assert found.peak_bytes <= n // 2
+    assert found.extra_cost <= 1.01 * found.least_cost

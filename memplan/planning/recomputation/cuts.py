@@ -28,6 +28,7 @@ _DEPTHS = (0, 1, 2, 3, 5, 8, 16, 64)
 _TRIALS = 6
 _FORGETTING = 1.05
 _PATIENCE = 150
+_MANY_OPERATORS, _LEAST_BULK = 2500, 4
 _CALL_WORK, _ROUND_WORK = 100, 8000
 """Work is counted in runs of an operator. These are the overheads of Python, in that unit."""
 
@@ -179,18 +180,50 @@ class CutSearch:
             for cuts in self._variants(
                 int(values[i]), stage, held, int(stages[stops[i]]), is_quick
             ):
-                added = self._add(cuts)
-                if self._run(limit) and kernel.excess < excess:
-                    ratio = (excess - kernel.excess) / max(kernel.cost - cost, 1)
-                    worth = max(worth, ratio)
-                    best = best if best and best[0] >= ratio else (ratio, added)
-                for cut in added:
-                    kernel.remove_cut(*cut)
+                if move := self._tried(cuts, limit, excess, cost):
+                    worth = max(worth, move[0])
+                    best = best if best and best[0] >= move[0] else move
             self._trust[values[i]] = max(worth / estimates[i], 1e-6)
             self.work += _ROUND_WORK // 4
         if best is None:
             self._run(limit)
+        elif is_quick and len(self._flow) > _MANY_OPERATORS:
+            ranked = np.argsort(-hopes, kind="stable")[: np.count_nonzero(hopes >= best[0] / 2)]
+            ranked = ranked[np.cumsum(self._sizes[values[ranked]]) <= (loads[peak] - limit) / 4]
+            held = set(values[(starts <= peak) & (peak < stops)].tolist())
+            at = np.minimum(stages[peak] + 1, stages[stops[ranked]])
+            cuts = list(zip(values[ranked].tolist(), at.tolist(), strict=True))
+            best = self._in_bulk(cuts, held, best, (limit, excess, cost))
         return best
+
+    def _in_bulk(
+        self, cuts: Sequence[Cut], held: set[int], single: _Move, now: tuple[int, float, int]
+    ) -> _Move:
+        """Many of these cuts at once, if together they are worth half of what the best one is.
+
+        Neighbours make long reruns, so every second cut is tried next, and so on.
+        """
+        stride = 1
+        while len(cuts) >= _LEAST_BULK * stride:
+            together = list(single[1])
+            for value, stage in cuts[::stride]:  # each with as many ancestors as the best one has
+                variants = self._with_ancestors(value, stage, held)
+                together += next(
+                    (v for v in variants if len(v) >= len(single[1])), [(value, stage)]
+                )
+                self.work += _CALL_WORK * len(single[1])
+            if (move := self._tried(together, *now)) and move[0] >= single[0] / 2:
+                return move
+            stride *= 2
+        return single
+
+    def _tried(self, cuts: Sequence[Cut], limit: int, excess: float, cost: int) -> _Move | None:
+        """`excess` and `cost` are those without the cuts. None if they gain nothing."""
+        kernel, added = self._kernel, self._add(cuts)
+        gain = excess - kernel.excess if self._run(limit) else 0
+        for cut in added:
+            kernel.remove_cut(*cut)
+        return (gain / max(kernel.cost - cost, 1), added) if gain > 0 else None
 
     def _estimates(self, limit: int, values: Ints, firsts: Ints, lasts: Ints) -> np.ndarray:
         """The most that dropping each value between two stages can gain, per unit of cost."""

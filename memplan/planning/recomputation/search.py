@@ -9,8 +9,8 @@ from memplan.planning.recomputation.exact import cheapest
 
 _FEW_OPERATORS = 40
 _FIT_WORK, _IMPROVE_WORK, _DESCENT_WORK = 60_000_000, 30_000_000, 80_000_000
-_STRIDE, _FINEST = 8, 256
-"""The descent lowers the peak by 1/8 of its height above the bound at first, and 1/256 at last."""
+_STRIDE, _FINEST = 4, 256
+"""The descent lowers the peak by 1/4 of its height above the bound at first, and 1/256 at last."""
 
 
 class Recomputation(NamedTuple):
@@ -28,7 +28,7 @@ def recompute_within(flow: Dataflow, limit: int) -> Recomputation:
     search, is_hopeless = CutSearch(flow), limit < least_peak(flow)
     if search.peak <= limit:
         return Recomputation(search.schedule, search.peak, 0, 0)
-    if is_hopeless or not search.fit(limit, _FIT_WORK):
+    if is_hopeless or not search.fit(limit, _scaled(_FIT_WORK, flow)):
         search = _descend(flow, limit)
     reached = max(limit, search.peak)
     search.prune(reached)
@@ -46,16 +46,22 @@ def recompute_within(flow: Dataflow, limit: int) -> Recomputation:
     return Recomputation(schedule, peak, flow.extra_cost(schedule), bound, is_hopeless)
 
 
+def _scaled(work: int, flow: Dataflow) -> int:
+    """A longer flow takes more cuts, and longer to judge each."""
+    return work * min(max(len(flow) // 1000, 2), 8) ** 2 // 4
+
+
 def _descend(flow: Dataflow, limit: int) -> CutSearch:
     """Lower the peak in ever smaller strides, until it meets the limit or will not fall.
 
     The way down does not depend on the limit, so a peak that is reported can be asked for.
     """
     search, floor = CutSearch(flow), least_peak(flow)
-    cuts, peak, stride = search.cuts, search.peak, _STRIDE // 2
-    while peak > max(limit, floor) and stride <= _FINEST and search.work < _DESCENT_WORK:
+    cuts, peak, stride = search.cuts, search.peak, _STRIDE
+    most_work = _scaled(_DESCENT_WORK, flow)
+    while peak > max(limit, floor) and stride <= _FINEST and search.work < most_work:
         target = peak - max((peak - floor) // stride, 1)
-        if search.fit(target, _DESCENT_WORK) or search.peak < peak:
+        if search.fit(target, most_work) or search.peak < peak:
             stride *= 1 if search.peak <= target else 2
             search.prune(search.peak)
             cuts, peak = search.cuts, search.peak
