@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from benchmarks.families import CAPACITY, cuts, nested
+from benchmarks.families import CAPACITY, cuts, nested, tiling
 from memplan.planning.layout import check_layout
 from memplan.planning.planner import SearchOptions
 from memplan.planning.problem import Problem
@@ -87,6 +87,18 @@ def test_squeezing_keeps_pins_and_alignment(scale):
         problem = alike(seed, scale)
         lowered += squeezed(problem, 3).peak < planned(problem, "skyline").peak_bytes
     assert lowered > 3
+
+
+def test_squeezing_moves_a_buffer_that_has_thousands_of_neighbours():
+    short = tiling(3000, 0, holes=0.2)
+    rows = zip(short.columns[:3], (0, short.last.max() - 5, CAPACITY // 100), strict=True)
+    problem = solid(Problem(*(np.append(column, value) for column, value in rows)))
+    offsets = planned(problem, "skyline").offsets.copy()
+    offsets[(problem.last - problem.first).argmax()] = peak = problem.peak_of(offsets)
+    part = Part(problem, offsets, Effort(SearchOptions()), 0)
+    for _ in islice(squeeze(part), 40):
+        assert check_layout(problem, part.offsets).valid
+    assert part.peak < peak
 
 
 def test_squeezing_alone_finds_the_optimum_of_small_problems():

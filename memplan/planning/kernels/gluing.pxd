@@ -2,7 +2,7 @@ cimport cython
 
 ctypedef long long i64
 
-cdef i64 _STARTING, _STOPPING, _LIVING, _MOST_TO_JOIN, _MOST_TO_COMBINE, _PRIME
+cdef i64 _STARTING, _STOPPING, _LIVING, _MOST_TO_JOIN, _MOST_TO_COMBINE, _PIN_WORK, _PRIME
 
 @cython.final
 cdef class Gluing:

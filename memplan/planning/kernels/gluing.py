@@ -18,6 +18,8 @@ _MOST_TO_JOIN = 32
 """How far along a chain a block looks for one to be joined to."""
 _MOST_TO_COMBINE = 12
 """Among more blocks of one lifetime, some two or three add up to almost anything."""
+_PIN_WORK = 100_000_000
+"""After so much work, nothing more is joined to a pin, since each try looks at all the pins."""
 _PRIME = 2147483647
 
 
@@ -214,7 +216,7 @@ class Gluing:
             return True
         if self.pin[free] >= 0:
             return self.pin[free] == bottom and self.size[free] == self.size[pinned]
-        if self.size[free] > self.size[pinned] or bottom % alignment:
+        if self.size[free] > self.size[pinned] or bottom % alignment or self.work > _PIN_WORK:
             return False
         self.work += 3 * self.pinned
         for k in range(self.pinned):

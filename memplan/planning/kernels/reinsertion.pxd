@@ -2,7 +2,7 @@ cimport cython
 
 ctypedef long long i64
 
-cdef i64 _PLACES, _HEAVIEST, _NONE
+cdef i64 _PLACES, _MOST_DISPLACED, _HEAVIEST, _NONE
 
 @cython.final
 cdef class Reinsertion:
@@ -33,7 +33,7 @@ cdef class Reinsertion:
 
     @cython.locals(
         size=i64, alignment=i64, best=i64, least=i64, compared=i64, _=i64, k=i64, top=i64,
-        place=i64, cost=i64, i=i64)
+        place=i64, cost=i64, displaced=i64, movable=bint, i=i64)
     cdef i64 _cheap_place(self, i64 buffer, i64 count) noexcept
 
     @cython.locals(margin=i64, taken=i64, k=i64, i=i64)
@@ -65,7 +65,7 @@ cdef class Reinsertion:
     cdef void _cover(self, i64 buffer, i64 reach) noexcept
 
     @cython.locals(gap=i64, k=i64, i=i64, at=i64)
-    cdef void _sort(self) noexcept
+    cdef void _sort(self, i64[::1] buffers, i64 first, i64 beyond) noexcept
 
     @cython.locals(share=i64)
     cdef i64 _part_of(self, i64 amount) noexcept

@@ -16,6 +16,7 @@ from memplan.planning.kernels import filled
 
 _PLACES = 8
 """How many places a move compares, out of at most five times as many tries."""
+_MOST_DISPLACED = 256
 _HEAVIEST = 1 << 36
 _NONE = 1 << 62
 
@@ -141,12 +142,15 @@ class Reinsertion:
                 at -= 1
             self.neighbours[at] = i
             shifts += 8 + k - at
+            if shifts > 64 * (beyond - first):
+                self._sort(self.neighbours, first, beyond)
+                break
         count = 0
         for k in range(first, beyond):
             i = self.neighbours[k]
             self.near[count], self.bottom[count] = i, self.offsets[i]
             count += self.placed[i]
-        self.work += 40 + 5 * (beyond - first) + shifts
+        self.work += 30 + 3 * (beyond - first) + shifts
         return count
 
     def _cheap_place(self, buffer: int, count: int) -> int:
@@ -164,11 +168,13 @@ class Reinsertion:
                 place = _align_down(top + alignment - 1, alignment)
             if place < 0 or place + size > self.capacity:
                 continue
-            cost = k = 0
+            cost = displaced = k = 0
             while k < count and self.bottom[k] < place + size and cost < _NONE:
                 i = self.near[k]
                 if self.bottom[k] + self.size[i] > place:
-                    cost = cost + self.weight[i] if self.pin[i] < 0 else _NONE
+                    displaced += 1
+                    movable = self.pin[i] < 0 and displaced <= _MOST_DISPLACED
+                    cost = cost + self.weight[i] if movable else _NONE
                 k += 1
             self.work += 2 * k
             if cost < least:
@@ -180,7 +186,7 @@ class Reinsertion:
 
     def _clear(self, bottom: int, top: int, count: int) -> int:
         """Take out the free buffers in `near` from about `bottom` to `top`, and count them."""
-        if count:
+        if 0 < count <= 4 * _MOST_DISPLACED:
             margin = self._part_of(self.size[self.near[self._draw(count)]])
             bottom -= self._part_of(margin)
             top += self._part_of(margin)
@@ -260,7 +266,7 @@ class Reinsertion:
 
     def _slide(self, level: int) -> None:
         """Move every buffer as far from `level` as it goes without passing another."""
-        self._sort()
+        self._sort(self.order, 0, self.count)
         for s in range(self.sections):
             self.outline[s] = 0
         for k in range(self.count):
@@ -291,19 +297,19 @@ class Reinsertion:
         for s in range(self.lo[buffer], self.hi[buffer] + 1):
             self.outline[s] = reach
 
-    def _sort(self) -> None:
-        """Shell sort of `order` by offset."""
+    def _sort(self, buffers: memoryview, first: int, beyond: int) -> None:
+        """Shell sort, by offset."""
         gap = 1
-        while gap < self.count // 9:
+        while gap < (beyond - first) // 9:
             gap = 3 * gap + 1
         while gap:
-            self.work += 10 * self.count
-            for k in range(gap, self.count):
-                i, at = self.order[k], k
-                while at >= gap and self.offsets[self.order[at - gap]] > self.offsets[i]:
-                    self.order[at] = self.order[at - gap]
+            self.work += 10 * (beyond - first)
+            for k in range(first + gap, beyond):
+                i, at = buffers[k], k
+                while at >= first + gap and self.offsets[buffers[at - gap]] > self.offsets[i]:
+                    buffers[at] = buffers[at - gap]
                     at -= gap
-                self.order[at] = i
+                buffers[at] = i
             gap //= 3
 
     def _part_of(self, amount: int) -> int:

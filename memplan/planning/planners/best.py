@@ -2,8 +2,10 @@
 
 It starts from the best heuristic plan. A part that is still above the bound gets the exact
 search if it is small, local repairs and more skyline passes if it is large, and some of each in
-between. A small problem is usually proved sooner than the other planners could run, so they come
-last, if it is still open; `search` among them, as two ways to spend effort will trade wins.
+between. If it is crowded, or stays open, it is also glued into blocks and squeezed.
+
+A small problem is usually proved sooner than the other planners could run, so they come last, if
+it is still open; `search` among them, as two ways to spend effort will trade wins.
 """
 
 from collections.abc import Iterator
@@ -22,12 +24,13 @@ from memplan.planning.planners.stacking import Stacking
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.descent import search_exactly
 from memplan.planning.search.effort import DEFAULT_WORK, Effort, EffortSpent, take_turns
-from memplan.planning.search.levels import work_at_every_level
+from memplan.planning.search.levels import Levels
 from memplan.planning.search.minimise import minimise
 from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.repair import improve_locally, rerank
 from memplan.planning.search.skyline import SkylinePasses
+from memplan.planning.search.sprints import sprint
 from memplan.planning.sections import Ints, count_pairs
 
 _EVEN_SHARES = 800
@@ -37,6 +40,8 @@ _CROWDED, _FEW = 10, 100
 """A part is crowded if it has more than a few buffers, and starts a tenth above its bound."""
 _HEAD_START = 60_000
 """Work per buffer."""
+_CLOSE = 1000
+"""Within a thousandth of the bound, what is missing is mostly a proof about padding."""
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
@@ -129,9 +134,10 @@ def _work_on(part: Part) -> Iterator[None]:
     turns = _search_and_repair(part)
     if part.peak - part.goal < part.goal // _CROWDED or len(part.problem) < _FEW:
         until = part.effort.work + _HEAD_START * max(len(part.problem), 500)
-        while part.effort.work < until:
+        while part.effort.work < until or part.peak - part.goal < part.goal // _CLOSE:
             yield next(turns)
-    yield from work_at_every_level(part, turns, _search_and_repair)
+    ways = sprint(part), Levels(_search_and_repair).work_on(part, turns)
+    yield from take_turns(part.effort, ways, lambda: (6, 1))
 
 
 def _search_and_repair(part: Part) -> Iterator[None]:

@@ -37,12 +37,18 @@ class Blocks(NamedTuple):
         return offsets[self.block] + self.within
 
 
+def net_sizes(problem: Problem) -> Ints:
+    """What must match for buffers to be joined: their sizes, in units of the common alignment."""
+    net: Ints = problem.size + -problem.size % np.gcd.reduce(problem.alignment)
+    return net
+
+
 def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) -> Blocks:
     """The blocks of a plain problem. Pass `net` on if its buffers are blocks themselves."""
     count = len(problem)
     effort.spend(150_000 + 150 * count)
     if net is None:
-        net = problem.size + -problem.size % np.gcd.reduce(problem.alignment)
+        net = net_sizes(problem)
     table = np.zeros((6, 2 * count), dtype=np.longlong)
     given = problem.first, problem.last + 1, problem.size, problem.alignment, problem.pin, net
     table[:, :count] = given

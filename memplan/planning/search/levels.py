@@ -2,55 +2,54 @@
 
 Each level is a part of its own, and hands its layouts to the finer one. A coarser level gets more
 of the work the smaller it is, and little once it has fallen behind, as wrong guesses make it do.
-Within a level, the work goes mostly to whichever of its two ways has lowered the peak of late.
+Each level is searched and squeezed, and whichever has lowered a peak of late gets most of the work.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from memplan.planning.problem import UNPINNED
 from memplan.planning.search.blocks import Blocks, glue
 from memplan.planning.search.effort import take_turns
 from memplan.planning.search.exact import Answer
 from memplan.planning.search.part import Part, Strategy
 from memplan.planning.search.skyline import SkylinePasses
 from memplan.planning.search.squeeze import squeeze
+from memplan.planning.sections import Ints
 
 _FEWEST_GLUED, _MOST_GLUED = 64, 50_000
 _WORTH_A_LEVEL = 0.9
 """The most blocks per buffer."""
-_LEAST_SHARE = 0.2
+_LEAST_SHARE = 0.15
 
 
-def work_at_every_level(part: Part, begun: Iterator[None], how: Strategy) -> Iterator[None]:
-    """Take turns between `how` and squeezing. `begun` is `how` at work on the part itself."""
-    return _Level(part, how).turns(begun)
+class Levels:
+    """`search` is what to do at each level besides squeezing."""
 
-
-class _Level:
-    def __init__(
-        self, part: Part, how: Strategy, blocks: Blocks | None = None, last: bool = False
-    ) -> None:
-        self._part, self._how, self._blocks, self._last = part, how, blocks, last
-        self._coarser: Part | None = None
+    def __init__(self, search: Strategy) -> None:
+        self._search = search
         self._lead = 1.0
-        """From 0 to 1: how much of the recent gains came from `how`, and not from squeezing."""
+        """From 0 to 1: how much of the recent gains came from searching."""
 
-    def turns(self, begun: Iterator[None]) -> Iterator[None]:
-        ways = self._credited(begun, 1), self._credited(squeeze(self._part), 0), self._coarsely()
-        return take_turns(self._part.effort, ways, self._shares)
+    def work_on(
+        self, part: Part, searching: Iterator[None], net: Ints | None = None, bold: bool = False
+    ) -> Iterator[None]:
+        """`searching` is the search of this part. `net` and `bold` tell how it was glued, if so."""
+        coarser = _Coarser(part, net)
+        ways = (
+            self._credited(part, searching, 1),
+            self._credited(part, squeeze(part), 0),
+            iter(()) if bold else self._coarsely(part, coarser),
+        )
 
-    def _shares(self) -> tuple[float, float, float]:
-        part, coarser = self._part, self._coarser
-        own = _LEAST_SHARE + (1 - 2 * _LEAST_SHARE) * self._lead
-        if coarser is None:
-            return own, 1 - own, 1 if self._blocks is None else 1 / 4
-        ratio = len(part.problem) / len(coarser.problem)
-        behind = 2 * (coarser.peak - part.peak) > part.peak - part.goal
-        return own, 1 - own, min(ratio * ratio, 6) / (12 if behind else 1)
+        def shares() -> tuple[float, float, float]:
+            share = _LEAST_SHARE + (1 - 2 * _LEAST_SHARE) * self._lead
+            return share, 1 - share, coarser.share()
 
-    def _credited(self, strategy: Iterator[None], lead: float) -> Iterator[None]:
-        part = self._part
+        return take_turns(part.effort, ways, shares)
+
+    def _credited(self, part: Part, strategy: Iterator[None], lead: float) -> Iterator[None]:
         while True:
             peak, goal = part.peak, part.goal
             if next(strategy, True):
@@ -58,29 +57,53 @@ class _Level:
             self._lead += (lead - self._lead) * min(4 * (peak - part.peak) / (peak - goal), 0.5)
             yield
 
-    def _coarsely(self) -> Iterator[None]:
+    def _coarsely(self, part: Part, coarser: "_Coarser") -> Iterator[None]:
         """It ends once the blocks are known to have nothing better to give."""
-        part, bold = self._part, self._blocks is not None
-        if self._last or not _FEWEST_GLUED <= len(part.problem) <= _MOST_GLUED:
+        if (made := coarser.make()) is None:
             return
-        blocks = glue(part.problem, part.effort, bold, self._blocks.net if self._blocks else None)
-        if not bold and len(blocks.problem) > _WORTH_A_LEVEL * len(part.problem):
-            blocks, bold = glue(part.problem, part.effort, True), True
-        if len(blocks.problem) > _WORTH_A_LEVEL * len(part.problem):
-            return
-        problem, (_, _, lo, hi) = blocks.problem, blocks.problem.sections
-        passes = SkylinePasses(problem, part.effort.spend, False)
-        offsets = passes.run((hi - lo + 1) * np.sqrt(np.sqrt(problem.size)))
-        self._coarser = coarser = Part(
-            problem, offsets, part.effort, int(part.random.random() * 2**30)
-        )
-        coarser.glued = True
-        turns = _Level(coarser, self._how, blocks, bold).turns(self._how(coarser))
+        blocks, glued = made
+        turns = self.work_on(glued, self._search(glued), blocks.net, coarser.bold)
         while True:
-            if coarser.peak < part.peak:
-                part.learn(Answer(blocks.expand(coarser.offsets)))
+            if glued.peak < part.peak:
+                part.learn(Answer(blocks.expand(glued.offsets)))
             yield
-            coarser.enough = part.goal
-            if coarser.goal >= min(coarser.peak, part.peak):
+            glued.enough = part.goal
+            if glued.goal >= min(glued.peak, part.peak):
                 return
             next(turns)
+
+
+class _Coarser:
+    """The next level above a part, which is made only when its first turn comes."""
+
+    def __init__(self, part: Part, net: Ints | None) -> None:
+        self._part, self._net, self.bold = part, net, net is not None
+        self._glued: Part | None = None
+        self._merit = 1 / 4 if self.bold else 1
+
+    def share(self) -> float:
+        """Of the work, beside 1 for the part itself."""
+        part, glued = self._part, self._glued
+        behind = glued is not None and 2 * (glued.peak - part.peak) > part.peak - part.goal
+        return self._merit / 12 if behind else self._merit
+
+    def make(self) -> tuple[Blocks, Part] | None:
+        """The blocks and their part, if they are few enough to be worth it."""
+        part, count = self._part, len(self._part.problem)
+        if not _FEWEST_GLUED <= count <= _MOST_GLUED:
+            return None
+        blocks = glue(part.problem, part.effort, self.bold, self._net)
+        if not self.bold and len(blocks.problem) > _WORTH_A_LEVEL * count:
+            blocks, self.bold = glue(part.problem, part.effort, True), True
+        problem, (_, _, lo, hi) = blocks.problem, blocks.problem.sections
+        if len(problem) > _WORTH_A_LEVEL * count:
+            return None
+        ratio = count / len(problem)
+        self._merit = min(ratio * ratio, 6)
+        if self.bold:  # a stack is wrong if a pin belongs between its buffers
+            self._merit /= 1 + 50 * int(np.count_nonzero(problem.pin != UNPINNED)) / len(problem)
+        passes = SkylinePasses(problem, part.effort.spend, False)
+        offsets = passes.run((hi - lo + 1) * np.sqrt(np.sqrt(problem.size)))
+        self._glued = Part(problem, offsets, part.effort, int(part.random.random() * 2**30))
+        self._glued.glued = True
+        return blocks, self._glued
