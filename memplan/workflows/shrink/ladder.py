@@ -36,9 +36,13 @@ class Stage(NamedTuple):
     """The input after some steps, planned."""
 
     step: str
-    job: Job
+    pipeline: Pipeline
     attempt: Attempt
     cost: str | None = None
+
+    @property
+    def job(self) -> Job:
+        return self.pipeline.job
 
 
 class Ladder:
@@ -101,7 +105,8 @@ class Ladder:
             return False
         if candidate.needs_limit:  # what it needs, no earlier step changes
             return True
-        return candidate.applies(Pipeline(self._latest(stages)).stages.alternatives()[0].spec)
+        latest = stages[-1].pipeline if stages else Pipeline(self._start)
+        return candidate.applies(latest.stages.alternatives()[0].spec)
 
     def _latest(self, stages: Sequence[Stage]) -> Job:
         return stages[-1].job if stages else self._start
@@ -163,7 +168,7 @@ def _planned(step: str, job: Job, cost: str | None) -> Stage:
     pipeline = Pipeline(job)
     if any(each.name == step and each.needs_limit for each in pipeline.passes):
         cost = pipeline.stages.proposal_of(step).method
-    return Stage(step, job, pipeline.attempt(job.planner), cost)
+    return Stage(step, pipeline, pipeline.attempt(job.planner), cost)
 
 
 def _checked(steps: Iterable[str]) -> Iterable[str]:

@@ -18,7 +18,7 @@ def shrink_program(ladder: Ladder, may_plan: bool, tell: Callable[[str], None]) 
     if not (stages := ladder.climb(before, tell) if may_plan else []):
         analysis, same = run(replace(job, planner="stored")), job.spec.source.chunks
         return result(ladder, before, stages, same, analysis, True, "nothing was changed")
-    analysis = run(stages[-1].job)
+    analysis = stages[-1].pipeline.analyze()
     tell("Comparing outputs")
     program = export_program(analysis)
     checks = f"outputs: {program.outcome}"

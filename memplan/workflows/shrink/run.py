@@ -89,7 +89,7 @@ def _shrink(
         return result(
             ladder, before, stages, source.chunks, analysis, analysis.valid, "nothing was changed"
         )
-    analysis = run(stages[-1].job)
+    analysis = stages[-1].pipeline.analyze()
     export = analysis.for_export()._replace(offsets=offsets, path=path)
     written = write(FORMATS[job.spec.format], analysis.spec, export)
     data = written if isinstance(written, bytes | Chunks) else "".join(written).encode()
