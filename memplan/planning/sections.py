@@ -7,9 +7,8 @@ no more sections than buffers. So cost follows the number of buffers, never the 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from memplan.core.columns import Ints as Ints
 
 
 class Sections(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from memplan.core.units import format_bytes
 from memplan.devices.chips import DEVICES, Device, kernels_for
-from memplan.reports.blocks import Block, Cell, Column, Heading, Paragraph, Table, Tone, Toned
+from memplan.reports.blocks import Block, Cell, Column, Heading, Table, Tone, Toned
 from memplan.reports.render import diagnostic_blocks, render_blocks, render_json
 from memplan.reports.text import Terminal
 from memplan.workflows.devices import Fitting
@@ -49,11 +49,9 @@ def _blocks(fittings: Sequence[Fitting]) -> Iterator[Block]:
     words = f"fits {count} of {len(chips)} chips and boards as it is"
     if all(each.needed_bytes is None for each in fittings):
         words = "its arena is unknown"
+    elif any(each.needed_bytes is None for each in fittings):
+        words += "; the diagnostics say why some have no figure"
     yield Heading(f"{analysis.name}: {words}", "good" if count else "bad", 1)
-    findings = (d for each in fittings for d in each.analysis.diagnostics if d.severity != "info")
-    yield from diagnostic_blocks(list(dict.fromkeys(findings)))
-    if analysis.arena and not analysis.arena.as_is_valid:
-        yield Paragraph("The file's offline plan is not safe everywhere: see 'memplan verify'.")
     arena = Column("Arena (B)", "number")
     yield Heading("Cores")
     yield Table(
@@ -66,6 +64,8 @@ def _blocks(fittings: Sequence[Fitting]) -> Iterator[Block]:
         [[f.device.name, *_memories(f.device), _arena(f), _result(f)] for f in chips],
         f"{_NOTE} 'memplan shrink' may make the arena smaller.",
     )
+    findings = (d for each in fittings for d in each.analysis.diagnostics if d.severity != "info")
+    yield from diagnostic_blocks(list(dict.fromkeys(findings)))
 
 
 def _memories(device: Device) -> list[Cell]:

@@ -73,7 +73,7 @@ DAMAGED_PLAN = "damaged-plan"
 """The code of a note that the plan stored in the input cannot be used, and was not read."""
 
 
-class Residents(NamedTuple):
+class ConstantsAndState(NamedTuple):
     """What a model holds besides the tensors that are planned."""
 
     constant_bytes: int
@@ -138,7 +138,7 @@ class Spec:
     """Tensors that a model needs though nothing reads them, and so are not `unused`."""
     runtime: str = ""
     """For a model whose runtime keeps more than tensors in its arena, that runtime's planner."""
-    residents: Residents | None = None
+    residents: ConstantsAndState | None = None
     left_to_runtime: Set[str] = frozenset()
     """Tensors whose offsets a plan in the file cannot fix. The runtime fits them in around it."""
     made_for: Kernels | None = None

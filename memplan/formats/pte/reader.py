@@ -15,7 +15,7 @@ from memplan.formats.pte import kernels
 from memplan.formats.pte.control import Block, blocks, loops
 from memplan.formats.pte.dataflow import Dataflow, Storage
 from memplan.formats.pte.schema import Instruction, Method, MethodSlot, Program, is_xnnpack
-from memplan.spec.model import DAMAGED_PLAN, Note, Operator, ReadOptions, Residents, Spec
+from memplan.spec.model import DAMAGED_PLAN, ConstantsAndState, Note, Operator, ReadOptions, Spec
 from memplan.spec.tensors import PoolSpec, TensorRequest
 
 _XNNPACK_PADDING = 64
@@ -98,7 +98,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         notes=[*_notes(parsed, tensors), *(note for each in methods for note in each.notes())],
         unread_by_design={request.name for request in tensors},
         runtime="executorch",
-        residents=Residents(parsed.program.constant_bytes, state),
+        residents=ConstantsAndState(parsed.program.constant_bytes, state),
     )
     return Reading(spec, parsed=parsed)
 

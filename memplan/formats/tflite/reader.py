@@ -58,7 +58,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         made_for=read_record(model),
         left_to_runtime={r.name for r in kept_online if r.lifespan == Lifespan.ITERATION},
     )
-    spec = with_strays(spec, graph)
+    spec = with_unwritten_tensors(spec, graph)
     if accelerator:
         spec = with_fixed_plan(_with_fast_memory(spec, model), accelerator)
     else:
@@ -121,24 +121,25 @@ def _sharing_notes(spec: Spec) -> Iterator[Note]:
 _FILL = "fill_inputs"
 
 
-def with_strays(spec: Spec, graph: Operators) -> Spec:
-    """One that is read lives from step 0. Those that nothing touches are live with each other.
+def with_unwritten_tensors(spec: Spec, graph: Operators) -> Spec:
+    """Give orders to the tensors that no operator writes.
 
+    One that is read lives from step 0. Those that nothing touches are live with each other.
     If they can change the peak, they get step 0 to themselves, and the inputs move to step 1.
     """
     requests = list(spec.tensors)
-    strays = [
+    unwritten = [
         i
         for i, request in enumerate(requests)
         if request.lifespan == Lifespan.ITERATION and i not in graph.written
     ]
-    untouched = [requests[i] for i in strays if i not in graph.read]
+    untouched = [requests[i] for i in unwritten if i not in graph.read]
     matter = bool(untouched) and (
-        len(untouched) < len(strays)
+        len(untouched) < len(unwritten)
         or any(request.stored_offset is not None for request in untouched)
         or sum(align_up(r.nbytes, ALIGNMENT) for r in untouched) > _largest_operator(spec)
     )
-    for i in strays:
+    for i in unwritten:
         if matter or i in graph.read:
             requests[i] = requests[i]._replace(orders=(0,))
         else:

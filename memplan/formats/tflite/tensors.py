@@ -10,7 +10,7 @@ from memplan.core.units import align_up
 from memplan.formats.base import Bounds, bound_remedy
 from memplan.formats.tflite.graph import Tensor
 from memplan.formats.tflite.schema import ONLINE, Model
-from memplan.spec.model import Residents
+from memplan.spec.model import ConstantsAndState
 from memplan.spec.tensors import TensorRequest
 
 ALIGNMENT = 16
@@ -75,7 +75,7 @@ class Tensors:
             stored_offset=None if offset == ONLINE else offset,
         )
 
-    def residents(self) -> Residents:
+    def residents(self) -> ConstantsAndState:
         model = self._model
         constants = {tensor.data for tensor in model.tensors if not tensor.is_variable}
         state = sum(model.resources.sizes.values()) + sum(
@@ -83,7 +83,7 @@ class Tensors:
             for number, entry in model.variables
             if model.plan is None or model.plan[entry] == ONLINE
         )
-        return Residents(sum(map(len, constants)), state)
+        return ConstantsAndState(sum(map(len, constants)), state)
 
 
 def _of_size(request: TensorRequest, size: int) -> TensorRequest:

@@ -26,7 +26,7 @@ from memplan.formats.yaml.oversize import refuse_too_many_tensors
 from memplan.formats.yaml.scope import Scope
 from memplan.formats.yaml.tensors import TENSOR_KEYS, TensorReader
 from memplan.formats.yaml.values import Values
-from memplan.spec.model import Note, Phase, ReadOptions, Residents, Spec
+from memplan.spec.model import ConstantsAndState, Note, Phase, ReadOptions, Spec
 from memplan.spec.tensors import PoolSpec
 
 SPEC_VERSION = 1
@@ -37,7 +37,7 @@ SPEC_KEYS = frozenset(
 )
 POOL_KEYS = frozenset({"name", "capacity", "alignment", "pad_to", "base", "when"})
 NOTE_KEYS = frozenset({*Note._fields, "when"})
-RESIDENT_KEYS = frozenset(Residents._fields)
+RESIDENT_KEYS = frozenset(ConstantsAndState._fields)
 
 _LISTS = {"tensors", "ops", "layers", "pools", "notes", "inputs", "outputs", "keep", "unread"}
 _LISTS |= {"left_to_runtime"}
@@ -171,10 +171,12 @@ class _SpecReader:
         names = mapping(node, "{0: load, 1: conv}")
         return {self._values.count(step): self._values.name(name) for step, name in names.items()}
 
-    def _residents(self, node: Node) -> Residents:
+    def _residents(self, node: Node) -> ConstantsAndState:
         fields = self._reader.known(mapping(node, "{constant_bytes: 4096}"), RESIDENT_KEYS)
-        sizes = (self._reader.get(fields, key, self._values.size) for key in Residents._fields)
-        return Residents(*(size or 0 for size in sizes))
+        sizes = (
+            self._reader.get(fields, key, self._values.size) for key in ConstantsAndState._fields
+        )
+        return ConstantsAndState(*(size or 0 for size in sizes))
 
     def _notes(self, node: Node) -> Iterator[Note]:
         example = "{code: dma, severity: warning, message: Needs channel 2.}"
