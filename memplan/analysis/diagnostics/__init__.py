@@ -1,6 +1,7 @@
 """Diagnostics: errors (`safety`), warnings (`usage`), and what shapes the peak (`pressure`)."""
 
 from dataclasses import replace
+from itertools import compress, count
 
 from memplan.analysis.diagnostics import pressure, safety, transformers, usage
 from memplan.analysis.result import Analysis, Diagnostic
@@ -33,8 +34,8 @@ def diagnosed(analysis: Analysis) -> Analysis:
     for check in _CHECKS:
         found += check(analysis)
     schedule = analysis.schedule
-    places = schedule.requests.column("place")
-    placed = (
-        d._replace(place=places[schedule.index[d.tensors[0]]]) if d.tensors else d for d in found
-    )
+    places, named = schedule.requests.column("place"), {d.tensors[0] for d in found if d.tensors}
+    rows = compress(count(), map(named.__contains__, schedule.names))  # quicker than an index
+    place_of = {schedule.names[row]: places[row] for row in rows}
+    placed = (d._replace(place=place_of[d.tensors[0]]) if d.tensors else d for d in found)
     return replace(analysis, diagnostics=sorted(placed, key=lambda d: SEVERITIES.index(d.severity)))

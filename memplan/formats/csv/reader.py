@@ -184,8 +184,9 @@ class _Trace:
     ) -> Ints:
         """The cells' values. A cell that has none gives `ABSENT`."""
         cells, table = self._cells[column], self._table
-        if all(cells) and "".join(cells).encode(errors="replace").isdigit():
-            values = np.fromstring(" ".join(cells), np.int64, sep=" ")  # it saturates
+        text = ",".join(cells).encode(errors="replace")
+        if all(cells) and text.translate(None, b"0123456789") == b"," * (len(cells) - 1) and text:
+            values = np.fromstring(text, np.int64, sep=",")  # it saturates
             if values.max() < INT_LIMIT and (values.min() > 0 or column != "alignment"):
                 return values
         values, most = np.full(len(cells), ABSENT), len(table.faults) + MAX_FAULTS
