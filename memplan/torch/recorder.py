@@ -28,6 +28,7 @@ from memplan.torch.errors import DataDependenceError, refusal
 from memplan.torch.hollow import as_fake, as_hollow, is_fake
 from memplan.torch.position import Position
 from memplan.torch.state import ProgramState
+from memplan.torch.strides import TrueStrides
 from memplan.torch.tape import Call, Geometry, Operand, Storage, Tape, new_storage
 
 Values = Literal["constant", "small", "all"]
@@ -39,12 +40,21 @@ _DEPENDS_ON_DATA = (DataDependentOutputException, DynamicOutputShapeException)
 
 class Recorder(TorchDispatchMode):
     def __init__(
-        self, state: ProgramState, position: Position, values: Values, is_open: bool
+        self,
+        state: ProgramState,
+        position: Position,
+        values: Values,
+        is_open: bool,
+        may_run_kernels: bool,
     ) -> None:
-        """If `is_open`, the program can tell that its tensors are fakes."""
+        """If `is_open`, the program can tell that its tensors are fakes.
+
+        With `may_run_kernels`, there is memory to run one on zeros and see its results' strides.
+        """
         super().__init__()  # type: ignore[no-untyped-call]
         self._state, self._position, self._values = state, position, values
         self._is_open, self._fakes = is_open, FakeTensorMode()
+        self._strides = TrueStrides() if may_run_kernels else None
         self._calls: list[Call] = []
         self._living: dict[int, Storage] = {}
         """By the address of PyTorch's storage, real or fake."""
@@ -154,6 +164,8 @@ class Recorder(TorchDispatchMode):
                 result = op(*fake_args, **fake_kwargs)
         except _DEPENDS_ON_DATA:
             result, real = self._shaped_by_data(call)
+        else:
+            result = self._as_on_cpu(call, result)
         if call.name == "mkldnn_rnn_layer" and call.is_grad_enabled:
             size = kernels.lstm_workspace(named)
             workspace = Geometry(torch.uint8, (size,), (1,))
@@ -161,6 +173,23 @@ class Recorder(TorchDispatchMode):
         self._record(call._replace(cost=kernels.cost_of(op, args, kwargs, result)), result, real)
         own = {id(twins[id(tensor)]): tensor for tensor in changed}
         return tree_map_only(torch.Tensor, lambda t: own.get(id(t), t), result) if own else result
+
+    def _as_on_cpu(self, call: Call, result: Any) -> Any:
+        """The fake results, each with the strides that the real kernel gives it."""
+        fakes = kernels.tensors_in(result)
+        if not self._strides or not fakes or any(map(self.find, fakes)):  # views follow their base
+            return result
+        mended = {
+            id(fake): self._fake(true, _hollow(true.reach), fake.device)
+            for fake, true in zip(tree_leaves(result), self._strides.of(call), strict=False)
+            if true
+            and isinstance(fake, torch.Tensor)
+            and (true.dtype, true.shape) == (fake.dtype, fake.shape)
+            and not true.is_arranged_as(Geometry.of(fake))
+        }
+        if not mended:
+            return result
+        return tree_map_only(torch.Tensor, lambda fake: mended.get(id(fake), fake), result)
 
     def _record(self, call: Call, result: object, real: Sequence[Any] | None = None) -> None:
         results: list[Operand | None] = []

@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
-from torch.utils._pytree import tree_map_only
 
-from memplan.torch.tape import Call, Operand
+from memplan.torch.tape import Call
 
 
 def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
@@ -26,8 +25,7 @@ def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
         for number, call in enumerate(calls):
             if call.has_effects or not call.operands:
                 continue
-            key = repr((call.kernel, tree_map_only(Operand, lambda o: o.geometry, call.arguments)))
-            if key not in measured:
+            if (key := call.signature) not in measured:
                 measured[key] = thread.submit(_measure, call).result()
             peak, sizes = measured[key]
             for result, size in zip(call.results, sizes, strict=False):
@@ -40,9 +38,7 @@ def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
 def _measure(call: Call) -> tuple[int, list[int]]:
     """The most bytes that the call allocates at once, and the size of each of its results."""
     torch.get_num_threads()  # gives this thread the program's number, which scratch depends on
-    storages = dict.fromkeys(operand.storage for operand in call.operands)
-    zeros = {s: torch.zeros(s.nbytes, dtype=torch.uint8).untyped_storage() for s in storages}
-    tensors = {operand: operand.geometry.on(zeros[operand.storage]) for operand in call.operands}
+    tensors = call.zeros()
     results: list[Any] = []
     options = False, True, False, False, False  # of these, only memory is profiled
     torch._C._autograd._enable_profiler_legacy(

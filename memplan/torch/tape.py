@@ -102,6 +102,17 @@ class Call(NamedTuple):
     def made(self) -> list[Storage]:
         return list(dict.fromkeys(result.storage for result in self.results if result))
 
+    @property
+    def signature(self) -> str:
+        """The same for calls that differ only in the contents of their operands."""
+        return repr((self.kernel, tree_map_only(Operand, lambda o: o.geometry, self.arguments)))
+
+    def zeros(self) -> dict[Operand, torch.Tensor]:
+        """A real tensor of zeros for each operand."""
+        storages = dict.fromkeys(operand.storage for operand in self.operands)
+        zeros = {s: torch.zeros(s.nbytes, dtype=torch.uint8).untyped_storage() for s in storages}
+        return {operand: operand.geometry.on(zeros[operand.storage]) for operand in self.operands}
+
     def run(self, tensor_for: Callable[[Operand], torch.Tensor | None]) -> list[Any]:
         args, kwargs = tree_map_only(Operand, tensor_for, self.arguments)
         with torch.set_grad_enabled(self.is_grad_enabled):  # an LSTM keeps more if it is

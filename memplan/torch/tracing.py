@@ -59,7 +59,7 @@ def trace(
 
     def record(is_open: bool) -> Spec:
         with ProgramState() as state, Position() as position:
-            recorder = Recorder(state, position, "all" if run else "small", is_open)
+            recorder = Recorder(state, position, "all" if run else "small", is_open, run or scratch)
             return _Tracer(step, title, scratch, state, position, recorder).trace(args, batch_dim)
 
     text = "".join(write_unplanned(with_fallback(record), has_formulas=True))

@@ -212,6 +212,40 @@ def test_an_lstms_workspace_counts_and_scratch_can_be_measured():
     assert memplan.analyze(measured).live_bytes == pytest.approx(true_peak, 0.01)
 
 
+MIXED_FORMATS = {
+    "padding": lambda: nn.ReflectionPad2d(1),
+    "shuffle": lambda: nn.ChannelShuffle(2),
+    "log-sigmoid": nn.LogSigmoid,
+    "batch norm": lambda: nn.Sequential(nn.BatchNorm2d(16), nn.Softmax(1), nn.Hardswish()),
+}
+
+
+@pytest.mark.parametrize("middle", MIXED_FORMATS.values(), ids=MIXED_FORMATS)
+def test_results_have_the_real_kernels_memory_format(middle):
+    """The fakes of these layers choose another one for a channels-last image."""
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), middle(), nn.Conv2d(16, 16, 3)
+    model = nn.Sequential(*layers)
+    x = torch.randn(4, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+
+    def loss_of(x):
+        return model(x).square().mean()
+
+    def step(x):
+        loss_of(x).backward()
+        model.zero_grad()
+
+    lasting = sum(t.nbytes for t in (*model.state_dict().values(), x))
+    traced = memplan.analyze(trace(step, x, scratch=True, batch_dim=None))
+    assert traced.live_bytes == pytest.approx(
+        lasting + models.allocated_peak(lambda: step(x)), 0.01
+    )
+    loss_of(x).backward()
+    eager = [parameter.grad for parameter in model.parameters()]
+    model.zero_grad()
+    recompute(loss_of, x, budget="1 GiB")(x)
+    assert all(map(torch.equal, eager, (parameter.grad for parameter in model.parameters())))
+
+
 def test_a_library_sees_fakes_only_if_its_eager_path_needs_data():
     model, x = mlp(), torch.randn(8, 64)
 
