@@ -56,6 +56,8 @@ class GivenLayout(NamedTuple):
     places: Callable[[Sequence[str]], list[Place]]
     """Where the file lists these tensors."""
     order: SavedOrder = SavedOrder()
+    passes: Sequence[str] = ()
+    """The passes that a report says its layout gained by."""
 
 
 def open_layout(path: str | os.PathLike[str]) -> GivenLayout:
@@ -86,7 +88,16 @@ def _from_json(source: Source) -> GivenLayout:
     order = _order_in(records, top)
     records.finish()
     return GivenLayout(
-        source.name, offsets, pools, lambda names: records.places([routes[n] for n in names]), order
+        source.name,
+        offsets,
+        pools,
+        lambda names: records.places([routes[n] for n in names]),
+        order,
+        [
+            key
+            for key, entry in top.items()
+            if isinstance(entry, dict) and entry.get("saving_bytes")
+        ],
     )
 
 

@@ -64,9 +64,16 @@ def noted(schedule: Schedule, note: Note) -> Schedule:
 
 
 def adopt_given(
-    schedule: Schedule, given: GivenLayout, follows_order: bool, runtime: Runtime | None
+    schedule: Schedule,
+    given: GivenLayout,
+    follows_order: bool,
+    runtime: Runtime | None,
+    passes_to_add: str,
 ) -> TensorLayout:
-    """Sizes and lifetimes are the schedule's, whatever the plan's file says of them."""
+    """Sizes and lifetimes are the schedule's, whatever the plan's file says of them.
+
+    `passes_to_add` tells of options that the plan was made with, and that were not given.
+    """
     spec, known = schedule.spec, schedule.index
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
     pools = _pools(given, spec)
@@ -77,7 +84,13 @@ def adopt_given(
                 offsets[name] = offsets.pop(saved)
                 if saved in pools:
                     pools[name] = pools.pop(saved)
-        _refuse_strangers(given, [name for name in strangers if name in offsets], spec)
+        strangers = [name for name in strangers if name in offsets]
+        if strangers and passes_to_add:
+            cause = f"there are offsets for {names(strangers)}, which {quoted(spec.name)} lacks"
+            raise InputError(cause, passes_to_add, given.places(strangers[:1])[0])
+        _refuse_strangers(given, strangers, spec)
+    if passes_to_add:
+        schedule = noted(schedule, Note("other-options", "warning", passes_to_add))
     pins = zip(schedule.names, schedule.requests.column("offset"), strict=True)
     if moved := tuple(
         name for name, pin in pins if pin is not None and offsets.get(name, pin) != pin

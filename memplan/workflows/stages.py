@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memplan.analysis.result import Rewrite
 from memplan.devices.runtime import Runtime
 from memplan.formats.plans import GivenLayout, SavedOrder
-from memplan.passes.base import Move, Pass, Proposal
+from memplan.passes.base import Move, Pass, Proposal, get_passes
 from memplan.planning.planners import PlannerLike
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
@@ -113,17 +113,29 @@ class Stages:
         self, given: GivenLayout, runtime: Runtime | None
     ) -> tuple[TensorLayout, list[Rewrite]]:
         """A saved plan, for the first change that it may have been made for and is safe with."""
-        results = []
+        results, advice = [], self._passes_to_add(given)
         for stages in self._restored(given.order, self.passes, self.input):
             schedule = stages[-1].schedule if stages else self.input
             follows_order = any(stage.proposal.order for stage in stages)
-            layout = adopt_given(schedule, given, follows_order, runtime)
+            layout = adopt_given(schedule, given, follows_order, runtime, advice)
             if any(stage.made_by.only_if_better for stage in stages):
                 layout = replace(layout, cannot_fit=False)  # another order might
             results.append((layout, [stage.record(layout, None) for stage in stages]))
             if layout.valid:
                 return results[-1]
         return results[0]
+
+    def _passes_to_add(self, given: GivenLayout) -> str:
+        """A sentence on those that a saved plan counts on and the job lacks; empty if none.
+
+        A plan records its order, and a device's trails are tried unasked.
+        """
+        lacking = {*given.passes} - {each.name for each in self.passes} - {"reorder", "trail"}
+        if not (passes := get_passes(lacking)):
+            return ""
+        flags = " ".join(f"--{each.name}" for each in passes)
+        limits = ", with the same budget" if any(each.needs_limit for each in passes) else ""
+        return f"The layout was made with {flags}. Give that again{limits}."
 
     def _restored(
         self, saved: SavedOrder, passes: Sequence[Pass], before: Schedule
