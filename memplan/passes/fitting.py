@@ -42,6 +42,11 @@ def fit_pool(
     """
     best: tuple[TensorLayout, Record | None] = layout, None
     own = layout.pools[pool]
+    if own.live_bytes > own.peak_bytes:  # outputs trail their inputs, and may still do so
+        spec, record, _ = attempt(own.live_bytes - own.excess_bytes)
+        trial = plan_layout(lower(spec), "best", _BRIEF)
+        if not trial.pools[pool].excess_bytes:
+            return trial, record
     target = own.capacity_bytes or 0
     if own.live_bytes <= target:
         target = own.live_bytes - own.excess_bytes

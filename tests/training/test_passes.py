@@ -268,6 +268,53 @@ def test_shrink_takes_them_only_with_a_budget(run, write):
     assert run("simulate", "out.yaml", "--budget", 430).exit_code == 0
 
 
+def trailing_step():
+    """At its fullest step, 'bc', four tensors of 4,000 bytes are held and a fifth trails one."""
+    sizes = {"x": 1000, **dict.fromkeys(("a", "b", "c", "d", "gc", "gb", "ga"), 4000), "y": 100}
+    ops = [
+        {"name": "fa", "reads": ["x"], "writes": ["a"]},
+        {"name": "fb", "reads": ["a"], "writes": ["b"]},
+        {"name": "fc", "reads": ["b"], "writes": ["c"]},
+        {"name": "fd", "reads": ["c"], "writes": ["d"]},
+        {"name": "bc", "reads": ["d", "c"], "writes": ["gc"], "trail": {"d": 64}},
+        {"name": "bb", "reads": ["gc", "b"], "writes": ["gb"]},
+        {"name": "ba", "reads": ["gb", "a"], "writes": ["ga"]},
+        {"name": "bx", "reads": ["ga", "x"], "writes": ["y"]},
+    ]
+    tensors = {name: {"size": size} for name, size in sizes.items()}
+    return {"inputs": ["x"], "outputs": ["y"], "tensors": tensors, "ops": ops}
+
+
+def test_shrink_offloads_alone_where_reruns_would_hinder_it(report):
+    found = report(trailing_step(), "--budget", 12000, command="shrink")
+    assert found["after_bytes"] == 12000
+    assert [step["name"] for step in found["steps"]] == ["plan", "offload"]
+
+
+def test_a_bound_of_nothing_is_not_shown(run, write):
+    write(json.dumps(trailing_step()))
+    for flag in "--recompute", "--offload":
+        assert "less than 0" not in run("analyze", "spec.yaml", flag, "--budget", 14000).stdout
+
+
+def test_what_trailing_saves_is_not_paid_for_again(report):
+    found = report(trailing_step(), "--offload", "--budget", 14000)
+    assert (found["verdict"], found["offload"]["moved_bytes"]) == ("fits", 4000)
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--recompute", 2), ("--offload", 1)])
+def test_verify_names_the_pass_that_a_saved_plan_counts_on(run, write, flag, status):
+    write(json.dumps(chain()))
+    options = flag, "--budget", 430
+    assert run("analyze", "spec.yaml", *options, "-o", "plan.json").exit_code == 0
+    bare = run("verify", "spec.yaml", "--layout", "plan.json")
+    assert bare.exit_code == status
+    assert f"The layout was made with {flag}." in " ".join(bare.output.split())
+    again = run("verify", "spec.yaml", "--layout", "plan.json", *options)
+    assert again.exit_code == 0
+    assert "was made with" not in again.output
+
+
 def test_each_point_of_a_tradeoff_is_what_its_budget_gives(report, run):
     found = report(chain(), "--points", 4, command="tradeoff")
     for name, price in ("recompute", "extra_cost"), ("offload", "moved_bytes"):

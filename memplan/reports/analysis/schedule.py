@@ -22,7 +22,7 @@ def _reruns(recomputed: Recomputed, show_all: bool) -> Iterator[Block]:
     reruns, extra, total = recomputed.reruns, recomputed.extra_cost, recomputed.total_cost
     shown = reruns if show_all else sorted(reruns, key=lambda rerun: -rerun.cost)[:_ROWS]
     facts = [("Extra cost", f"{extra:,}, on top of {total:,} ({format_percent(extra, total)})")]
-    if (least := recomputed.least_cost) is not None:
+    if (least := recomputed.least_cost) is not None and (least or not extra):
         bound = f"none that fits costs less than {least:,} ({format_percent(least, total)})"
         facts.append(("Bound", "no schedule that fits costs less" if least >= extra else bound))
     yield Heading("Operators that run again")
@@ -38,7 +38,7 @@ def _transfers(offloaded: Offloaded, show_all: bool) -> Iterator[Block]:
     transfers, moved = offloaded.transfers, offloaded.moved_bytes
     shown = transfers if show_all else sorted(transfers, key=lambda each: -each.size)[:_ROWS]
     facts = [("Moved", f"{format_exact(moved)} out, and the same back")]
-    if (least := offloaded.least_bytes) is not None:
+    if least := offloaded.least_bytes:
         bound = f"none that fits moves less than {format_bytes(least)}"
         facts.append(("Bound", "no choice that fits moves less" if least >= moved else bound))
     if any(each.next_use <= each.last_use for each in transfers):

@@ -77,8 +77,8 @@ class Ladder:
                 if stage is None or not stage.attempt.layout.valid:
                     self.dropped.append(step)
                     continue
-                stages.append(stage)
-                if stops and not stage.attempt.excess_bytes:
+                stages = self._with(stage, stages)
+                if stops and not stages[-1].attempt.excess_bytes:
                     break
         kept = self._pruned(stages)
         if kept and kept[-1].attempt.cost >= before.cost:
@@ -86,6 +86,19 @@ class Ladder:
         self.dropped += {s.step for s in stages} - {s.step for s in kept}
         self.dropped.sort(key=STEPS.index)
         return kept
+
+    def _with(self, stage: Stage, stages: list[Stage]) -> list[Stage]:
+        """A pass that missed the budget went as far as it could, which may hinder the next."""
+        if stage.attempt.excess_bytes and stages:
+            last = stages[-1].step
+            if any(each.needs_limit for each in get_passes([last])):
+                alone = self._without(last, stage)
+                if alone.attempt.layout.valid and alone.attempt.cost < min(
+                    stage.attempt.cost, stages[-1].attempt.cost
+                ):
+                    self.dropped.append(last)
+                    return [*stages[:-1], alone]
+        return [*stages, stage]
 
     def _allows(self, step: str, stages: Sequence[Stage]) -> bool:
         if step == "plan":
