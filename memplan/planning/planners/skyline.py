@@ -8,6 +8,7 @@ of rows does not matter.
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memplan.planning.bounds import lower_bound
 from memplan.planning.planner import Placement, Planner, SearchOptions
@@ -18,15 +19,17 @@ from memplan.planning.sections import Ints
 
 def passes(problem: Problem, report: Callable[[int], None]) -> Iterator[Ints]:
     """The offsets from each of the planner's passes."""
-    sections = problem.sections.hi - problem.sections.lo + 1
-    steps = problem.last - problem.first + 1
-    size = problem.size.astype(np.float64)
-    eighth_root = np.sqrt(np.sqrt(np.sqrt(size)))  # unlike pow, sqrt rounds alike everywhere
-    for mirrored, priorities in (
-        (False, (sections * eighth_root, steps * size)),
-        (True, (sections * size, steps * eighth_root)),
-    ):
+    for mirrored in False, True:
+        priorities = (_priority(problem, steps, steps == mirrored) for steps in (False, True))
         yield from map(SkylinePasses(problem, report, mirrored).run, priorities)
+
+
+def _priority(problem: Problem, in_steps: bool, is_damped: bool) -> NDArray[np.float64]:
+    """A buffer's length, in steps or in sections, times its size or the eighth root of that."""
+    size, sections = problem.size.astype(np.float64), problem.sections
+    length = problem.last - problem.first + 1 if in_steps else sections.hi - sections.lo + 1
+    # Unlike pow, sqrt rounds alike everywhere.
+    return length * (np.sqrt(np.sqrt(np.sqrt(size))) if is_damped else size)
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
