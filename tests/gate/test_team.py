@@ -64,7 +64,8 @@ def sh(tmp_path, write, run, monkeypatch):
 
 
 def recipe(marker):
-    blocks = re.findall(r"^```yaml\n(.*?)^```", (ROOT / "docs/ci.md").read_text(), re.M | re.S)
+    guide = (ROOT / "docs/guide-ci.md").read_text()
+    blocks = re.findall(r"^```yaml\n(.*?)^```", guide, re.M | re.S)
     return yaml.safe_load(next(block for block in blocks if marker in block))
 
 

@@ -13,7 +13,6 @@ import memplan
 from memplan.core.files import Source
 from memplan.formats.registry import read
 from memplan.spec.model import ReadOptions
-from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import model_of, onnx, random_inputs, session_of, sizes, spec_of
 
 
@@ -212,12 +211,13 @@ def test_a_model_is_known_by_its_bytes(run, write):
     assert "--reorder looks for a better one" in piped.stderr
 
 
-def test_the_manual_s_bounds(run, write):
+def test_one_bound_is_asked_for_and_is_enough(run, write):
     nodes = "hits = NonZero(x) flat = Squeeze(hits, axes) y = Gather(x, flat)"
     model = model_of(f"(float[100] x) => (float[] y) {{ {nodes} }}", axes=[0])
     write(model.SerializeToString(), "pick.onnx")
-    for command, shown in sessions("pick.onnx"):
-        assert set(shown) <= set(run(*command).output.splitlines())
+    refusal = run("analyze", "pick.onnx").stderr
+    assert "--bound hits=SIZE" in refusal and "The worst case is 800." in refusal
+    assert "peak 560 B, optimal" in run("analyze", "pick.onnx", "--bound", "hits=80").stdout
 
 
 def test_only_an_onnx_model_is_written_as_one(run, examples):

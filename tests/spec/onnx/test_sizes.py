@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import memplan
-from tests.spec.onnx.manual import sessions
 from tests.spec.onnx.models import checked, is_exact, model_of, onnx, ort, planned, sizes, spec_of
 
 F = np.float32
@@ -401,5 +400,7 @@ def test_a_real_transformer(run):
     spec = memplan.load(path, symbols={"batch_size": 1, "sequence_length": 128})
     assert memplan.analyze(spec, effort=0).live_bytes == 2_556_416
     shutil.copy(path, "model.onnx")
-    for command, shown in sessions("model.onnx"):
-        assert set(shown) <= set(run(*command).output.splitlines())
+    model = "model.onnx", "--batch", 1, "--set", "sequence_length=128"
+    assert "(2,556,416 B), optimal" in run("analyze", *model).stdout
+    assert "(1,966,592 B), optimal" in run("analyze", *model, "--alias").stdout
+    assert run("export", *model, "--reorder", "-o", "reordered.onnx").exit_code == 0
