@@ -17,7 +17,7 @@ class Usage(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """Operators are numbered in a lawful order."""
+    """Operators are numbered so that each comes after all that must run before it."""
 
     before: Sequence[frozenset[int]]
     """Per operator, those that must run before it."""
@@ -114,7 +114,7 @@ class Graph(NamedTuple):
         return Graph(before, buffers, [self.scratch[ops[-1]] for ops in members]), members
 
     def orders(self) -> Iterator[list[int]]:
-        """Every lawful order, for a small graph."""
+        """Every order that respects `before`, for a small graph."""
 
         def extend(order: list[int]) -> Iterator[list[int]]:
             if len(order) == len(self.before):

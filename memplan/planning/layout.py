@@ -59,7 +59,7 @@ def _verdict(problem: Problem, offsets: Ints) -> Verdict:
 
 
 def pins_overlap(problem: Problem) -> bool:
-    """Then no layout is safe."""
+    """Whether two pinned buffers overlap, in which case no layout is safe."""
     pinned = np.flatnonzero(problem.pin != UNPINNED)
     if len(pinned) < 2:
         return False

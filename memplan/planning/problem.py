@@ -186,7 +186,7 @@ class Problem:
 
     @cached_property
     def sections(self) -> Sections:
-        """Those of the whole buffers."""
+        """The sections of the whole buffers, ignoring pieces."""
         return find_sections(self.first, self.last, self.size)
 
     @cached_property

@@ -72,15 +72,13 @@ class Buffers:
                 self.root, self.first, self.last, extents, pad_to
             )
         return Problem(
-            *(
-                self.first,
-                self.last,
-                extents,
-                alignment,
-                self.pin,
-                self.weight_gradient,
-                self.depth,
-            ),
+            self.first,
+            self.last,
+            extents,
+            alignment,
+            self.pin,
+            self.weight_gradient,
+            self.depth,
             pieces=pieces,
             distances=distances,
             base=pool.base,

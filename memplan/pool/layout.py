@@ -94,7 +94,7 @@ class PoolLayout:
 
     @cached_property
     def trails(self) -> list[Trailing]:
-        """Those that count, with both their tensors in this pool."""
+        """The trails that this plan may use: both their tensors are in this pool."""
         if self._occupancy is None or self.problem.distances is None:
             return []
         output, input = (self.roots[column].tolist() for column in self.problem.distances[:2])

@@ -129,11 +129,11 @@ def own_lifetimes(schedule: Schedule, policy: Policy = NO_POLICY) -> tuple[Ints,
 def _held(schedule: Schedule, policy: Policy) -> Ints:
     """The tensors for which `why_held` has a reason."""
     requests = schedule.requests
-    doubtful = requests.where("is_input") if policy.holds_inputs else []
+    candidates = requests.where("is_input") if policy.holds_inputs else []
     if policy.holds_unread:
-        doubtful += unread(schedule)
+        candidates += unread(schedule)
     return integers(
-        [*requests.where("held"), *(i for i in doubtful if why_held(requests[i], policy))]
+        [*requests.where("held"), *(i for i in candidates if why_held(requests[i], policy))]
     )
 
 

@@ -10,6 +10,15 @@ from memplan.pool.groups import dense_strides, frame_of
 from memplan.pool.layout import PlacedTensor, TensorLayout
 from memplan.spec.tensors import TensorRequest
 
+if TYPE_CHECKING:
+    from memplan.pool.storage import Storage
+    from memplan.runtime.descriptor import Access
+    from memplan.runtime.elements import Array
+    from memplan.runtime.shapes import SpanLike
+    from memplan.runtime.view import View
+
+T = TypeVar("T")
+
 
 def element_offset(request: TensorRequest, frame: TensorRequest, coords: tuple[int, ...]) -> int:
     """Bytes from the tensor's offset to the byte that holds the element, or its start."""
@@ -23,16 +32,6 @@ def element_offset(request: TensorRequest, frame: TensorRequest, coords: tuple[i
         coords = tuple(at + pads[0] for at, pads in zip(coords, request.padding, strict=True))
     strides = dense_strides(frame.padded_shape, request.element.bits)
     return sum(at * stride for at, stride in zip(coords, strides, strict=True)) // 8
-
-
-if TYPE_CHECKING:
-    from memplan.pool.storage import Storage
-    from memplan.runtime.descriptor import Access
-    from memplan.runtime.elements import Array
-    from memplan.runtime.shapes import SpanLike
-    from memplan.runtime.view import View
-
-T = TypeVar("T")
 
 
 class _Owner(Protocol):

@@ -8,7 +8,7 @@ from memplan.runtime.capacity import REMEDY
 from memplan.runtime.elements import Bytes
 
 ALIGNMENT = 64
-"""Of all storage that memplan allocates, at the least."""
+"""All storage that memplan allocates is aligned to at least this many bytes."""
 
 
 def aligned_bytes(size: int, alignment: int = ALIGNMENT) -> Bytes:

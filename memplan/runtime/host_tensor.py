@@ -163,7 +163,7 @@ class HostTensor:
         return f"HostTensor({self.element_type!r}, {self._shape})"
 
     def _refine(self, element_type: object, shape: Shape) -> None:
-        """Take both or neither."""
+        """Set the type and the shape together; if either is refused, nothing changes."""
         element = self._element if element_type is None else parse_dtype(element_type)
         if self._element not in (None, element):
             raise InputError(

@@ -111,11 +111,13 @@ class View:
                 f"the view has dims {self.dims}, and its new span {lengths(target)}",
                 "Give a span of the same size.",
             )
-        hearers = [(h, view, at) for view, at in self._tree(target) for h in view._listeners]
-        for listener, view, at in hearers:
+        listening = [
+            (each, view, at) for view, at in self._tree(target) for each in view._listeners
+        ]
+        for listener, view, at in listening:
             listener.before_retarget(view, descriptor, at)
         self._of, self._own = descriptor, target
-        for listener, view, _ in hearers:
+        for listener, view, _ in listening:
             listener.after_retarget(view)
 
     def add_listener(self, listener: ViewListener) -> None:

@@ -1,1 +1,1 @@
-"""The `Spec` that every input becomes, and one reader per format."""
+"""What the user declared: the `Spec` that every input becomes, stored by column."""

@@ -144,7 +144,7 @@ class Spec:
     made_for: Kernels | None = None
     """The kernels that a model's overlapping outputs count on."""
     kernel_trails: KernelTrails | None = None
-    """What its runtime knows of them; None without a device."""
+    """The overlaps that the device's kernels allow; None without a device."""
     source: Source | None = None
     """The file that it was read from. A model's writer starts from those bytes."""
     format: str = ""

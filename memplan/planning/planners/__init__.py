@@ -41,9 +41,13 @@ def get_planner(planner: PlannerLike) -> Planner:
         return planner
     if isinstance(planner, str):
         name = planner.strip().lower().replace("_", "-")
-        if found := _named(name, (*_OWN, STORED)) or _named(name, built_in_planners()):
+        if found := _built_in(name):
             return found
     return _users_planner(planner)
+
+
+def _built_in(name: str) -> Planner | None:
+    return _named(name, (*_OWN, STORED)) or _named(name, built_in_planners())
 
 
 def _named(name: str, planners: tuple[Planner, ...]) -> Planner | None:
@@ -68,4 +72,4 @@ def _users_planner(planner: object) -> Planner:
 
 
 def is_built_in(name: str) -> bool:
-    return bool(_named(name, (*_OWN, STORED)) or _named(name, built_in_planners()))
+    return _built_in(name) is not None

@@ -28,9 +28,9 @@ from memplan.planning.planners.nntrainer import NNTRAINER_V1, NNTRAINER_V2, NNTR
 from memplan.planning.problem import Problem
 from memplan.planning.sections import Ints, distinct, part_starts
 
-_FRAMEWORK = "Samsung ONE (onert) at commit 09b3fffef082"
-_POLICY = Policy(holds_unread=True)
-_DIFFERENCES = (
+_ONERT_VERSION = "Samsung ONE (onert) at commit 09b3fffef082"
+_ONERT_POLICY = Policy(holds_unread=True)
+_ONERT_DIFFERENCES = (
     ROUNDS_UP,
     PINS_FIRST,
     "Tensors that start at one step are claimed in the input's order, not the operator's.",
@@ -50,17 +50,17 @@ ONERT_FIRST_FIT = Planner(
     "onert-first-fit",
     place_first_fit,
     "Samsung ONE: first fit as each tensor is claimed",
-    _POLICY,
-    framework=_FRAMEWORK,
-    differences=_DIFFERENCES,
+    _ONERT_POLICY,
+    framework=_ONERT_VERSION,
+    differences=_ONERT_DIFFERENCES,
 )
 ONERT_WIC = Planner(
     "onert-wic",
     place_wic,
     "Samsung ONE's default: first fit, largest first",
-    _POLICY,
-    framework=_FRAMEWORK,
-    differences=_DIFFERENCES,
+    _ONERT_POLICY,
+    framework=_ONERT_VERSION,
+    differences=_ONERT_DIFFERENCES,
 )
 
 

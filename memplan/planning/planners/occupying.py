@@ -37,11 +37,11 @@ _EVEN_SHARES = 10_000
 
 def place(problem: Problem, options: SearchOptions, planner: Planner) -> Placement:
     """Never worse than the layout that `planner` finds for whole buffers."""
-    return _Course(problem, options).run(planner)
+    return _OccupancySearch(problem, options).run(planner)
 
 
-class _Course:
-    """It works on what peeling leaves, and speaks to the caller of the whole problem."""
+class _OccupancySearch:
+    """Searches the buffers that peeling leaves. Peaks and bounds are reported for all of them."""
 
     def __init__(self, problem: Problem, options: SearchOptions) -> None:
         self._problem, self._options = problem, options

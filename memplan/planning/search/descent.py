@@ -13,7 +13,7 @@ from memplan.planning.search.part import Part
 _FAIR_TRY = 150_000_000
 """Work after which the goal looks out of reach, and gets a smaller share."""
 _NEAR = 100
-"""Blocks that have come within this fraction of the goal go on aiming at it."""
+"""Blocks that have come within 1/100 of the goal go on aiming at it."""
 _SHORTEST_STRIDE = 6
 _MOST_BUFFERS = 50_000
 _MOST_COVER = 100_000_000

@@ -36,7 +36,7 @@ class Effort:
 
     @property
     def seconds_left(self) -> float:
-        """Of the time limit."""
+        """What remains of the time limit; 0 if there is none."""
         return max((self._options.time_limit or 0) - (monotonic() - self._started), 0)
 
     def affords(self, work: int) -> bool:

@@ -1,4 +1,4 @@
-"""The course of a search: starting plans, then turns of work on whichever part sets the peak."""
+"""The main loop of a search: starting plans, then turns of work on whichever part sets the peak."""
 
 from collections.abc import Iterator
 from heapq import heapify, heapreplace

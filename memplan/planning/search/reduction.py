@@ -14,7 +14,7 @@ import numpy as np
 
 from memplan.planning.base import period
 from memplan.planning.problem import UNPINNED, Problem
-from memplan.planning.sections import Ints
+from memplan.planning.sections import Ints, part_starts
 
 
 class Reduction:
@@ -54,8 +54,7 @@ class Reduction:
         order = order[np.lexsort([column[order] for column in columns[::-1]])]
         self._kept = solid[order]
         self.rest = Problem(*(column[order] for column in columns))
-        reach = np.maximum.accumulate(self.rest.last)
-        self.starts = np.flatnonzero(np.append(True, self.rest.first[1:] > reach[:-1]))
+        self.starts = part_starts(self.rest.first, self.rest.last)
 
     def project(self, offsets: Ints) -> Ints:
         """A layout of `rest`, no worse than this layout of the whole problem."""

@@ -13,7 +13,7 @@ from memplan.planning.sections import count_pairs
 _SLICE = 2_000_000
 _MOST_PAIRS = 2_000_000
 _LONGEST_STRIDE = 100
-"""As a fraction of the peak."""
+"""A stride is at most the peak divided by this."""
 
 
 def squeeze(part: Part) -> Iterator[None]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memplan.core.limits import INT_LIMIT
 from memplan.planning.layout import Layout, run_planner
 from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.sections import Ints, covering_sum, find_sections
@@ -14,7 +15,6 @@ from memplan.pool.spilling.footprints import Footprints
 from memplan.spec.tensors import PoolSpec
 
 _TRIAL_EFFORT = 0.01
-_NO_LIMIT = 1 << 62
 
 Cost = tuple[int, ...]
 """Compared in order: unsafe pools, bytes over capacity, the later pools' peaks from the last
@@ -45,7 +45,7 @@ class Choices:
         self._trial_options = SearchOptions(min(options.effort, 1) * _TRIAL_EFFORT)
         self.allowed: list[tuple[int, ...]] = buffers.allowed.tolist()
         self.preferred, self.touches = buffers.preferred, touches
-        self.capacity = [_NO_LIMIT if pool.capacity is None else pool.capacity for pool in pools]
+        self.capacity = [INT_LIMIT if pool.capacity is None else pool.capacity for pool in pools]
         problems = [buffers.problem_in(pool) for pool in pools]
         self.extent = [problem.size for problem in problems]
         """Per pool, each buffer's bytes there."""

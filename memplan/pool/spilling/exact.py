@@ -25,7 +25,7 @@ class ExactSpiller:
         tightest = int(choices.sections.load.max(initial=0))
         self._least = [int(load.max(initial=0)) for load in self._load]
         self._least[-1] = max(self._least[-1], tightest - sum(choices.capacity[:-1]))
-        self._doubt: Cost | None = None
+        self._undecided_cost: Cost | None = None
         """The least that an assignment which was neither accepted nor refuted might cost."""
 
     def run(self, work: int) -> bool:
@@ -60,7 +60,7 @@ class ExactSpiller:
                 stack.append((0, peaks, spilled, touched))
             else:
                 self._try_leaf()
-        return self._doubt is None or self._doubt >= self.best.cost
+        return self._undecided_cost is None or self._undecided_cost >= self.best.cost
 
     def _shift(self, buffer: int, sign: int) -> int:
         """Add the buffer to its pool, or take it out; returns the most then live beside it."""
@@ -77,7 +77,7 @@ class ExactSpiller:
             bounds = [layout.lower_bound_bytes for layout in trial.layouts]
             hope = (0, *choices.cost(self._homes, bounds))
             if not hope[1]:
-                self._doubt = min(self._doubt or hope, hope)
+                self._undecided_cost = min(self._undecided_cost or hope, hope)
 
 
 def _pins_are_at_fault(layout: Layout) -> bool:

@@ -11,7 +11,7 @@ from memplan.planning.sections import Sections, covering_sum
 
 
 class Footprints:
-    """A buffer adds its pieces. An output is let off all that it could share with its inputs."""
+    """A buffer adds its pieces. An output adds none of what it could share with its inputs."""
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         """Each problem has every buffer, as one of the pools would have it."""

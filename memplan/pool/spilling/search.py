@@ -1,4 +1,4 @@
-"""The course of the search: first fit, then use the later pools least."""
+"""Searching for a choice of pools that fits, and then for one that uses the later pools least."""
 
 from dataclasses import replace
 from typing import NamedTuple
