@@ -47,7 +47,7 @@ WHOLE, HEAD, TAIL, FLASH = "arena", "head", "tail", "flash"
 
 
 def pool_part(pool: str) -> str:
-    """The part that one pool is, of an arena that is made of several."""
+    """A pool's key in `ArenaSize.parts`, for an arena that is made of several pools."""
     return f"pool {quoted(pool)}"
 
 
@@ -98,7 +98,7 @@ class ArenaSize(NamedTuple):
     needed_bytes: int | None = None
     """The whole arena, with the reserve; None if some of it is neither known nor allowed for."""
     parts: Mapping[str, int] = MappingProxyType({})
-    """Likewise `HEAD`, `TAIL` and `FLASH`, as far as they are known."""
+    """The bytes needed of `HEAD`, `TAIL`, `FLASH` or each `pool_part`, as far as they are known."""
 
     def need(self, part: str) -> int | None:
         return self.needed_bytes if part == WHOLE else self.parts.get(part)
@@ -169,9 +169,9 @@ class Runtime(ABC):
     """The models that share the arena."""
     export_command = "memplan export --to tflite"
     is_told = False
-    """Whether the file tells the arena. That is then all the pools, each a part of its own."""
+    """Whether the file states the arena's size. The arena is then all pools, one part for each."""
     not_in_arena: Sequence[str] = ()
-    """What it needs besides an arena that the file tells."""
+    """With `is_told`, the memory that the runtime needs besides the arena, in words."""
 
     def __init__(self, spec: Spec, options: ArenaOptions) -> None:
         self.spec, self.options = spec, options

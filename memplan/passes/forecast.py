@@ -1,4 +1,4 @@
-"""A quick guess at the arena for a list of operations, to pick the few that are worth a judge.
+"""A quick estimate of the arena for a list of operations, to pick the few to plan in full.
 
 It has the device's own figures for each kernel, but places nothing. It follows how far each tensor
 could still sink: an output that trails its input lies lower, so along a chain the leads add up.
@@ -158,6 +158,7 @@ def pointwise_layers(model: Model, build: Build) -> set[int]:
 
 
 def bound(steps: Iterable[Step]) -> int:
+    """The head that the fullest step needs by itself, in its best form."""
     return max((min(map(step.least, step.forms)) for step in steps), default=0)
 
 
@@ -226,7 +227,7 @@ def _height(step: Step, head: int, heights: Mapping[Operand, int]) -> tuple[int,
 
 
 def least_head(steps: Sequence[Step]) -> tuple[int, list[Form]]:
-    """And the forms that it takes."""
+    """The smallest head that `fit` was found to accept, and each step's form in it."""
     fails, reach = bound(steps) - ALIGNMENT, ALIGNMENT
     while (forms := fit(steps, fails + reach)) is None:
         fails, reach = fails + reach, 4 * reach

@@ -16,10 +16,10 @@ from memplan.formats.tflite.schema import Model
 from memplan.passes.forecast import Forecaster, Step, bound, least_head
 from memplan.passes.rewriting import Judge, Rewritten, Trial
 
-_MOST_DOUBTS = 8
-"""How many layers the judge is asked about one by one."""
-_DOUBTING = 1_000
-"""How many operators it may be shown for that in all."""
+_MOST_RETRIED_LAYERS = 8
+"""How many layers are tried without their dilation, one by one."""
+_MOST_RETRIED_OPERATORS = 1_000
+"""How many operators those trials may plan in all."""
 
 
 class Choice(NamedTuple):
@@ -66,8 +66,8 @@ def choose(model: Model, steps: Sequence[Step], judge: Judge) -> Choice:
     # Without its dilation, each of these would need more than the whole head.
     needed = _helpful(steps, best.trial.layout.peak_bytes)
     best = best_with(needed)
-    doubtful = sorted(best.dilated - needed, key=lambda i: (steps[i].live, i))
-    for position in doubtful[: min(_MOST_DOUBTS, _DOUBTING // len(steps))]:
+    optional = sorted(best.dilated - needed, key=lambda i: (steps[i].live, i))
+    for position in optional[: min(_MOST_RETRIED_LAYERS, _MOST_RETRIED_OPERATORS // len(steps))]:
         best = best_with(best.dilated - {position})
     return best
 

@@ -1,4 +1,4 @@
-"""What the steps that rewrite a TFLite model share. They propose, and a judge decides."""
+"""What the steps that rewrite a TFLite model share. They propose files; a `Judge` plans them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,6 +15,7 @@ class Trial(NamedTuple):
 
 
 Judge = Callable[[bytes], Trial]
+"""Plans a model file in full. It is slow, so forecasts choose which files it is given."""
 
 
 class Rewritten(NamedTuple):

@@ -83,7 +83,7 @@ class Recorder(TorchDispatchMode):
         """A fake tensor like this one, in a storage that holds nothing else."""
         _require_dense(tensor)
         geometry = replace(Geometry.of(tensor), offset=0)
-        fake = self._fake(geometry, _hollow(geometry.reach), tensor.device)
+        fake = self._fake(geometry, _meta_storage(geometry.reach), tensor.device)
         storage = self._register(fake, None)
         if self._values != "constant" and _has_bytes(tensor):
             start = int(tensor.storage_offset()) * tensor.itemsize
@@ -169,7 +169,7 @@ class Recorder(TorchDispatchMode):
         if call.name == "mkldnn_rnn_layer" and call.is_grad_enabled:
             size = kernels.lstm_workspace(named)
             workspace = Geometry(torch.uint8, (size,), (1,))
-            result = (*result[:3], self._fake(workspace, _hollow(size), result[0].device))
+            result = (*result[:3], self._fake(workspace, _meta_storage(size), result[0].device))
         self._record(call._replace(cost=kernels.cost_of(op, args, kwargs, result)), result, real)
         own = {id(twins[id(tensor)]): tensor for tensor in changed}
         return tree_map_only(torch.Tensor, lambda t: own.get(id(t), t), result) if own else result
@@ -180,7 +180,7 @@ class Recorder(TorchDispatchMode):
         if not self._strides or not fakes or any(map(self.find, fakes)):  # views follow their base
             return result
         mended = {
-            id(fake): self._fake(true, _hollow(true.reach), fake.device)
+            id(fake): self._fake(true, _meta_storage(true.reach), fake.device)
             for fake, true in zip(tree_leaves(result), self._strides.of(call), strict=False)
             if true
             and isinstance(fake, torch.Tensor)
@@ -239,8 +239,8 @@ class Recorder(TorchDispatchMode):
             return True
         is_slow = isinstance(call.kernel, OpOverload) and kernels.is_product(call.kernel)
         is_small = all(storage.nbytes <= _SMALL for storage in (*call.made, *call.changed))
-        is_hollow = call.arguments[1].get("device") == torch.device("meta")
-        return is_small and not (is_slow or is_hollow or call.is_random or call.has_effects)
+        is_meta = call.arguments[1].get("device") == torch.device("meta")
+        return is_small and not (is_slow or is_meta or call.is_random or call.has_effects)
 
     def _scalar(self, call: Call) -> Any:
         if self._is_known(call):
@@ -259,7 +259,7 @@ class Recorder(TorchDispatchMode):
         real = call.kernel(*args, **kwargs)
 
         def fake(tensor: torch.Tensor) -> torch.Tensor:
-            storage = _hollow(tensor.untyped_storage().nbytes())
+            storage = _meta_storage(tensor.untyped_storage().nbytes())
             return self._fake(Geometry.of(tensor), storage, tensor.device)
 
         return tree_map_only(torch.Tensor, fake, real), tree_leaves(real)
@@ -278,7 +278,7 @@ class Recorder(TorchDispatchMode):
         if is_fake(tensor):
             return tensor
         copy = tensor.clone()
-        fake = self._fake(Geometry.of(copy), _hollow(copy.nbytes), copy.device)
+        fake = self._fake(Geometry.of(copy), _meta_storage(copy.nbytes), copy.device)
         place = self._position.now()
         call = Call("tensor", copy.clone, ((), {}), (), (), (), 0, False, False, *place, False)
         self._record(call, fake)
@@ -301,7 +301,7 @@ class Recorder(TorchDispatchMode):
     def _adopt(self, tensor: torch.Tensor) -> Storage:
         storage = self._register(tensor, None)
         if not is_fake(tensor):
-            twin = self._twins[storage] = _hollow(storage.nbytes)
+            twin = self._twins[storage] = _meta_storage(storage.nbytes)
             self._living[twin._cdata] = storage
             if self._values != "constant" and _has_bytes(tensor):
                 storage.contents, storage.is_borrowed = tensor.untyped_storage(), True
@@ -335,7 +335,7 @@ def _release(recorder: "weakref.ref[Recorder]", key: int) -> None:
         living.release(key)
 
 
-def _hollow(nbytes: int) -> torch.UntypedStorage:
+def _meta_storage(nbytes: int) -> torch.UntypedStorage:
     return new_storage(nbytes, "meta")
 
 

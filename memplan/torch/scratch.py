@@ -18,7 +18,7 @@ from memplan.torch.tape import Call
 def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
     """By call, the most bytes that it holds besides its operands and results.
 
-    Each result gets its true size, which that of an LSTM's workspace was not.
+    It also sets each result's storage to its measured size: an LSTM's workspace was an estimate.
     """
     with ThreadPoolExecutor(1) as thread, torch.random.fork_rng(devices=[]):
         found, measured = {}, dict[str, tuple[int, list[int]]]()

@@ -1,4 +1,4 @@
-"""A recorded step: its storages, and the kernel calls that use them. Views are no calls."""
+"""A recorded step: its storages, and the kernel calls that use them. Views add no calls."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

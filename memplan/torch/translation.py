@@ -42,7 +42,7 @@ class Translation:
 
     def as_eager(self, name: str, scratch: Mapping[int, int]) -> Spec:
         """The step as PyTorch runs it: a tensor lives until the program lets go of it."""
-        calls, used = self._tape.calls, set(self.tensors)
+        used = set(self.tensors)
         for storage in self._tape.carried:  # such as the gradients of the step before
             if storage not in used and storage.died != 0:
                 self._declare_older(storage)
@@ -65,7 +65,7 @@ class Translation:
             op._replace(frees=tuple(frees[step]), scratch=scratch.get(op.origin, 0))
             for step, (_, op) in enumerate(self._ops)
         ]
-        return self._spec(name, tensors, ops, inputs, outputs, calls)
+        return self._spec(name, tensors, ops, inputs, outputs)
 
     def as_replayed(self, results: Iterable[Storage], scratch: Mapping[int, int]) -> Spec:
         """What a replay allocates: a tensor lives until its last use, or is one of `results`."""
@@ -75,7 +75,7 @@ class Translation:
         ]
         ops = [op._replace(scratch=scratch.get(op.origin, 0)) for _, op in self._ops]
         outputs = [self.tensors[storage].name for storage in results if storage.born is not None]
-        return self._spec("step", tensors, ops, (), outputs, self._tape.calls)
+        return self._spec("step", tensors, ops, (), outputs)
 
     def _spec(
         self,
@@ -84,10 +84,9 @@ class Translation:
         ops: Sequence[Operator],
         inputs: Sequence[str],
         outputs: Sequence[str],
-        calls: Sequence[Call],
     ) -> Spec:
         phases, first = [], 1
-        for phase, members in groupby(calls[number].phase for number, _ in self._ops):
+        for phase, members in groupby(self._tape.calls[number].phase for number, _ in self._ops):
             count = len(list(members))
             phases.append(Phase(first, first + count - 1, _LIFESPANS[phase]))
             first += count

@@ -1,4 +1,4 @@
-"""The process that runs two programs on the same inputs. It says how far it has come."""
+"""The process that runs two programs on the same inputs. It prints each stage that it reaches."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ def _argument(torch: Any, entry: Any, integers: int) -> Any:
 
 
 def _digests(torch: Any, runtime: Any, request: Any, path: str, integers: int) -> list[bytes]:
-    """One for each call, of all the methods' outputs."""
+    """A digest for each call, over the outputs of all the methods."""
     digests = [hashlib.sha256() for _ in range(request["calls"])]
     for name, inputs in request["methods"].items():
         torch.manual_seed(0)

@@ -1,1 +1,1 @@
-"""TFLite Micro's arena: measured in the real interpreter, and shrunk by an offline plan."""
+"""TFLite Micro: its arena, measured on this host or computed for a device, and safe overlaps."""

@@ -97,7 +97,7 @@ def load_of(source: Source, build: Build) -> Load:
 
 
 def arena_of_file(data: bytes, build: Build, name: str = "model.tflite") -> DeviceArena:
-    """`name` is for errors."""
+    """The arena of one .tflite file as it is. Errors call the file `name`."""
     return arena_of([load_of(Source(name, data), build)])
 
 
@@ -113,8 +113,9 @@ def _end_of(start: int, requests: Iterable[Request]) -> int:
 
 
 class _Allocator:
-    """`most` is the most that the head and the tail take at one time, and `most_head` the head.
+    """The runtime's allocator, replayed.
 
+    `most` is the peak of the head and the tail together, and `most_head` that of the head alone.
     The runtime does not notice if its tail grows over a kernel's temporary descriptors. An arena
     in which that happens may seem to load, with wrong multipliers, so here it does not count.
     """

@@ -40,15 +40,15 @@ class Evidence(NamedTuple):
             return "not compared: the model does not run on this host"
         if self.outputs_vary:
             return f"identical for {RUNS} seeded inputs"
-        dull = f"an output is constant or NaN for {RUNS} seeded inputs"
+        unvarying = f"an output is constant or NaN for {RUNS} seeded inputs"
         if self.intermediates:
             inner = counted(self.intermediates, "intermediate tensor")
-            return f"{dull}, so the check took in {inner} too: all identical"
-        return f"the check was blind: {dull}, and so is every other tensor tried"
+            return f"{unvarying}, so the check took in {inner} too: all identical"
+        return f"the check was blind: {unvarying}, and so is every other tensor tried"
 
 
 class Reference:
-    """A model as it was, to hold its planned versions against. All have the order of `spec`."""
+    """The original model, to compare planned versions with. All have the order of `spec`."""
 
     def __init__(self, trial: Trial, spec: Spec, unplanned: Callable[[], bytes]) -> None:
         """`unplanned` gives the model in that order, with every tensor left to the runtime."""
@@ -56,7 +56,7 @@ class Reference:
 
     @property
     def evidence(self) -> Evidence:
-        """What stands behind a version that `agrees`."""
+        """What `agrees` compares."""
         if (outputs := self.trial.outputs) is None:
             return Evidence()
         return Evidence(True, outputs.is_telling, len(self._intermediates))

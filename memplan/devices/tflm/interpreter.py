@@ -18,6 +18,7 @@ from memplan.core.files import Source
 from memplan.core.units import align_up
 from memplan.devices.runtime import Measurement
 from memplan.formats.tflite.schema import Model
+from memplan.formats.tflite.tensors import ALIGNMENT
 from memplan.formats.tflite.writer import cut_after
 from memplan.spec.model import Spec
 
@@ -88,7 +89,7 @@ def _ask(model: Model, spec: Spec, runs: int, cuts: Sequence[object]) -> tuple[d
         require(_PACKAGE, "tflm", "measuring a model")
     stored = max(model.plan or [0])
     ample = stored + 4 * sum(r.nbytes for r in spec.tensors) + 8 * len(model.data) + _SPARE_BYTES
-    size = min(align_up(ample, 16), _MOST_BYTES)  # the tail's padding depends on where it ends
+    size = min(align_up(ample, ALIGNMENT), _MOST_BYTES)  # the tail's padding depends on its end
     task = {"arena_bytes": size, "runs": runs, "cuts": cuts, "variables": model.resources.variables}
     stdout, stderr, ending = _run_child(model.data, json.dumps(task))
     lines = re.findall(r"^(arena|outputs|\d+) (.+)\n", stdout, re.MULTILINE)

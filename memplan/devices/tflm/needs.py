@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from memplan.devices.tflm.build import Build
 from memplan.devices.tflm.kernels import cmsis_nn, esp_nn, reference, signal
-from memplan.devices.tflm.kernels.base import Call, Kernel, UnknownNeedsError
+from memplan.devices.tflm.kernels.base import FORMULA_ERRORS, Call, Kernel
 from memplan.devices.tflm.kernels.options import OPTION_STRUCTS
 from memplan.devices.tflm.requests import Request, Use, descriptor, structs
 from memplan.formats.tflite.graph import Node
@@ -154,8 +154,8 @@ def _operator(model: Model, build: Build, index: int, position: int) -> Operator
         return unknown
     try:
         init, prepare = _ask(_LIBRARIES[build.kernels][node.kind], model, node, build)
-    except (UnknownNeedsError, LookupError, ValueError, ZeroDivisionError):
-        return unknown  # the last three come of ranks or options that make no sense
+    except FORMULA_ERRORS:
+        return unknown
     if (index, position) in model.resources.sizes:
         prepare.keep(model.resources.sizes[index, position], Use.VARIABLES)
     options = OPTION_STRUCTS.get(node.kind)

@@ -42,8 +42,8 @@ class TfliteMicroOnDevice(TfliteMicro):
         self._needs = needs_of(self.model, self.build)
         self.others = [_other_model(path) for path in options.others]
         sources = [source, *(model_source(other, "--with") for other in self.others)]
-        self._loads = [load_of(each, self.build) for each in sources[1:]]
-        needs = [self._needs, *(load.needs for load in self._loads)]
+        self._other_loads = [load_of(each, self.build) for each in sources[1:]]
+        needs = [self._needs, *(load.needs for load in self._other_loads)]
         self.device = OnDevice(
             chip,
             self.build.kernels,
@@ -151,7 +151,7 @@ class TfliteMicroOnDevice(TfliteMicro):
         return {row.name: row.offset for row in scratch if row.offset is not None}
 
     def _measurement(self, load: Load) -> Measurement:
-        arena = arena_of([load, *self._loads])
+        arena = arena_of([load, *self._other_loads])
         uses = {str(use): size for use, size in arena.breakdown.items()}
         two = {HEAD: arena.smallest_head, TAIL: arena.smallest_tail}
         return Measurement(arena.head, arena.tail, arena.used, arena.smallest, uses, two)

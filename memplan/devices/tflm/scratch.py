@@ -1,4 +1,4 @@
-"""A model's needs beside its `Spec`, whose operators may have been reordered since it was read."""
+"""Kernel scratch as tensors of a `Spec`, and a model's needs in that spec's operator order."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

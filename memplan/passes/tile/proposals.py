@@ -24,6 +24,7 @@ _MOST_LAYERS = 24
 _COARSE, _FINE = 0.88, 0.98
 """The ratios between one head and the next."""
 _GIVE_UP = 1.15
+"""A tiling is dropped once its head and price reach this multiple of the best so far."""
 
 
 class _Goal(NamedTuple):

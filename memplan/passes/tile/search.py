@@ -1,4 +1,4 @@
-"""From proposals to the tiling that the judge likes best, by small changes."""
+"""A local search from the proposed tilings, for the least arena plus the price of extra work."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,8 +17,8 @@ _JUDGING = 8_000
 _LEAST_JUDGED = 60
 """A smaller graph counts as this many."""
 _POLISHED = 6
-_HOPE = 1.01
-"""A forecast can be too high as well as too low."""
+_FORECAST_MARGIN = 1.01
+"""A forecast can be too high, so a tiling is planned if it is below this multiple of the best."""
 
 
 class Candidate(NamedTuple):
@@ -52,7 +52,7 @@ class Search:
         best = None
         while best != (best := self._best):
             self._submit(self._ranked(self._neighbours(best)), _JUDGING, until_better=True)
-            if best == self._best:  # the forecast was too kind to all of these
+            if best == self._best:  # no neighbour was as good as its forecast
                 self._submit(self._ranked(list(self._candidates)), _JUDGING, until_better=True)
         return self._candidates.get(self._best) if self._best else None
 
@@ -61,10 +61,10 @@ class Search:
         return min(self._verdicts, key=self._verdicts.__getitem__)
 
     def _submit(self, ranked: Iterable[Candidate], effort: int, until_better: bool = False) -> None:
-        """To the judge, as long as the forecast gives hope."""
+        """Plan each candidate in turn, while its forecast is near the best and effort is left."""
         for candidate in ranked:
             record = self._verdicts[self._best]
-            if candidate.forecast >= record * _HOPE or self._judged >= effort:
+            if candidate.forecast >= record * _FORECAST_MARGIN or self._judged >= effort:
                 return
             if candidate.tiling not in self._verdicts:
                 self._judged += max(len(candidate.steps), _LEAST_JUDGED)

@@ -16,6 +16,10 @@ class UnknownNeedsError(Exception):
     """What the kernel would ask for does not follow from the file."""
 
 
+FORMULA_ERRORS = UnknownNeedsError, LookupError, ValueError, ZeroDivisionError
+"""What a formula may raise. The last three come from ranks or options that make no sense."""
+
+
 class Call:
     """One call of a kernel's Init or Prepare on one operator. It gathers what is asked for."""
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from memplan.devices.tflm.build import Build
-from memplan.devices.tflm.kernels.base import Call, Convolution, UnknownNeedsError
+from memplan.devices.tflm.kernels.base import FORMULA_ERRORS, Call, Convolution
 from memplan.devices.tflm.trails import cmsis_nn, reference
 from memplan.devices.tflm.trails.base import Lead, NoRuleError, Rule
 from memplan.devices.tflm.trails.cmsis_nn import reads_past_input
@@ -52,7 +52,7 @@ def overreading_operators(model: Model, build: Build) -> list[str]:
     found = []
     for graph in model.graphs if build.kernels == "cmsis-nn" else ():
         for position, node in enumerate(graph.nodes):
-            with suppress(UnknownNeedsError, LookupError, ValueError, ZeroDivisionError):
+            with suppress(*FORMULA_ERRORS):
                 call = Call(model, node, build)
                 is_int8_convolution = node.kind == "CONV_2D" and call.input().type == "int8"
                 if is_int8_convolution and reads_past_input(Convolution.of(call), build.variant):
@@ -73,8 +73,8 @@ def _leads(rule: Rule, model: Model, node: Node, build: Build) -> tuple[Lead, ..
         if (call.input().type, call.output().type) not in rule.types:
             return ()
         leads = dict.fromkeys(rule.leads(call))
-    except (NoRuleError, UnknownNeedsError, LookupError, ValueError, ZeroDivisionError):
-        return ()  # or its ranks or options make no sense
+    except (NoRuleError, *FORMULA_ERRORS):
+        return ()
     size = call.output().nbytes
     return tuple(lead for lead in leads if lead.least < size and _is_planned(model, lead.tensor))
 

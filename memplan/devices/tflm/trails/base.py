@@ -9,7 +9,7 @@ from memplan.planning.problem import NO_LIMIT
 
 
 class Lead(NamedTuple):
-    """An operator's output may overlap an input whose lead suits this.
+    """The leads at which an operator's output may overlap one input: a range, and a multiple.
 
     The lead is the input's offset less the output's, in bytes.
     """
