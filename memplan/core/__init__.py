@@ -1,1 +1,1 @@
-"""Element types, lifespans, byte units, limits and errors. Imports no other layer."""
+"""Units, element types, limits, errors, files, names and columns. Imports no other layer."""

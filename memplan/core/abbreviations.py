@@ -18,7 +18,7 @@ _MARK = re.compile(r"\.\.\.|\u2026")
 _WORD = re.compile(r"[^\W_]+")
 _PART = re.compile("[^/;]+")
 _AWKWARD = re.compile(r"[*?[\s;]|\.\u2026|\u2026\.")
-"""It would read as a pattern, or be wrapped, or end a shell command, or run into the dots."""
+"""What an abbreviation must not hold: a wildcard, a space, `;`, or a dot beside the ellipsis."""
 _LONGEST_KEPT = 28
 _SHORTEST = 8
 _PARTS_TRIED = 4

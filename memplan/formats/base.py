@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memplan.core.errors import Fault, LimitError, Place
 from memplan.core.files import Source
 from memplan.core.limits import MAX_TENSORS
-from memplan.core.text import printable
+from memplan.core.text import printable, quoted
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Note, Spec
 from memplan.spec.tensors import Transfer
@@ -45,7 +45,7 @@ def too_many_tensors(place: Place) -> LimitError:
 
 
 class Bounds:
-    """Each key is a tensor's name, or a pattern."""
+    """The sizes that `--bound` gives. Each key is a tensor's name, or a pattern."""
 
     def __init__(self, given: Mapping[str, int]) -> None:
         self._given = given
@@ -67,6 +67,15 @@ class Bounds:
 def bound_remedy(name: str) -> str:
     """The name is whole, and quoted for a shell, so that the option can be pasted."""
     return f"Add --bound {printable(shlex.quote(f'{name}=SIZE'))} with the most bytes it can take."
+
+
+def set_options(symbols: Iterable[str]) -> str:
+    """`--set NAME=N` for each symbol, quoted for a shell."""
+    return " ".join(f"--set {printable(shlex.quote(f'{name}=N'))}" for name in symbols)
+
+
+def unmatched_symbol(name: str, remedy: str) -> Fault:
+    return Fault(f"the option that sets {quoted(name)} matches no symbol in this file", remedy)
 
 
 class Export(NamedTuple):

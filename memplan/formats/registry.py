@@ -17,7 +17,7 @@ from typing import NamedTuple, cast
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.files import Chunks, Source, refuse_outputs_among
 from memplan.core.text import listed, quoted
-from memplan.formats.base import Export, Reading, Unwrapped
+from memplan.formats.base import Export, Reading, Unwrapped, unmatched_symbol
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Spec
 
@@ -247,8 +247,8 @@ def wrap(format: Format, model: bytes, spec: Spec, export: Export) -> bytes:
 
 def _unmatched_symbols(spec: Spec, options: ReadOptions) -> list[Fault]:
     return [
-        Fault(
-            f"the option that sets {quoted(name)} matches no symbol in this file",
+        unmatched_symbol(
+            name,
             suggest(name, spec.symbols, None if spec.symbols else "Drop it: there are no symbols."),
         )
         for name in options.symbols

@@ -1,4 +1,4 @@
-"""C or C++ source with all that could be mistaken for data taken out of the way."""
+"""C or C++ source without its comments and dead blocks, and with its strings set aside."""
 
 import re
 from collections.abc import Iterator

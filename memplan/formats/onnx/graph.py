@@ -60,7 +60,7 @@ class Model:
     weights: Mapping[str, Value]
     declared: Mapping[str, Declared]
     names: Sequence[str]
-    """Of all values."""
+    """The name of every value, in any graph."""
     defaults: Sequence[str]
     """The weights that are also inputs, so that the caller may give other values."""
     weight_locations: Sequence[str]

@@ -1,12 +1,12 @@
 """The symbolic dimensions of a model's inputs, and the values that the user gives them."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 
 from memplan.core.errors import Fault, InputError, suggest
-from memplan.core.text import listed, printable, quoted
+from memplan.core.text import listed, quoted
+from memplan.formats.base import set_options, unmatched_symbol
 from memplan.formats.onnx.graph import Model
 from memplan.formats.onnx.tensors import Declared
 from memplan.formats.onnx.values import Dim, Upto, Value
@@ -79,10 +79,7 @@ class Symbols:
 
     def _unmatched(self, given: Mapping[str, int], unset: list[str]) -> list[Fault]:
         return [
-            Fault(
-                f"the option that sets {quoted(name)} matches no symbol in this file",
-                suggest(name, unset),
-            )
+            unmatched_symbol(name, suggest(name, unset))
             for name in given
             if name not in self.values
         ]
@@ -90,11 +87,10 @@ class Symbols:
     def _unset(self, unset: list[str]) -> Fault:
         names = [name for name in unset if not self._follows(name)] or unset
         users = list(dict.fromkeys(quoted(user) for name in names for user in self._users[name]))
-        flags = " ".join(f"--set {printable(shlex.quote(f'{name}=N'))}" for name in names)
         return Fault(
             f"the size of {listed(users, 3)} depends on {listed([*map(quoted, names)], 20)}, "
             f"which {'has' if len(names) == 1 else 'have'} no value",
-            f"Add {flags}",
+            f"Add {set_options(names)}",
         )
 
 

@@ -64,7 +64,7 @@ def either(one: Dim, other: Dim) -> Dim:
 
 
 class Kind(IntEnum):
-    """A result is of the highest kind among what it is computed from, or higher."""
+    """Only planned values take arena memory. A result's kind is at least that of each input."""
 
     CONSTANT = 0
     SHAPE = 1

@@ -54,7 +54,7 @@ _MONOTONIC: dict[str, Callable[..., Number]] = {
     "CeilDiv": lambda a, b: -(-a // b),
     "OpaqueUnaryFn_sqrt": math.sqrt,
 }
-"""Each is least and most where its operands are, as long as no divisor can be 0."""
+"""Each takes its extremes at the ends of its operands' ranges, if no divisor can be 0."""
 _SIGNS = {"Mult": "Mul", "Div": "Rational"}
 _OF_MANY = ("Add", "Mul", "Min", "Max")
 

@@ -79,7 +79,7 @@ class Geometry(NamedTuple):
         return self.has_strides(dense)
 
     def has_strides(self, strides: Sequence[int]) -> bool:
-        """That of a dimension of 1 means nothing."""
+        """The stride of a dimension of length 1 is ignored."""
         pairs = zip(self.dims, self.strides, strides, strict=True)
         return all(n == 1 or own == other for n, own, other in pairs)
 

@@ -202,7 +202,7 @@ class Walk:
         )
 
     def _lie_alike(self, fresh: list[Value], operands: list[Value]) -> bool:
-        """Whether each operand in bytes of the result's size has its elements where that has."""
+        """Whether every operand whose storage has the result's size is laid out as the result."""
         if len(fresh) != 1 or not (result := fresh[0].geometry) or not result.is_exact:
             return False
         return not any(value.holds for value in operands) and all(

@@ -2,12 +2,12 @@
 
 import math
 import re
-import shlex
 from collections.abc import Mapping
 
 from memplan.core.errors import InputError
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import printable, quoted
+from memplan.formats.base import set_options
 from memplan.formats.pt2.archive import Json
 from memplan.formats.pt2.expressions import Range, evaluate, symbol_of
 
@@ -70,11 +70,10 @@ class Symbols:
     def _unbounded(self, symbols: list[str]) -> InputError:
         names = [self._places[symbol][0] for symbol in symbols]
         shown = ", ".join(f"{quoted(n)} ({s})" for n, s in zip(names, symbols, strict=True))
-        flags = " ".join(f"--set {printable(shlex.quote(f'{name}=N'))}" for name in names)
         stray = f", and {quoted(self.unmatched[0])} is no symbol here" if self.unmatched else ""
         return InputError(
             f"the program sets no upper bound for {shown}{stray}",
-            f"Add {flags}, or export with a 'max' for every torch.export.Dim.",
+            f"Add {set_options(names)}, or export with a 'max' for every torch.export.Dim.",
         )
 
     def _range_of(self, symbol: str) -> Range:

@@ -58,7 +58,7 @@ class Block:
 
 
 def blocks(flow: Dataflow) -> list[Block]:
-    """Those of more than one storage."""
+    """The blocks that hold more than one storage."""
     branches = list(_branches(flow.method.instructions))
     found: list[Block] = []
     for memory in range(1, len(flow.method.sizes)) if branches else ():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import counted, listed, quoted
-from memplan.core.units import format_exact
+from memplan.core.units import align_up, format_exact
 from memplan.formats.base import Reading
 from memplan.formats.pte import kernels
 from memplan.formats.pte.control import Block, blocks, loops
@@ -61,7 +61,7 @@ class Parsed:
 
 
 def _shared_state(flows: list[Dataflow]) -> set[Storage]:
-    """State that methods would share if they were given the same buffers, and that so must stay.
+    """State that must keep its offset, since methods given the same buffers would share it.
 
     It lies at one place in several methods, and no method has anything else there.
     """
@@ -104,7 +104,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
 
 
 def delegates_of(program: Program) -> Counter[str]:
-    """How often each is called."""
+    """How often each delegate is called."""
     calls = (each for method in program.methods for each in method.instructions)
     return Counter(call.name for call in calls if call.kind == "delegate")
 
@@ -169,7 +169,7 @@ class MethodReader:
         alignment = gcd(
             _MOST_ALIGNMENT, *offsets, size - padding if size - padding >= top else size
         )
-        padding = max(min(padding, size - (top + -top % alignment)), 0)
+        padding = max(min(padding, size - align_up(top, alignment)), 0)
         idle = max((extents[value][1] for value in self.flow.idle if value in extents), default=0)
         name = method.name if self.prefix or is_one_of_several else "default"
         return Memory(
@@ -179,7 +179,7 @@ class MethodReader:
             size,
             alignment,
             padding,
-            size if memory in self._shared else idle + -idle % alignment,
+            size if memory in self._shared else align_up(idle, alignment),
         )
 
     def _operator_names(self) -> list[str]:

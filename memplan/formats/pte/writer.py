@@ -12,6 +12,7 @@ from struct import pack, unpack_from
 from memplan.core.errors import InputError
 from memplan.core.files import Chunks, Source
 from memplan.core.text import quoted
+from memplan.core.units import align_up
 from memplan.formats.base import Export
 from memplan.formats.pte.reader import MethodReader, Parsed, parsed_of, read
 from memplan.formats.pte.schema import (
@@ -127,7 +128,7 @@ class _Edit:
     def allocation(self, location: Location) -> int:
         """The position of a new table that holds this location."""
         end, added = self._program.end, self._added
-        vtable = end + -end % 4
+        vtable = align_up(end, 4)
         if not added:
             added += bytes(vtable - end) + _ALLOCATION_VTABLE
         if location not in self._allocations:
@@ -141,8 +142,7 @@ class _Edit:
         rest = program.end
         if base:
             alignment = gcd(_MOST_SEGMENT_ALIGNMENT, base, *(s.start for s in program.segments))
-            shift = max(end - base, 0)
-            shift += -shift % alignment
+            shift = align_up(max(end - base, 0), alignment)
             added, rest, base = added + bytes(base + shift - end), base, base + shift
         if program.has_header:
             self.patch(HEADER_AT + 8, pack("<QQ", end, base))

@@ -89,7 +89,7 @@ class Operators:
             )
 
     def _fenced(self, ops: Iterator[Operator]) -> Iterator[Operator]:
-        """None may cross one that can end the invocation: it would run more or less often."""
+        """Keep each operator on its side of any that can end the invocation early."""
         fence: tuple[str, ...] = ()
         since: list[str] = []
         for op, node in zip(ops, self._model.graphs[0].nodes, strict=True):
@@ -101,7 +101,7 @@ class Operators:
                 since.append(op.name)
 
     def _may_stop(self, node: Node) -> bool:
-        """Of the runtime's own kernels only one does. Its caller's subgraph then ends too."""
+        """Whether it can end the invocation early, itself or in a subgraph that it calls."""
         if node.is_custom:
             return node.kind == "CIRCULAR_BUFFER" or node.kind not in CUSTOM_KERNELS
         for index in node.calls:

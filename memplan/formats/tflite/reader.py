@@ -122,7 +122,7 @@ _FILL = "fill_inputs"
 
 
 def with_unwritten_tensors(spec: Spec, graph: Operators) -> Spec:
-    """Give orders to the tensors that no operator writes.
+    """Give lifetimes to the tensors that no operator writes.
 
     One that is read lives from step 0. Those that nothing touches are live with each other.
     If they can change the peak, they get step 0 to themselves, and the inputs move to step 1.
@@ -159,7 +159,7 @@ def _largest_operator(spec: Spec) -> int:
     )
 
 
-_MARK = "vela_version"
+_VELA_METADATA = "vela_version"
 
 
 def accelerator_of(model: Model) -> str | None:
@@ -167,7 +167,7 @@ def accelerator_of(model: Model) -> str | None:
         for node in graph.nodes:
             if node.is_custom and node.kind in ACCELERATORS:
                 return node.kind
-    return "ethos-u" if any(entry.name == _MARK for entry in model.metadata) else None
+    return "ethos-u" if any(entry.name == _VELA_METADATA for entry in model.metadata) else None
 
 
 FAST_POOL = "fast-scratch"

@@ -36,7 +36,7 @@ class Refusal(NamedTuple):
 
 
 def refusals(model: Model) -> Iterator[Refusal]:
-    """A custom operator that is not TFLite Micro's own is none: the firmware may bring it."""
+    """An unknown custom operator is not refused: the firmware may register its kernel."""
     nodes = [node for graph in model.graphs for node in graph.nodes]
     read = {i for node in nodes for i in node.inputs}.union(*(g.outputs for g in model.graphs))
     encoded = {i for node in nodes if node.is_custom for i in node.inputs}

@@ -9,7 +9,7 @@ from memplan.core.text import quoted
 from memplan.formats.base import Export
 from memplan.formats.tflite.front import Front, shift_unit
 from memplan.formats.tflite.record import RECORD, read_record, record_bytes
-from memplan.formats.tflite.schema import OFFLINE_PLAN, ONLINE, Model
+from memplan.formats.tflite.schema import OFFLINE_PLAN, ONLINE, PLAN_HEADER_WORDS, Model
 from memplan.formats.tflite.tensors import ALIGNMENT, unique_names
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
@@ -105,7 +105,8 @@ def rewrite(
         raise model.damaged("an operator lies inside the list of operators")
     for entry, origin in zip(entries, order, strict=True):
         pack_into("<I", data, entry, operators[origin] - entry)
-    plan = pack(f"<{3 + len(offsets)}i", _PLAN_VERSION, len(model.graphs), len(offsets), *offsets)
+    header = _PLAN_VERSION, len(model.graphs), len(offsets)
+    plan = pack(f"<{PLAN_HEADER_WORDS + len(offsets)}i", *header, *offsets)
     if not record and (old := _replaceable_plan(model)):
         data[old.start : old.start + len(plan)] = plan
         return bytes(data)

@@ -250,7 +250,7 @@ class Entries:
         return found
 
     def _turns(self, variable: str, count: int) -> Iterator[None]:
-        """Gives up on a loop that fails turn after turn: its first fault has said it all."""
+        """Set the variable for each turn. A loop that keeps failing is abandoned."""
         outer, failures = self._scope.variables, self._reader.failures
         with self._scope.at_turn(outer):
             for turn in range(count):

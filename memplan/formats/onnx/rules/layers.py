@@ -100,7 +100,7 @@ def _pads_to_same(call: Call) -> bool:
 
 
 def _places(window: _Window, length: int, rounds_up: bool = False, trims: bool = True) -> int:
-    """Where a window fits. With `trims`, rounding up adds none that starts in the padding."""
+    """How many times a window fits. With `trims`, none may start in the padding at the end."""
     stride, room = window.stride, window.before + length + window.after - window.span
     if not rounds_up:
         return (room if room >= 0 else min(room + stride - 1, 0)) // stride + 1
