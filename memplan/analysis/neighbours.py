@@ -50,7 +50,7 @@ class TensorStory(NamedTuple):
     """Those of `group` that it overwrites too early, or that so overwrite it."""
 
 
-class Summit(NamedTuple):
+class TopBuffer(NamedTuple):
     """The buffer that sets a pool's peak."""
 
     tensor: PlacedTensor
@@ -126,7 +126,7 @@ def _latest_before(bottom: Ints, top: Ints, wanted: Ints) -> Iterator[tuple[int,
         painted[lo:hi] = i
 
 
-def summit(layout: TensorLayout, pool: PoolLayout) -> Summit:
+def top_buffer(layout: TensorLayout, pool: PoolLayout) -> TopBuffer:
     """Of the buffers that end highest, the largest. The pool must hold some bytes."""
     buffer, first, last, start, stop = pool.problem.rectangles
     bottom, top = pool.offsets[buffer] + start, pool.offsets[buffer] + stop
@@ -136,7 +136,7 @@ def summit(layout: TensorLayout, pool: PoolLayout) -> Summit:
     sizes = np.minimum(top[below], bottom[i]) - bottom[below]
     used = Problem(first[below], last[below], sizes).live_bytes if len(below) else 0
     under = below[top[below].argmax()] if len(below) else None
-    return Summit(
+    return TopBuffer(
         layout.table[pool.roots.item(buffer[i])],
         None if under is None else layout.table[pool.roots.item(buffer[under])],
         max(bottom.item(i) - used, 0),

@@ -21,6 +21,9 @@ from memplan.pool.schedule import Schedule
 from memplan.spec.model import UNSUPPORTED, Severity, Spec
 from memplan.spec.tensors import Role, Window
 
+SEARCHING_PLANNERS = ("best", "search")
+"""Those that more effort can improve."""
+
 
 class Rewrite(NamedTuple):
     """What a pass did."""
@@ -193,7 +196,7 @@ class Analysis:
 
     @property
     def runs_as_is(self) -> bool:
-        """Whether a figure for the arena of the file as it is can be built on."""
+        """Whether the runtime supports the file as it is, and every stored plan is safe."""
         others_are_safe = ("unsafe-plan", "error") not in (note[:2] for note in self.spec.notes)
         is_safe = self.arena is None or self.arena.as_is_valid
         return is_safe and others_are_safe and not self.is_unsupported

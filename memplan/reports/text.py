@@ -143,7 +143,7 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
     titles = [Toned(column.title, "quiet") for column in table.columns]
     widths = _widths(table.columns, [titles, *sample], terminal)
     cut = [i for i, c in enumerate(table.columns) if c.kind == "name" and terminal.cuts_names]
-    thirds = _telling_thirds([(row[i], widths[i]) for row in sample[:_STREAM_SAMPLE] for i in cut])
+    thirds = _where_to_cut([(row[i], widths[i]) for row in sample[:_STREAM_SAMPLE] for i in cut])
     shape = list(zip(table.columns, widths, strict=True))
     for row in chain([titles], sample, () if sample is table.rows else rows):
         yield from _row(row, shape, thirds, terminal)
@@ -230,7 +230,7 @@ def _narrowed(
     return widths
 
 
-def _telling_thirds(cells: Sequence[tuple[Cell, int]]) -> int:
+def _where_to_cut(cells: Sequence[tuple[Cell, int]]) -> int:
     """Where to cut names that are wider than their columns, so that most stay distinct."""
     long = {(cell, room) for cell, room in cells if isinstance(cell, str) and _length(cell) > room}
     return max(

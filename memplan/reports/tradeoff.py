@@ -8,7 +8,7 @@ from memplan.reports.blocks import Block, Column, Drawing, Heading, Ink, Paragra
 from memplan.reports.pictures.axes import round_values
 from memplan.reports.render import render_blocks, render_json
 from memplan.reports.svg import shapes
-from memplan.reports.svg.shapes import INK, QUIET, RULE, Box
+from memplan.reports.svg.shapes import QUIET, RULE, Box
 from memplan.reports.text import Terminal
 from memplan.workflows.tradeoff import Curve, Tradeoff
 
@@ -99,11 +99,7 @@ def _draw(curve: Curve, width: int, unicode: bool) -> Iterator[list[Ink]]:
 
 def _figure(tradeoff: Tradeoff) -> Iterator[str]:
     width, title = _PANEL_WIDTH * max(len(tradeoff.curves), 2), _title(tradeoff)
-    yield (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{_HEIGHT}" '
-        f'viewBox="0 0 {width} {_HEIGHT}" role="img" fill="{INK}" '
-        f'font-family="Helvetica, Arial, sans-serif" font-size="{shapes.FONT_SIZE}">\n'
-    )
+    yield shapes.opening_tag(width, _HEIGHT)
     yield shapes.element("title", shapes.literal(title))
     yield shapes.rect(Box(0, 0, width, _HEIGHT), fill="#fff")
     yield shapes.text(

@@ -77,18 +77,18 @@ def adopt_given(
     spec, known = schedule.spec, schedule.index
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}
     pools = _pools(given, spec)
-    if strangers := [name for name in offsets if name not in known]:
+    if unknown := [name for name in offsets if name not in known]:
         as_saved = {printable(name).strip(): name for name in known if name not in offsets}
-        for saved in strangers:
+        for saved in unknown:
             if (name := as_saved.pop(saved.strip(), None)) is not None:
                 offsets[name] = offsets.pop(saved)
                 if saved in pools:
                     pools[name] = pools.pop(saved)
-        strangers = [name for name in strangers if name in offsets]
-        if strangers and passes_to_add:
-            cause = f"there are offsets for {names(strangers)}, which {quoted(spec.name)} lacks"
-            raise InputError(cause, passes_to_add, given.places(strangers[:1])[0])
-        _refuse_strangers(given, strangers, spec)
+        unknown = [name for name in unknown if name in offsets]
+        if unknown and passes_to_add:
+            cause = f"there are offsets for {names(unknown)}, which {quoted(spec.name)} lacks"
+            raise InputError(cause, passes_to_add, given.places(unknown[:1])[0])
+        _refuse_unknown(given, unknown, spec)
     if passes_to_add:
         schedule = noted(schedule, Note("other-options", "warning", passes_to_add))
     pins = zip(schedule.names, schedule.requests.column("offset"), strict=True)
@@ -112,7 +112,7 @@ def adopt_given(
 
 
 def _left_to_runtime(layout: TensorLayout, runtime: Runtime, has_plan: bool) -> Note | None:
-    """An offline plan may lawfully leave tensors to the planner on the device."""
+    """An offline plan is allowed to leave tensors to the planner on the device."""
     left = tuple(
         layout.schedule.names[root]
         for pool in layout.pools
@@ -132,8 +132,8 @@ def _left_to_runtime(layout: TensorLayout, runtime: Runtime, has_plan: bool) -> 
     return Note("planned-at-run-time", "info", message, left) if left else None
 
 
-def _refuse_strangers(given: GivenLayout, strangers: list[str], spec: Spec) -> None:
-    if shown := strangers[:MAX_FAULTS]:
+def _refuse_unknown(given: GivenLayout, unknown: list[str], spec: Spec) -> None:
+    if shown := unknown[:MAX_FAULTS]:
         unplaced = [tensor.name for tensor in spec.tensors if tensor.name not in given.offsets]
         remedy = "Use the layout that was made for this input."
         raise InputError.of(

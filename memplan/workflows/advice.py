@@ -38,7 +38,7 @@ def run_with_advice(job: Job) -> Analysis:
 
 
 def _excess(analysis: Analysis) -> int:
-    """Only on a device is the rest of an arena known for a change without trying it out."""
+    """The bytes over the limit. The rest of the arena counts only with a device."""
     arena = analysis.arena
     rooms = arena.planned.rooms(arena.limits) if arena and arena.runtime.device else {}
     return max(analysis.layout.excess_bytes, -min(rooms.values(), default=0))
@@ -85,7 +85,7 @@ class _Adviser:
         if job.arena.device:
             self._job = replace(self._job, budget=job.budget, arena=job.arena)
         self._least_excess = _excess(analysis)
-        """With any one pass."""
+        """The smallest excess so far, as it is or with any one pass added."""
         count = len(job.spec.tensors)
         self._too_slow = {p.name for p in get_passes(PASSES) if count > (p.most_advised or count)}
 

@@ -76,7 +76,7 @@ class FileAsIs:
         )
 
     def graded(self, layout: TensorLayout, arena: Arena, must_load: bool) -> TensorLayout:
-        """The reader's warnings about the runtime are errors where they void the answer."""
+        """Adds notes on unsafe plans, and makes errors of warnings that invalidate the result."""
         is_of_file = layout.planner == arena.runtime.planner
         fails = {UNSUPPORTED: must_load, DAMAGED_PLAN: is_of_file}
         notes = [

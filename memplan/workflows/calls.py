@@ -46,8 +46,7 @@ def load(
     lookahead: int | None = None,
 ) -> Spec:
     """Read a spec, a trace or a model. The keywords act as the command line's options do."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"the path is {path!r}", "Give a file's path, as text or a Path.")
+    _require_path(path)
     ends = None if window is None else arguments.dimensions("window", window)
     if ends is not None and len(ends) != 2:
         raise InputError(f"the window is {window!r}", "Give (first, last); both are included.")
@@ -76,8 +75,7 @@ def save(spec: Spec, path: str | os.PathLike[str]) -> None:
     from memplan.formats.yaml.writer import write_unplanned
 
     job = Job.of(spec)
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"the path is {path!r}", "Give a file's path, as text or a Path.")
+    _require_path(path)
     if format_for_output(os.fspath(path)) != FORMATS["yaml"]:
         cause = "a spec is saved as YAML, and this name says otherwise"
         raise InputError(cause, "End it with .yaml.", Place(os.fspath(path)))
@@ -175,6 +173,11 @@ def shrink(
         job = Job.of(spec, budget=budget, arena=arena, search=SearchOptions(effort))
         refuse_outputs_among([*([spec.source.name] if spec.source else []), *spec.companions])
         return shrink_job(job, arguments.names("skip", skip), tile, path, self_test=test)
+
+
+def _require_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"the path is {path!r}", "Give a file's path, as text or a Path.")
 
 
 def arena_options(

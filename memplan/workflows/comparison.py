@@ -89,10 +89,7 @@ class InputComparison:
         warnings = [note.message for note in self.spec.notes if note.severity != "info"]
         if self.runtime and self.is_on_device:
             scope = f"Peaks are for tensors and scratch, and arenas whole, {self.runtime.scope}."
-            return [
-                scope,
-                *warnings,
-            ]
+            return [scope, *warnings]
         if self.runtime and self.runtime.is_told:
             return [f"Peaks do not count {listed(list(self.runtime.not_in_arena))}.", *warnings]
         return [_TENSORS_ALONE, *warnings] if self.runtime else warnings

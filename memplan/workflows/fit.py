@@ -114,7 +114,7 @@ class FitSearch:
         at_value = self._plan(value)
         assert isinstance(at_value, Analysis)
         at_next = self._plan(value + 1)
-        if isinstance(at_next, str) and _is_astronomic(at_value):
+        if isinstance(at_next, str) and _is_near_size_limit(at_value):
             raise self._error(f"sets no limit: the input still fits at {value:,}")
         return Fit(self._symbol, value, at_value, at_next)
 
@@ -187,7 +187,7 @@ class FitSearch:
         return isinstance(plan, Analysis) and plan.passed
 
 
-def _is_astronomic(plan: Analysis) -> bool:
+def _is_near_size_limit(plan: Analysis) -> bool:
     """Whether the input is up against the 2^62 limit, in memory that no capacity bounds."""
     unbounded = (pool.total_bytes for pool in plan.pools if pool.capacity_bytes is None)
     return plan.unmanaged_bytes + sum(unbounded) >= INT_LIMIT // 4

@@ -38,7 +38,7 @@ class Job:
     tensors_alone: bool | None = None
     """Whether a limit may be held against the tensors when the rest of a runtime's arena is
     unknown. The report must then say so. None allows it only for the capacities that a spec with
-    several pools declares, since those describe the memories and ask no question."""
+    several pools declares, or that a device has, and only if no budget is given."""
     must_load: bool = False
     """Whether the input has to work in its runtime even with no budget, as an export has to."""
     keep_interrupted: bool = False

@@ -233,7 +233,7 @@ class _Export:
         return export._replace(evidence=reference.evidence)
 
     def _unmeasured(self, asked: bytes) -> ModelExport:
-        """Variables that go back to the tail still count, since the reserve leaves them out."""
+        """Chooses by peak alone. Variables count too, since the reserve leaves them out."""
         kept, peak = self._kept, self._peak_of(asked)
         if not kept.old_plan_fault:
             variables = (r for r in self._job.spec.tensors if r.lifespan.is_long)

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memplan.analysis.diagnostics import diagnosed
-from memplan.analysis.result import Analysis, BriefSearch, Rewrite
+from memplan.analysis.result import SEARCHING_PLANNERS, Analysis, BriefSearch, Rewrite
 from memplan.core.errors import InputError
 from memplan.devices.runtime import FLASH, HEAD, Arena, ArenaSize, runtime_of
 from memplan.passes.base import Pass, get_passes
@@ -29,7 +29,7 @@ from memplan.workflows.job import Job, limits_of
 from memplan.workflows.stages import Stages
 
 _SMALL = 2000
-"""With more buffers than this, the search for what another planner leaves unused gets no effort."""
+"""With more buffers than this, `explain` runs `best` at effort 0 to see what it would recover."""
 _RECOVERY_EFFORT = 0.05
 
 
@@ -60,7 +60,7 @@ class Attempt(NamedTuple):
 
 
 class Pipeline:
-    """One job's way through."""
+    """Runs one job. Its limits and passes are worked out once, whatever planners are tried."""
 
     def __init__(self, job: Job) -> None:
         self.job, spec = job, job.spec
@@ -103,7 +103,7 @@ class Pipeline:
 
     @property
     def must_load(self) -> bool:
-        """Whether the answer counts on the runtime's loading the input and running it rightly."""
+        """Whether it is an error if the runtime cannot load the input and run it correctly."""
         return self.has_limit or self.job.must_load or self.job.arena.device is not None
 
     @cached_property
@@ -184,7 +184,7 @@ def explain(
 ) -> Analysis:
     """A layout with its figures and diagnostics."""
     searches = {}
-    for pool in () if layout.planner in ("best", "search", GIVEN) else layout.pools:
+    for pool in () if layout.planner in (*SEARCHING_PLANNERS, GIVEN) else layout.pools:
         is_small = len(pool.demand) <= _SMALL
         if pool.valid and not pool.optimal and (is_small or layout.planner != "skyline"):
             effort = _RECOVERY_EFFORT if is_small else 0

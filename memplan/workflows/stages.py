@@ -71,7 +71,7 @@ class Stages:
         return next(stage.proposal for stage in self._stages if stage.made_by.name == name)
 
     def alternatives(self) -> list[Schedule]:
-        """What a plan may end up being of: the last pass's result, then those to fall back on."""
+        """The schedules that may be planned: the last pass's result, then its fallbacks."""
         schedules = [self.input]
         for stage in self._stages:
             schedules = [stage.schedule, *(schedules if stage.made_by.only_if_better else ())]
@@ -112,7 +112,7 @@ class Stages:
     def adopt(
         self, given: GivenLayout, runtime: Runtime | None
     ) -> tuple[TensorLayout, list[Rewrite]]:
-        """A saved plan, for the first change that it may have been made for and is safe with."""
+        """Checks a saved plan on each possible result of the passes; the first safe one wins."""
         results, advice = [], self._passes_to_add(given)
         for stages in self._restored(given.order, self.passes, self.input):
             schedule = stages[-1].schedule if stages else self.input

@@ -1,4 +1,4 @@
-"""What memory costs: the passes that work toward a budget, run at a ladder of budgets."""
+"""`tradeoff`: the passes that work toward a budget, run at several budgets."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ class Curve(NamedTuple):
     name: str
     """That of its pass."""
     points: Sequence[Point]
-    """From the input as it is, each smaller and dearer than the one before."""
+    """From the input as it is, each smaller and costlier than the one before."""
     total_cost: int | None
     """For `recompute`, that of running every operator once."""
 
@@ -74,7 +74,7 @@ def find_tradeoff(
         points = [Point(most, most, 0, 0), *(plan(each.name, b)[0] for b in budgets if b < most)]
         fitting = [point for point in points if point.peak_bytes <= point.budget_bytes]
         total = proposal.recomputed.total_cost if proposal.recomputed else None
-        curves.append(Curve(each.name, [points[0], *_unbeaten(fitting, most)], total))
+        curves.append(Curve(each.name, [points[0], *_pareto_front(fitting, most)], total))
     return Tradeoff(spec.name, pool if len(spec.pools) > 1 else None, curves)
 
 
@@ -85,7 +85,7 @@ def _price(proposal: Proposal) -> tuple[int, int]:
     return proposal.offloaded.moved_bytes, len(proposal.offloaded.transfers)
 
 
-def _unbeaten(points: Sequence[Point], peak: int) -> Iterator[Point]:
+def _pareto_front(points: Sequence[Point], peak: int) -> Iterator[Point]:
     for point in sorted(points, key=lambda point: (point.price, point.peak_bytes, point)):
         if point.peak_bytes < peak:
             peak = point.peak_bytes

@@ -22,7 +22,7 @@ _CHECKS = (
     transformers.unfused_attention,
     transformers.cache_inputs,
     pressure.near_misses,
-    pressure.idlers,
+    pressure.idle_tensors,
     pressure.fragmentation,
 )
 SEVERITIES = ("error", "warning", "info")

@@ -7,7 +7,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.result import SEARCHING_PLANNERS, Analysis, Diagnostic
 from memplan.analysis.wording import in_pool, step_label
 from memplan.core.text import counted, listed, quoted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
@@ -110,7 +110,7 @@ def _is_operand(members: list[TensorRequest], step: int) -> bool:
     return any(step in member.reads or step in member.writes for member in members)
 
 
-def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
+def idle_tensors(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool, step in _tightest_steps(analysis):
         found = []
         for root, size, steps in _movable(analysis, pool):
@@ -118,7 +118,7 @@ def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
             if not 0 < later < len(steps) or steps[later] == step:
                 continue
             before, after = steps[later - 1], steps[later]
-            if after - before >= _DISTANT and _rests(
+            if after - before >= _DISTANT and _is_idle(
                 analysis.schedule.members(root), before, after
             ):
                 found.append((pool.live.saving(size, before + 1, after - 1), -root, before, after))
@@ -135,7 +135,7 @@ def idlers(analysis: Analysis) -> Iterator[Diagnostic]:
             )
 
 
-def _rests(members: list[TensorRequest], before: int, after: int) -> bool:
+def _is_idle(members: list[TensorRequest], before: int, after: int) -> bool:
     """Whether nothing works on the buffer between two uses, as a transfer or a loop would."""
     return not any(
         member.continuous or any(first < after and before < last for first, last in member.busy)
@@ -207,7 +207,7 @@ def whole_buffers(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _recovery(analysis: Analysis, pool: PoolLayout) -> str:
-    if analysis.planner in ("best", "search"):
+    if analysis.planner in SEARCHING_PLANNERS:
         return "More --effort may recover some, or prove the bound out of reach."
     if analysis.planner == GIVEN:
         return "To plan it afresh, use 'analyze' without the offsets."

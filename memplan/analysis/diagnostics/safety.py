@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.result import SEARCHING_PLANNERS, Analysis, Diagnostic
 from memplan.analysis.wording import cut, distances_text, in_pool, step_label, why_live
 from memplan.core.text import bytes_text, quoted, step_range
 from memplan.core.units import align_up, format_exact
@@ -119,10 +119,10 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
             outlook = f"No plan can fit{scope}: each needs at least {least}."
         elif analysis.layout.cannot_fit:
             outlook = "No plan can fit, however the tensors are shared among the pools."
-        elif analysis.is_reordered and analysis.planner in ("best", "search"):
+        elif analysis.is_reordered and analysis.planner in SEARCHING_PLANNERS:
             outlook = "No order or plan that was tried fits, but not all were tried."
         else:
-            remedy = "more --effort" if analysis.planner in ("best", "search") else "--planner best"
+            remedy = "more --effort" if analysis.planner in SEARCHING_PLANNERS else "--planner best"
             if analysis.planner == GIVEN:
                 remedy = "'analyze', which plans it afresh"
             outlook = (

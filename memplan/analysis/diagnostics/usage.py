@@ -1,4 +1,4 @@
-"""Warnings: the spec is lawful, but probably not what was meant."""
+"""Warnings: the spec is valid, but probably not what was meant."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -169,7 +169,7 @@ def _overwritten(schedule: Schedule, twins: Sequence[int]) -> Iterator[tuple[int
     for victim, request in requests.items():
         found = (
             (victim, writer, step, min(until, end))
-            for first, last, until in _spells_of_need(request, end)
+            for first, last, until in _needed_ranges(request, end)
             for step, writer in writes[
                 bisect_left(writes, (first,)) : bisect_left(writes, (last + 1,))
             ]
@@ -178,8 +178,8 @@ def _overwritten(schedule: Schedule, twins: Sequence[int]) -> Iterator[tuple[int
         yield from islice(found, 1)
 
 
-def _spells_of_need(request: TensorRequest, end: int) -> Iterator[tuple[int, int, int]]:
-    """The first and last steps at which a write spoils it, and the step that then needs it."""
+def _needed_ranges(request: TensorRequest, end: int) -> Iterator[tuple[int, int, int]]:
+    """The first and last steps at which a write corrupts it, and the step that then needs it."""
     steps = [step for step in uses(request, (0, end)) if step <= end and step != request.held_from]
     for earlier, later in pairwise([*steps, end + 1] if request.held else steps):
         if later in request.reads or later not in request.writes:

@@ -121,7 +121,7 @@ def _deliver(
     shown = [d for d in analysis.diagnostics if d.severity == "error" or d.code == "window-cut"]
     _tell(diagnostic_blocks(shown))
     if not analysis.valid or (not analysis.passed and (offsets or FORMATS[kind].holds_offsets)):
-        _withhold()
+        _exit_unwritten()
     export = analysis.for_export()._replace(offsets=offsets, prefix=prefix, path=destination.path)
     if kind == "pte":
         from memplan.reports.export import program_blocks
@@ -145,10 +145,10 @@ def _deliver_model(
 
     if export.errors:
         _tell(diagnostic_blocks(export.errors))
-        _withhold()
+        _exit_unwritten()
     if export.is_over_budget or (offsets and export.plan is None):
         _tell(export_blocks(export))
-        _withhold()
+        _exit_unwritten()
     details = export.details._replace(prefix=prefix, path=destination.path)
     data = wrap(FORMATS[destination.format], export.data, export.analysis.spec, details)
     _write_model(destination, data, export_blocks(export))
@@ -177,6 +177,6 @@ def _tell(blocks: Iterable[Block]) -> None:
     sys.stderr.writelines(render_text(blocks, Terminal.of(sys.stderr)))
 
 
-def _withhold() -> NoReturn:
+def _exit_unwritten() -> NoReturn:
     click.echo("Nothing was written.", err=True)
     raise SystemExit(1)

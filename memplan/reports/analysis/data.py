@@ -143,7 +143,7 @@ def analysis_rows(
     rows = [_row(analysis.tensors[i]) for i in selection.tensor_order(analysis.table, None)]
     if not analysis.is_reordered or not rows:
         return header, rows
-    # The plan holds only in its order. The moves are dealt out, so that no cell is too long.
+    # The plan holds only in its order. The moves are spread over the rows to keep cells short.
     moves = analysis.moves
     return (*header, "moves"), (
         (*row, moves_text(moves[i :: len(rows)])) for i, row in enumerate(rows)

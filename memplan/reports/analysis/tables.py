@@ -124,7 +124,7 @@ def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
 
 
 def _titled(title: str, shown: int, total: int) -> str:
-    """The note below a long table is a screen away, so its heading tells of the cut too."""
+    """Adds the row count if the table is cut, as the note below it may be off the screen."""
     return f"{title} ({shown:,} of {total:,})" if shown < total else title
 
 

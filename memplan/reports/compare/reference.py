@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memplan.analysis.neighbours import Summit, summit
+from memplan.analysis.neighbours import TopBuffer, top_buffer
 from memplan.core.text import quoted, step_range
 from memplan.core.units import format_bytes, format_exact
 from memplan.workflows.comparison import InputComparison, PlannerResult
@@ -14,13 +14,13 @@ def reference_of(compared: InputComparison, against: str | None) -> PlannerResul
     return next((r for r in compared.results if r.planner == name and r.layout), None)
 
 
-def gap_cause(compared: InputComparison, reference: PlannerResult) -> Summit | None:
+def gap_cause(compared: InputComparison, reference: PlannerResult) -> TopBuffer | None:
     """What sets its peak, in the pool where it loses most to the first; None if it loses none."""
     ours, theirs = compared.results[0].layout, reference.layout
     if not ours or not theirs or not reference.valid or theirs.peak_bytes <= ours.peak_bytes:
         return None
     pairs = zip(theirs.pools, ours.pools, strict=True)
-    return summit(theirs, max(pairs, key=lambda two: two[0].peak_bytes - two[1].peak_bytes)[0])
+    return top_buffer(theirs, max(pairs, key=lambda two: two[0].peak_bytes - two[1].peak_bytes)[0])
 
 
 def reference_facts(compared: InputComparison, against: str | None) -> Iterator[tuple[str, str]]:

@@ -40,7 +40,7 @@ class Shared(NamedTuple):
 class Scene:
     """Box i belongs to `analysis.tensors[roots[i]]`, at steps [left, right), bytes [bottom, top).
 
-    A buffer has one box, unless it is not whole.
+    A buffer has one box, or one per piece if its bytes change over time.
     """
 
     def __init__(self, analysis: Analysis, pool: PoolLayout, short: ShortNames) -> None:
@@ -86,7 +86,7 @@ class Scene:
         return [i for i in group if i != root and self.analysis.tensors[i].extent]
 
     def titles(self, root: int) -> list[str]:
-        """What to write on a buffer, the fullest wording first."""
+        """The labels that a buffer may get, the longest first."""
         requests, members = self.analysis.schedule.groups.requests, self.members(root)
         whole = self.analysis.schedule.names[root]
         name = self.short.of(whole)

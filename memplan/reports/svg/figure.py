@@ -46,11 +46,7 @@ def render_svg(analysis: Analysis) -> Iterator[str]:
         figure.add_map(scene, colours)
     figure.add_legend(_legend(figure.plots, colours))
     height = round(figure.y + _MARGIN)
-    yield (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
-        f'viewBox="0 0 {_WIDTH} {height}" role="img" fill="{INK}" '
-        f'font-family="Helvetica, Arial, sans-serif" font-size="{shapes.FONT_SIZE}">\n'
-    )
+    yield shapes.opening_tag(_WIDTH, height)
     yield shapes.element("title", shapes.literal(f"Memory layout of {analysis.name}"))
     yield _HATCH
     if any(each.scene.shared for each in figure.plots):

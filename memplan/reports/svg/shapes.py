@@ -42,6 +42,14 @@ def number(value: float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 
 
+def opening_tag(width: int, height: int) -> str:
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" role="img" fill="{INK}" '
+        f'font-family="Helvetica, Arial, sans-serif" font-size="{FONT_SIZE}">\n'
+    )
+
+
 def element(tag: str, markup: str = "", /, **attributes: str | float) -> str:
     """`stroke_width=1` becomes `stroke-width="1"`. `markup` is not escaped."""
     written = "".join(

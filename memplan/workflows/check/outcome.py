@@ -135,7 +135,7 @@ def check_target(task: Task) -> Outcome:
 
 
 def _refuse_empty_check(task: Task, pipeline: Pipeline, settings: Settings) -> None:
-    """Nothing passes for want of a limit, or against figures that were made another way."""
+    """Refuses a target with no limit or baseline, or whose baseline has other settings."""
     if task.path is None and not pipeline.has_limit:
         raise InputError(
             f"there is nothing to check {quoted(task.target.name)} against",

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
-from memplan.core.errors import InputError, Place
+from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.core.units import as_bytes, format_bytes, number_error
@@ -81,7 +81,7 @@ class Settings(NamedTuple):
         return {key: choices["others" if key == "with" else key] for key in SETTING_PARSERS}
 
     def as_recorded(self) -> dict[str, Any]:
-        """The later keys are left out when they are off, so that a baseline stays as it was."""
+        """Keys outside `_ALWAYS_RECORDED` are left out when off, so old baselines do not change."""
         choices = self.as_choices().items()
         return {key: value for key, value in choices if value or key in _ALWAYS_RECORDED}
 
@@ -191,7 +191,7 @@ class Target(NamedTuple):
     budget: Budget | None
     tolerance: Tolerance
     model_settings: Settings
-    """The settings if it is a model: of those for all targets, some are for the models alone."""
+    """The settings if the file is a model: with the arena options given for all targets."""
 
     @property
     def name(self) -> str:
@@ -261,7 +261,7 @@ def is_pattern(path: str, folder: str) -> bool:
     return glob.escape(path) != path and not os.path.lexists(Path(folder, path))
 
 
-def expand(path: str, folder: str, others: Sequence[str], place: Place | None = None) -> list[str]:
+def expand(path: str, folder: str, others: Sequence[str]) -> list[str]:
     """The files that a path or pattern names from `folder`. A pattern never names `others`."""
     if not is_pattern(path, folder):
         return [os.path.normpath(Path(folder, path)) if folder else path]
@@ -276,7 +276,6 @@ def expand(path: str, folder: str, others: Sequence[str], place: Place | None = 
         raise InputError(
             f"the pattern {quoted(path)} matches no file",
             f"Mend or remove it. It starts from {quoted(folder) if folder else 'this folder'}.",
-            place,
         )
     return files
 

@@ -36,7 +36,7 @@ def run_tasks(tasks: Sequence[Task], processes: int) -> Iterator[Attempt]:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(processes, context, _start, gc.get_threshold()) as executor:
         try:
-            with _deaf_to_interrupts():
+            with _ignoring_interrupts():
                 futures = [executor.submit(_attempt, task) for task in tasks]
             yield from (future.result() for future in futures)
         except BaseException as error:
@@ -60,7 +60,7 @@ def _attempt(task: Task) -> Attempt:
 
 
 @contextmanager
-def _deaf_to_interrupts() -> Iterator[None]:
+def _ignoring_interrupts() -> Iterator[None]:
     """Processes started here inherit this, and so leave Ctrl-C to the command."""
     if threading.current_thread() is not threading.main_thread():
         yield

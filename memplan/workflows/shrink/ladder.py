@@ -88,7 +88,7 @@ class Ladder:
         return kept
 
     def _with(self, stage: Stage, stages: list[Stage]) -> list[Stage]:
-        """A pass that missed the budget went as far as it could, which may hinder the next."""
+        """Appends `stage`, dropping an earlier pass that missed the budget if that helps."""
         if stage.attempt.excess_bytes and stages:
             last = stages[-1].step
             if any(each.needs_limit for each in get_passes([last])):
@@ -177,7 +177,7 @@ class Ladder:
 
 
 def _planned(step: str, job: Job, cost: str | None) -> Stage:
-    """What a pass costs that works toward the budget is known only once it has run."""
+    """Plans the job. The cost of a pass that needs a budget is known only once it has run."""
     pipeline = Pipeline(job)
     if any(each.name == step and each.needs_limit for each in pipeline.passes):
         cost = pipeline.stages.proposal_of(step).method

@@ -79,7 +79,7 @@ def _self_test_renderer(job: Job, path: str | None, prefix: str | None) -> Calla
 def _shrink(
     ladder: Ladder, source: Source, offsets: bool, path: str | None, tell: Callable[[str], None]
 ) -> Shrinking:
-    """A file that holds no plan for a runtime is at first as `analyze` plans it."""
+    """The starting figure is the stored plan's, or without one, that of `analyze`."""
     pipeline, job = ladder.pipeline, ladder.pipeline.job
     is_stored = bool(FORMATS[job.spec.format].runtime)
     before = pipeline.attempt_as_is() if is_stored else pipeline.attempt(job.planner)

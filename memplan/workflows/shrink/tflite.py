@@ -38,7 +38,7 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
         assert last.spec.source
         # A rewritten model has gained even if its plan is no better than the runtime's own.
         is_rewritten = last.spec.source.data != model.data
-        last = replace(last.on_source(last.spec.source), budget=last.budget)
+        last = last.on_source(last.spec.source)
         export = export_model(last, tell, offsets=is_rewritten)
         planned = run(_on(export.data, job))
         if export.plan and planned.valid and planned.needed_bytes < before.bytes:

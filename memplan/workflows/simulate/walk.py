@@ -69,7 +69,7 @@ class Walk:
         self._history: list[tuple[Region, int, int, int, int]] = []
         """Every change to the memory: its bytes, tensor, step, iteration and kind."""
         self._masks: dict[int, Array] = {}
-        self._spoilt: set[int] = set()
+        self._corrupted: set[int] = set()
         self.corruptions: list[Corruption] = []
         self.unplaced: dict[int, int] = {}
         """Tensors that are used but lie in no arena, with the step of that use."""
@@ -184,8 +184,8 @@ class Walk:
                 self.writes += 1
                 self.bytes_written += region.size
                 self._history.append((region, tensor, step, self.iterations, WRITE))
-            elif value not in self._spoilt and (damage := self._check(region, mask)):
-                self._spoilt.add(value)
+            elif value not in self._corrupted and (damage := self._check(region, mask)):
+                self._corrupted.add(value)
                 self.corruptions.append(self._blame(region, damage, tensor, step))
         finally:
             region.arena.unmap()
