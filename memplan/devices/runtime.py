@@ -73,6 +73,10 @@ def device_scope(name: str, kernels: str) -> str:
     return f"on {name} with {kernels} kernels"
 
 
+def host_scope(is_measured: bool) -> str:
+    return "on this host" if is_measured else "if the reserve is enough"
+
+
 class Measurement(NamedTuple):
     """The interpreter's arena: the real one's on this host, or as computed for a device."""
 
@@ -233,7 +237,7 @@ class Runtime(ABC):
         """What a figure for the whole arena holds for, in words that can follow it."""
         if self.device:
             return device_scope(self.device.chip.name, self.device.kernels)
-        return "on this host" if self.options.measure else "if the reserve is enough"
+        return host_scope(self.options.measure)
 
     @property
     def fixed_bytes(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from fnmatch import translate
 from typing import NamedTuple
 
-from memplan.core.errors import Fault, LimitError, Place
+from memplan.core.errors import Fault, InputError, LimitError, Place
 from memplan.core.files import Source
 from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import printable, quoted
@@ -99,3 +99,10 @@ class Export(NamedTuple):
     prefix: str | None = None
     path: str | None = None
     """Where the result will be written, if to a file."""
+
+
+def refuse_reruns_and_transfers(export: Export, kind: str, place: Place | None) -> None:
+    """For a model file that records only the order of its operators."""
+    for flag in export.applied:
+        if flag in ("--recompute", "--offload"):
+            raise InputError(f"{kind} cannot hold what {flag} changes", "Use --to yaml.", place)

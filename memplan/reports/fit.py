@@ -57,7 +57,8 @@ def _blocks(fit: Fit) -> Iterator[Block]:
         yield Heading(f"{shown.name}: even {setting} does not fit", "bad", 1)
     facts = [("Peak", format_exact(shown.peak_bytes))]
     if shown.arena:
-        facts.append(("Arena", f"{format_exact(shown.needs[0])}, if the reserve is enough"))
+        scope = shown.arena.runtime.scope
+        facts.append(("Arena", f"{format_exact(shown.needs[0])}, {scope}"))
     for pool, need, limit in zip(shown.pools, shown.needs, shown.limits, strict=True):
         label = f"Pool {pool.name}" if len(shown.pools) > 1 else "Budget"
         if limit is None:

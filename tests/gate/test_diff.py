@@ -163,3 +163,20 @@ def test_a_budget_names_the_pools_of_the_new_side(spec, run, refused):
 def test_a_baseline_is_named_as_one(spec, run, refused):
     run("check", spec(a=(8, 0, 1)), "--baseline", "base.json", "--update")
     assert "this is a baseline" in refused("diff", "base.json", "spec.yaml")
+
+
+@pytest.mark.parametrize(
+    ("saved_with", "given", "status"),
+    [
+        ("--reserve 64KiB", "--budget 32KiB", 1),
+        ("--reserve 64KiB", "--budget 65KiB", 0),
+        ("--reserve 64KiB --budget 32KiB", "", 1),
+        ("--device cortex-m4 --budget 1KiB", "", 1),
+        ("--device cortex-m4 --budget tail=100", "", 1),
+        ("--device cortex-m4 --flash 100", "", 1),
+        ("--device nrf52840", "", 0),
+    ],
+)
+def test_a_saved_report_is_held_to_its_whole_arena(saved_with, given, status, run, examples):
+    run("analyze", examples / "dense.tflite", *saved_with.split(), "-o", "saved.json")
+    assert run("diff", "saved.json", "saved.json", *given.split()).exit_code == status

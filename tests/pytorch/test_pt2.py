@@ -9,6 +9,7 @@ import pytest
 
 import memplan
 from memplan.core.errors import InputError
+from memplan.formats.pt2 import writer
 from memplan.formats.pt2.expressions import evaluate
 
 pytest.importorskip("flatbuffers", reason="needs the extra 'tflite' to build the programs")
@@ -146,3 +147,12 @@ def test_no_damage_to_the_graph_gives_a_traceback(write):
         except InputError:
             refused += 1
     assert 0 < refused < 800
+
+
+def test_transfers_are_not_written_as_if_they_were_in_the_file(write):
+    nodes = [(SIN, "x", "a"), (SIN, "a", "b"), (SIN, "b", "c"), (SIN, "c", "y")]
+    program = write(pt2(graph(nodes, {name: [64] for name in "xabcy"})), "net.pt2")
+    spec = memplan.load(program)
+    export = memplan.analyze(spec).for_export()._replace(applied=["--offload"])
+    with pytest.raises(InputError, match="cannot hold what --offload changes"):
+        writer.write(spec, export)

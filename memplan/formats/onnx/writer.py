@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memplan.core.errors import InputError, Place
 from memplan.core.text import quoted
-from memplan.formats.base import Export
+from memplan.formats.base import Export, refuse_reruns_and_transfers
 from memplan.formats.onnx.functions import inline
 from memplan.formats.onnx.graph import Node, in_running_order, model_of
 from memplan.formats.onnx.protos import parse
@@ -22,9 +22,7 @@ def write(spec: Spec, export: Export) -> bytes:
             "Give a *.onnx file, or use --to yaml.",
             source and Place(source.name),
         )
-    for flag in {"--recompute", "--offload"}.intersection(export.applied):
-        cause = f"an ONNX file cannot hold what {flag} changes"
-        raise InputError(cause, "Use --to yaml.", Place(source.name))
+    refuse_reruns_and_transfers(export, "an ONNX file", spec.place)
     model, parsed = parse(source.data), model_of(source)
     inline(model)
     _check_external_weights(parsed.weight_locations, source.name, export.path)

@@ -10,7 +10,7 @@ from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
-from memplan.devices.runtime import device_scope
+from memplan.devices.runtime import FLASH, HEAD, TAIL, WHOLE, device_scope, host_scope
 from memplan.formats.plans import ANALYSIS_SCHEMA
 from memplan.formats.text.records import (
     Records,
@@ -120,15 +120,31 @@ def saved_analysis(source: Source) -> Snapshot | None:
     name = records.get(top, (), "name", _maybe_words, None) or source.stem
     planner = records.get(top, (), "planner", words, "")
     snapshot = read_snapshot(records, top, (), name, planner)
-    arena = records.fields(top.get("arena") or {}, ("arena",))
-    if device := records.fields(arena.get("device") or {}, ("arena", "device")):
-        name, kernels = (
-            records.get(device, ("arena", "device"), key, words, "") for key in ("name", "kernels")
-        )
-        needed = records.get(arena, ("arena",), "needed_bytes", _maybe_whole, None)
-        snapshot = snapshot._replace(arena_bytes=needed, arena_scope=device_scope(name, kernels))
+    if (arena := records.fields(top.get("arena") or {}, ("arena",))).get("runtime") == "tflm":
+        snapshot = _with_arena(snapshot, records, arena)
     records.finish()
     return snapshot
+
+
+def _with_arena(snapshot: Snapshot, records: Records, arena: dict[str, Any]) -> Snapshot:
+    """With the whole arena that the report gives, and the limits that it was held to."""
+    route: Route = ("arena",)
+    needed, budget = (
+        records.get(arena, route, key, _maybe_whole, None)
+        for key in ("needed_bytes", "budget_bytes")
+    )
+    needs, limits = {WHOLE: needed}, {} if budget is None else {WHOLE: budget}
+    scope = host_scope(is_measured=bool(arena.get("measured")))
+    if device := records.fields(arena.get("device") or {}, route := (*route, "device")):
+        scope = device_scope(
+            *(records.get(device, route, k, words, "") for k in ("name", "kernels"))
+        )
+        limits = records.get(device, route, "limits", named(whole), {})
+        two = records.get(device, route, "two_arenas", named(whole), dict[str, int]())
+        needs |= {part: two.get(f"{part}_bytes") for part in (HEAD, TAIL)}
+        needs[FLASH] = records.get(device, route, "flash_bytes", _maybe_whole, None)
+    excess = max((0, *((needs.get(part) or 0) - limit for part, limit in limits.items())))
+    return snapshot._replace(arena_bytes=needed, arena_scope=scope, arena_excess=excess)
 
 
 def read_snapshot(
