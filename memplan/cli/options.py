@@ -1,6 +1,5 @@
 """The options that commands share, gathered into the objects that the library takes."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from itertools import compress
@@ -49,7 +48,7 @@ def _assignment(text: str) -> tuple[str, int]:
 
 
 def _window(text: str) -> Window:
-    steps = re.split(r"[:,]|\.\.|(?<=[0-9])-", text)
+    steps = arguments.split_window(text)
     if len(steps) != 2:
         raise InputError(f"{quoted(text)} is not FIRST:LAST", "Write, for example, 0:2.")
     return arguments.window(*map(parse_integer, steps))

@@ -115,6 +115,10 @@ class ArenaSize(NamedTuple):
     def exceeded(self, limits: Mapping[str, int]) -> list[str]:
         return [part for part, room in self.rooms(limits).items() if room < 0]
 
+    def excess_bytes(self, limits: Mapping[str, int]) -> int:
+        """The most by which a limit is exceeded."""
+        return -min((0, *self.rooms(limits).values()))
+
     @property
     def cost(self) -> int:
         """As much of the arena as is known."""

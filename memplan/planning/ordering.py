@@ -4,13 +4,11 @@ The graph is cut where it narrows to one path. Pieces are taken fullest first, a
 lowered as far as the fullest one before it, so operators move only where that lowers the peak.
 """
 
-from collections.abc import Sequence
-from itertools import accumulate, chain
 from random import Random
 from typing import NamedTuple
 
 from memplan.planning.graph import Graph
-from memplan.planning.kernels import cells, filled
+from memplan.planning.kernels import cells, filled, flattened
 from memplan.planning.kernels.orders import FOUND, RUNNING, OrderSearch
 
 WORK = 1_200_000_000
@@ -68,10 +66,10 @@ class _PieceSearch:
         self._live = sum(buffer.size for buffer in graph.buffers if buffer.early)
         random = Random(0)
         self.kernel = OrderSearch(
-            *_flattened([sorted(earlier, reverse=True) for earlier in graph.before]),
-            *_flattened(graph.followers()),
-            *_flattened(graph.touched()),
-            *_flattened([buffer.users for buffer in graph.buffers]),
+            *flattened([sorted(earlier, reverse=True) for earlier in graph.before]),
+            *flattened(graph.followers()),
+            *flattened(graph.touched()),
+            *flattened([buffer.users for buffer in graph.buffers]),
             cells([buffer.size * (not buffer.early) for buffer in graph.buffers]),
             cells([buffer.size * (not buffer.late) for buffer in graph.buffers]),
             cells(graph.scratch),
@@ -110,7 +108,3 @@ class _PieceSearch:
         elif not self.kernel.truncated:
             self.bound = limit + 1
         return outcome == FOUND
-
-
-def _flattened(lists: Sequence[Sequence[int]]) -> tuple[memoryview, memoryview]:
-    return cells([*accumulate(map(len, lists), initial=0)]), cells([*chain.from_iterable(lists)])

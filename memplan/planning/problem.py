@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from memplan.core.errors import InputError, LimitError, StateError
 from memplan.core.limits import INT_LIMIT
+from memplan.core.limits import NO_LIMIT as NO_LIMIT
 from memplan.planning.sections import Ints, Sections, find_sections
 from memplan.planning.verifier import verify
 
 UNPINNED = -1
-NO_LIMIT = INT_LIMIT - 1
 
 
 class Pieces(NamedTuple):

@@ -1,5 +1,6 @@
 """Checks on what a program passes to the pool."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from operator import index
 from typing import SupportsIndex, TypeVar
@@ -132,6 +133,11 @@ def layout(name: object, shape: Sequence[int]) -> str:
     if upper == "NCHW" and len(shape) != 4:
         raise InputError(f"layout NCHW does not suit dims {shape}", "Use it with four dimensions.")
     return upper
+
+
+def split_window(text: str) -> list[str]:
+    """The steps in `0:2`, `0,2`, `0..2` or `0-2`, as text."""
+    return re.split(r"[:,]|\.\.|(?<=[0-9])-", text)
 
 
 def window(start: object, end: object) -> Window:

@@ -11,6 +11,7 @@ from memplan.core.dtypes import BYTE, FLOAT32, DType
 from memplan.core.errors import Fault, InputError, Place
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
+from memplan.core.limits import NO_LIMIT as NO_LIMIT
 from memplan.core.text import bytes_text, quoted
 
 END = 2**63 - 2
@@ -26,8 +27,6 @@ Role = Literal[
     "", "weight", "gradient", "optimizer_state", "activation", "temporary", "input", "buffer"
 ]
 """What a tensor is for in training. A temporary is a result of the backward pass or the update."""
-
-NO_LIMIT = INT_LIMIT - 1
 
 
 class Gap(NamedTuple):

@@ -40,8 +40,8 @@ def run_with_advice(job: Job) -> Analysis:
 def _excess(analysis: Analysis) -> int:
     """The bytes over the limit. The rest of the arena counts only with a device."""
     arena = analysis.arena
-    rooms = arena.planned.rooms(arena.limits) if arena and arena.runtime.device else {}
-    return max(analysis.layout.excess_bytes, -min(rooms.values(), default=0))
+    excess = arena.planned.excess_bytes(arena.limits) if arena and arena.runtime.device else 0
+    return max(analysis.layout.excess_bytes, excess)
 
 
 def _advise(analysis: Analysis, job: Job) -> list[Advice]:
@@ -55,7 +55,8 @@ def _advise(analysis: Analysis, job: Job) -> list[Advice]:
                 ideas += source()
     except KeyboardInterrupt:
         pass  # the plan itself is complete, and worth printing
-    helpful = [i for i in ideas if i[2].layout.valid and i[2].excess_bytes < _excess(analysis)]
+    before = _excess(analysis)
+    helpful = [i for i in ideas if i[2].layout.valid and i[2].excess_bytes < before]
     helpful.sort(key=lambda idea: (idea[2].excess_bytes, idea[2].bytes))
     return [
         Advice(

@@ -143,8 +143,8 @@ class Pipeline:
         return self._attempt(self.as_is.layout, self.as_is.size)
 
     def _attempt(self, layout: TensorLayout, size: ArenaSize | None) -> Attempt:
-        rooms = size.rooms(self.arena_limits).values() if size else ()
-        return Attempt(layout, size, max(layout.excess_bytes, -min(rooms, default=0)))
+        excess = size.excess_bytes(self.arena_limits) if size else 0
+        return Attempt(layout, size, max(layout.excess_bytes, excess))
 
     def arena_size(self, layout: TensorLayout) -> ArenaSize:
         """The runtime's arena with this layout written into the file."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from memplan.core.errors import InputError
 from memplan.core.text import listed, quoted
@@ -124,13 +123,9 @@ class TfliteMicroOnDevice(TfliteMicro):
     def _without_scratch(self, layout: TensorLayout | None) -> int:
         """The most bytes that the model's own tensors reach."""
         if layout is None:
-            return self._peak_without_scratch
+            return plan_layout(lower(self._as_written(None)), self.planner).pools[0].peak_bytes
         own = (r for r in layout.table[: len(self.spec.tensors)] if r.pool == layout.pools[0].name)
         return max(((row.offset or 0) + row.extent for row in own), default=0)
-
-    @cached_property
-    def _peak_without_scratch(self) -> int:
-        return plan_layout(lower(self._as_written(None)), self.planner).pools[0].peak_bytes
 
     def least(self, layout: TensorLayout, planned: ArenaSize) -> ArenaSize:
         bound = layout.pools[0].lower_bound_bytes

@@ -4,7 +4,9 @@ A kernel takes int64 buffers and plain integers, is crossed once per substantial
 and gives the same result compiled or not. Callers check ranges; kernels do not.
 """
 
+from collections.abc import Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
@@ -28,3 +30,8 @@ def cells(values: ArrayLike) -> memoryview:
 def filled(count: int, value: int = 0) -> memoryview:
     """Like `cells`, holding `value` `count` times."""
     return np.full(count, value, dtype=np.longlong).data
+
+
+def flattened(lists: Sequence[Sequence[int]]) -> tuple[memoryview, memoryview]:
+    """Two `cells`: where each list begins, with the end of the last; and all their values."""
+    return cells([*accumulate(map(len, lists), initial=0)]), cells([*chain.from_iterable(lists)])

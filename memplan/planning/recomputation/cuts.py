@@ -7,13 +7,12 @@ back the cuts that later ones made needless. `improve` takes back a few at rando
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain
 from random import Random
 
 import numpy as np
 
 from memplan.core.columns import Ints
-from memplan.planning.kernels import cells
+from memplan.planning.kernels import cells, flattened
 from memplan.planning.kernels.reruns import SLOTS, Reruns
 from memplan.planning.recomputation.dataflow import NEW, Dataflow
 
@@ -40,8 +39,8 @@ class CutSearch:
         scale = max(max(flow.costs), 1)
         weights = [(cost << 36) // scale + 1 for cost in flow.costs]
         self._kernel = Reruns(
-            *_packed(flow.reads),
-            *_packed(flow.writes),
+            *flattened(flow.reads),
+            *flattened(flow.writes),
             cells(flow.sizes),
             cells(flow.producers),
             cells(flow.over),
@@ -267,8 +266,3 @@ class CutSearch:
                         else:
                             newest.append(parent)
                             cuts.append((parent, stage))
-
-
-def _packed(lists: Sequence[Sequence[int]]) -> tuple[memoryview, memoryview]:
-    begin = list(accumulate(map(len, lists), initial=0))
-    return cells(begin), cells(list(chain.from_iterable(lists)))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from memplan.planning.base import period
 from memplan.planning.problem import UNPINNED, Problem
+from memplan.planning.search.reduction import without_peeled
 from memplan.planning.sections import Ints
 
 
@@ -34,10 +35,7 @@ class Peeling:
 
     def project(self, offsets: Ints) -> Ints:
         """A layout of `rest` from a safe one of the whole problem."""
-        order = np.argsort(offsets[self._peeled])
-        beneath = np.searchsorted(offsets[self._peeled][order], offsets[self._kept])
-        drop: Ints = np.append(0, np.cumsum(self._heights[order]))[beneath]
-        return offsets[self._kept] - drop
+        return without_peeled(offsets, self._kept, self._peeled, self._heights)
 
     def assemble(self, kept: Ints) -> Ints:
         """The layout of the whole problem for this layout of `rest`."""

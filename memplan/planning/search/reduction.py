@@ -58,10 +58,7 @@ class Reduction:
 
     def project(self, offsets: Ints) -> Ints:
         """A layout of `rest`, no worse than this layout of the whole problem."""
-        order = np.argsort(offsets[self._peeled])
-        beneath = np.searchsorted(offsets[self._peeled][order], offsets[self._kept])
-        drop: Ints = np.append(0, np.cumsum(self._heights[order]))[beneath]
-        return offsets[self._kept] - drop
+        return without_peeled(offsets, self._kept, self._peeled, self._heights)
 
     def assemble(self, kept: Ints) -> Ints:
         """The layout of the whole problem for this layout of `rest`."""
@@ -74,3 +71,11 @@ class Reduction:
             offsets[self._kept] -= self._heights[-1]
             offsets[lid] += top + -top % self._shift
         return offsets
+
+
+def without_peeled(offsets: Ints, kept: Ints, peeled: Ints, heights: Ints) -> Ints:
+    """The offsets of the kept buffers, each lowered by the heights of the peeled ones below it."""
+    order = np.argsort(offsets[peeled])
+    beneath = np.searchsorted(offsets[peeled][order], offsets[kept])
+    drop: Ints = np.append(0, np.cumsum(heights[order]))[beneath]
+    return offsets[kept] - drop

@@ -124,9 +124,7 @@ def _effort(value: object) -> float:
 
 
 def _window(value: object) -> Window:
-    steps = (
-        re.split(r"[:,]|\.\.|(?<=[0-9])-", value.strip("()")) if isinstance(value, str) else value
-    )
+    steps = arguments.split_window(value.strip("()")) if isinstance(value, str) else value
     return read_window(steps)
 
 

@@ -78,7 +78,6 @@ class Snapshot(NamedTuple):
     @classmethod
     def of(cls, analysis: Analysis) -> Self:
         arena = analysis.arena
-        rooms = arena.planned.rooms(arena.limits).values() if arena else ()
         return cls(
             analysis.name,
             analysis.planner,
@@ -93,7 +92,7 @@ class Snapshot(NamedTuple):
             arena is not None,
             arena.planned.needed_bytes if arena else None,
             arena.runtime.scope if arena else "",
-            -min((0, *rooms)),
+            arena.planned.excess_bytes(arena.limits) if arena else 0,
         )
 
 

@@ -21,15 +21,15 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
     job, before = ladder.pipeline.job, ladder.pipeline.attempt_as_is()
     model = Model(model_source(job.spec, "shrink"))
     data, checks = model.data, "nothing was changed"
-    if accelerator_of(model):
+    if accelerator := accelerator_of(model):
         checks = "nothing was changed: the accelerator's compiler fixed the offsets"
     else:
         refuse_unsound(job.spec, model)
-    if not accelerator_of(model) and (model.plan_fault or not before.layout.valid):
-        data, checks = embed(model, job.spec, {}), "the model's unsafe plan was dropped"
-        before = Pipeline(_on(data, job)).attempt_as_is()
+        if model.plan_fault or not before.layout.valid:
+            data, checks = embed(model, job.spec, {}), "the model's unsafe plan was dropped"
+            before = Pipeline(_on(data, job)).attempt_as_is()
     analysis = run(_on(data, job))
-    is_fixed = accelerator_of(model) or any(
+    is_fixed = accelerator or any(
         found.severity == "error" and found.code != "over-budget" for found in analysis.diagnostics
     )
     stages, verified = [] if is_fixed else ladder.climb(before, tell), data == model.data
