@@ -63,6 +63,10 @@ class LimitError(InputError):
     """The input is larger than memplan accepts. Reading stops at once."""
 
 
+class UnavailableError(InputError):
+    """A file is sound, but cannot be read here: it is of a newer version, or was not fetched."""
+
+
 class StateError(MemplanError, RuntimeError):
     """A call came at the wrong time, such as asking for an offset before planning."""
 

@@ -11,7 +11,7 @@ from json import detect_encoding
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
-from memplan.core.errors import InputError, LimitError, Place, suggest
+from memplan.core.errors import InputError, LimitError, Place, UnavailableError, suggest
 from memplan.core.limits import MAX_TEXT_BYTES
 from memplan.core.units import format_bytes
 
@@ -67,7 +67,7 @@ class Source(NamedTuple):
                 "the file is empty", "Check how it was written or copied.", Place(name)
             )
         if data.startswith(b"version https://git-lfs"):
-            raise InputError(
+            raise UnavailableError(
                 "this is a Git LFS pointer, not the file itself", "Run: git lfs pull", Place(name)
             )
         return cls(name, data)

@@ -106,7 +106,8 @@ def _order_in(records: Records, top: dict[str, Any]) -> SavedOrder:
     if top.get("reorder") is None:
         return SavedOrder({} if "planner" in top else None)
     fields, route = records.fields(top["reorder"], ("reorder",)), ("reorder",)
-    names = [words(name) for _, name in records.each(fields, (*route, "order"))]
+    listed = records.each(fields, (*route, "order"))
+    names = [records.get({"order": name}, at, "order", words, "") for at, name in listed]
     moves = records.get(fields, route, "moves", optional(lambda text: _moves(words(text))), None)
     return SavedOrder(moves, names)
 

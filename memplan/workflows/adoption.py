@@ -28,8 +28,7 @@ def adopt_stored(schedule: Schedule, runtime: Runtime | None) -> TensorLayout:
     offsets, place = stored_offsets(schedule), schedule.spec.place
     if runtime:
         if damage := plan_damage(schedule.spec):
-            cause, _, remedy = damage.message.rpartition(". ")
-            raise InputError(cause[:1].lower() + cause[1:], remedy, place)
+            raise InputError("the plan that the file holds is damaged", damage.message, place)
         layout = plan_layout(schedule, runtime.planner)
         if left := _left_to_runtime(layout, runtime, has_plan=bool(offsets)):
             return replace(layout, schedule=noted(schedule, left))

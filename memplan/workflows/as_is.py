@@ -15,10 +15,7 @@ from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
 from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Note
 from memplan.spec.tensors import PoolSpec
-from memplan.workflows.adoption import (
-    noted,
-    plan_damage,
-)
+from memplan.workflows.adoption import noted, plan_damage
 from memplan.workflows.job import Job
 
 _COMPARISON_EFFORT = 0.2

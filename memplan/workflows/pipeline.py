@@ -20,10 +20,7 @@ from memplan.planning.planner import SearchOptions
 from memplan.planning.planners import PlannerLike, get_planner
 from memplan.pool.layout import GIVEN, TensorLayout
 from memplan.pool.schedule import Schedule
-from memplan.workflows.adoption import (
-    as_loaded,
-    stored_offsets,
-)
+from memplan.workflows.adoption import as_loaded, stored_offsets
 from memplan.workflows.as_is import FileAsIs
 from memplan.workflows.job import Job, limits_of
 from memplan.workflows.stages import Stages

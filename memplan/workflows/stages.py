@@ -14,11 +14,7 @@ from memplan.planning.planners import PlannerLike
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
-from memplan.workflows.adoption import (
-    adopt_given,
-    adopt_stored,
-    stored_offsets,
-)
+from memplan.workflows.adoption import adopt_given, adopt_stored, stored_offsets
 from memplan.workflows.job import Job
 
 

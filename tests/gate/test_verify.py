@@ -137,6 +137,7 @@ def test_odd_names_survive_a_saved_plan(layout, write, run):
         ("l.json", '{"tensors": [{"name": "a", "offset": true}]}', "'true' is not a size"),
         ("l.json", '{"tensors": [{"name": "a", "offset": 0, "offset": 1}]}', "duplicate key"),
         ("l.json", '{"tensors": [{"name": "a", "offset": 0}', "invalid JSON"),
+        ("l.json", '{"tensors": [], "reorder": {"order": [\n[1]]}}', "l.json:2:1: error: order"),
         ("l.json", '{"schema": 2, "plan": []}', "Upgrade memplan"),
         ("l.json", '{"a": 0}', "no list of tensors"),
         ("l.json", "[1]", "not an object"),

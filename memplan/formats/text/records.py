@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, UnavailableError
 from memplan.core.files import Source
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
@@ -143,10 +143,10 @@ class Records:
     def require_version(self, top: dict[str, Any], key: str, known: int) -> None:
         """A newer format may have any keys, so say only that it is newer."""
         version = self.get(top, (), key, whole, known) if key in top else known
+        self.finish()
         if version != known:
             cause = f"the file has {key} {version}; this memplan reads {known}"
-            self.fault((key,), cause, "Upgrade memplan.")
-        self.finish()
+            raise UnavailableError(cause, "Upgrade memplan.", *self.places([(key,)]))
 
     def fault(self, route: Route, cause: str, remedy: str) -> None:
         self._faults.append((route, cause, remedy))

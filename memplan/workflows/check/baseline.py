@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from memplan.core.errors import InputError, Place, suggest
+from memplan.core.errors import InputError, Place, UnavailableError, suggest
 from memplan.core.files import Source, atomic_write
 from memplan.core.text import quoted
 from memplan.formats.plans import occupancy_fields
@@ -113,9 +113,9 @@ def open_baseline(path: str, update_command: str) -> Baseline:
     try:
         return Baseline.of(path, _read(Records(Source.open(path))))
     except InputError as error:
-        cause, remedy, place = error.faults[0]
-        if not Path(path).is_file() or remedy.startswith(("Upgrade", "Run: git lfs")):
+        if isinstance(error, UnavailableError) or not Path(path).is_file():
             raise
+        cause, _, place = error.faults[0]
         raise InputError(
             f"the baseline is damaged, or is another kind of file: {cause}",
             f"Check the path. Restore the file, or delete it and run: {update_command}",
