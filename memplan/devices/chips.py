@@ -35,16 +35,26 @@ class Device(NamedTuple):
         return self.name == self.core
 
 
-_CORES = {  # name: (title, optimized kernels)
-    "cortex-m0plus": ("Arm Cortex-M0+", "cmsis-nn"),
-    "cortex-m3": ("Arm Cortex-M3", "cmsis-nn"),
-    "cortex-m4": ("Arm Cortex-M4", "cmsis-nn"),
-    "cortex-m7": ("Arm Cortex-M7", "cmsis-nn"),
-    "cortex-m33": ("Arm Cortex-M33", "cmsis-nn"),
-    "cortex-m55": ("Arm Cortex-M55", "cmsis-nn"),
-    "cortex-m85": ("Arm Cortex-M85", "cmsis-nn"),
-    "esp32": ("Espressif ESP32 (Xtensa LX6)", "esp-nn"),
-    "esp32-s3": ("Espressif ESP32-S3 (Xtensa LX7)", "esp-nn"),
+class Core(NamedTuple):
+    title: str
+    kernels: str
+    """Its optimized ones."""
+    variant: str = "plain"
+    """The instructions that those use."""
+    has_short_enums: bool = True
+    """Whether its compiler makes an enum as small as it can."""
+
+
+CORES = {
+    "cortex-m0plus": Core("Arm Cortex-M0+", "cmsis-nn"),
+    "cortex-m3": Core("Arm Cortex-M3", "cmsis-nn"),
+    "cortex-m4": Core("Arm Cortex-M4", "cmsis-nn", "dsp"),
+    "cortex-m7": Core("Arm Cortex-M7", "cmsis-nn", "dsp"),
+    "cortex-m33": Core("Arm Cortex-M33", "cmsis-nn", "dsp"),
+    "cortex-m55": Core("Arm Cortex-M55", "cmsis-nn", "mve"),
+    "cortex-m85": Core("Arm Cortex-M85", "cmsis-nn", "mve"),
+    "esp32": Core("Espressif ESP32 (Xtensa LX6)", "esp-nn", has_short_enums=False),
+    "esp32-s3": Core("Espressif ESP32-S3 (Xtensa LX7)", "esp-nn", "s3", has_short_enums=False),
 }
 
 _CHIPS = (  # name, core, RAM in KiB, flash in KiB, maker, part
@@ -126,7 +136,7 @@ _BOARDS = (  # name, chip, title, external flash in KiB
 
 
 def _all_devices() -> tuple[Device, ...]:
-    cores = [Device(name, name, None, None, title) for name, (title, _) in _CORES.items()]
+    cores = [Device(name, name, None, None, core.title) for name, core in CORES.items()]
     chips = {
         name: Device(name, core, ram * _KIB, flash and flash * _KIB, f"{maker} {part}", part)
         for name, core, ram, flash, maker, part in _CHIPS
@@ -160,14 +170,14 @@ def find_device(name: str) -> Device:
             return device
     names = [device.name for device in DEVICES]
     listing = "`memplan devices` lists them; for another chip, name its core and give --budget."
-    match = closest(name, names) or closest(f"cortex-{name}", _CORES, cutoff=0.95)
+    match = closest(name, names) or closest(f"cortex-{name}", CORES, cutoff=0.95)
     remedy = f"Did you mean {quoted(match)}? {listing}" if match else listing
     raise InputError(f"unknown device {quoted(name)}", remedy)
 
 
 def kernels_for(device: Device, requested: str | None = None) -> str:
     """The kernels to model: those requested, or else the device's optimized ones."""
-    optimized = _CORES[device.core][1]
+    optimized = CORES[device.core].kernels
     if requested is None:
         return optimized
     kernels = requested.lower().replace("_", "-")

@@ -203,11 +203,6 @@ def test_compressed_weights_and_scratch_that_never_runs_are_unknown():
     assert needs(build(convolution(), convolution())).unknown_operators == ("CONV_2D",)
 
 
-def test_a_core_cannot_have_another_makers_kernels():
-    with pytest.raises(ValueError, match="cortex-m4 has no esp-nn kernels"):
-        build_for("cortex-m4", "esp-nn")
-
-
 @pytest.mark.parametrize("name", ["control", "TFLM_DECODE-int8", "SVDF-int8", "SignalRfft-int16"])
 def test_a_damaged_model_gets_figures_or_an_input_error(name):
     rng, data, read_count = random.Random(name), model(name, 0), 0

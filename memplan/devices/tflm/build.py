@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from memplan.devices.chips import CORES, find_device, kernels_for
 from memplan.devices.tflm.structs import Abi
 
 RELEASE = "TFLite Micro 90b983c2 (August 2026)"
@@ -31,22 +32,10 @@ class Build(NamedTuple):
 HOST = Build(Abi.PYTHON_PACKAGE, recording=True)
 """The interpreter of the `tflite-micro` package, which `--measure` runs."""
 
-_OPTIMIZED = {
-    "cortex-m0plus": Build(Abi.ARM, "cmsis-nn"),
-    "cortex-m3": Build(Abi.ARM, "cmsis-nn"),
-    "cortex-m4": Build(Abi.ARM, "cmsis-nn", "dsp"),
-    "cortex-m7": Build(Abi.ARM, "cmsis-nn", "dsp"),
-    "cortex-m33": Build(Abi.ARM, "cmsis-nn", "dsp"),
-    "cortex-m55": Build(Abi.ARM, "cmsis-nn", "mve"),
-    "cortex-m85": Build(Abi.ARM, "cmsis-nn", "mve"),
-    "esp32": Build(Abi.ILP32, "esp-nn"),
-    "esp32-s3": Build(Abi.ILP32, "esp-nn", "s3"),
-}
 
-
-def build_for(core: str, kernels: str) -> Build:
-    """The core and the kernels must be a pair that `devices.chips` allows."""
-    optimized = _OPTIMIZED[core]
-    if kernels not in ("reference", optimized.kernels):
-        raise ValueError(f"{core} has no {kernels} kernels")
-    return optimized if kernels == optimized.kernels else Build(optimized.abi)
+def build_for(device: str, kernels: str | None = None) -> Build:
+    """With the device's optimized kernels, unless others are named."""
+    chip = find_device(device)
+    core, kernels = CORES[chip.core], kernels_for(chip, kernels)
+    abi = Abi.ARM if core.has_short_enums else Abi.ILP32
+    return Build(abi, kernels, core.variant) if kernels == core.kernels else Build(abi)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from memplan.core.errors import InputError
 from memplan.core.text import listed, quoted
-from memplan.devices.chips import find_device, kernels_for
+from memplan.devices.chips import find_device
 from memplan.devices.runtime import (
     FLASH,
     HEAD,
@@ -36,7 +36,7 @@ class TfliteMicroOnDevice(TfliteMicro):
     def __init__(self, spec: Spec, options: ArenaOptions) -> None:
         super().__init__(spec, options)
         chip = find_device(options.device or "")
-        self.build = build_for(chip.core, kernels_for(chip, options.kernels))
+        self.build = build_for(chip.core, options.kernels)
         source = model_source(spec, "--device")
         self._needs = needs_of(self.model, self.build)
         self.others = [_other_model(path) for path in options.others]

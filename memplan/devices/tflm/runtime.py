@@ -6,7 +6,6 @@ from functools import cached_property
 
 from memplan.core.errors import InputError
 from memplan.core.lifespans import Lifespan
-from memplan.devices.chips import find_device, kernels_for
 from memplan.devices.runtime import Measurement, Runtime
 from memplan.devices.tflm.build import build_for
 from memplan.formats.tflite.schema import Model
@@ -46,8 +45,8 @@ class TfliteMicro(Runtime):
     def _trails(self, kernels: Kernels) -> KernelTrails:
         from memplan.devices.tflm.trails import trails_of
 
-        chip, names = find_device(kernels.device), self.spec.tensor_columns.column("name")
-        leads = trails_of(self.model, build_for(chip.core, kernels_for(chip, kernels.kernels)))
+        names = self.spec.tensor_columns.column("name")
+        leads = trails_of(self.model, build_for(*kernels))
         by_output = {
             names[self.model.graphs[index].nodes[position].outputs[0]]: tuple(
                 Trail(names[lead.tensor], lead.least, lead.most, lead.multiple) for lead in own
