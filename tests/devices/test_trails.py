@@ -7,17 +7,21 @@ those cores again.
 """
 
 import csv
+import math
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 from memplan.core.files import Source
 from memplan.devices.tflm.build import HOST, build_for
-from memplan.devices.tflm.trails import NO_LIMIT, Lead, overreading_operators, trails_of
+from memplan.devices.tflm.faults import faulty_operators
+from memplan.devices.tflm.trails import NO_LIMIT, Lead, trails_of
 from memplan.formats.tflite.schema import Model
 from tests.devices import arena_layers
 from tests.devices.arena_models import Graph, build
 from tests.devices.trail_layers import SAME, VALID, Layer
+from tests.passes.networks import Network
 
 CORES = {"plain": "cortex-m0plus", "dsp": "cortex-m4", "mve": "cortex-m55"}
 M4, M55 = (build_for(core, "cmsis-nn") for core in ("cortex-m4", "cortex-m55"))
@@ -159,12 +163,49 @@ def test_leads_name_inputs_of_their_operator_in_any_subgraph(family):
     assert found
 
 
-def test_a_kernel_that_reads_past_its_input_is_named():
-    named = 0
-    for seed in range(300):
-        layer = Layer("CONV_2D", "int8", "int8", seed)
-        assert not overreading_operators(layer.model, M4)
-        if overreading_operators(layer.model, M55):
-            assert not layer.leads(M55)
-            named += 1
-    assert named
+def one_row(kind, width, size, stride, padding, channels=1, filters=2):
+    net = Network(0)
+    x, window = net.image(1, width, channels), ([1, size], [1, stride], padding)
+    if kind == "CONV_2D":
+        net.conv(x, filters, *window)
+    else:
+        net.depthwise(x, *window, times=filters // channels)
+    return Model(Source("model.tflite", build(net)))
+
+
+def one_row_kernel(width, size, stride, padding):
+    """The columns that `arm_convolve_1_x_n_s8` wrongly copies for its last windows, or omits."""
+    count = -(-width // stride) if padding == SAME else (width - size) // stride + 1
+    total = (count - 1) * stride + size - width
+    pad, uneven = max(total, 0) // 2, int(math.fmod(total, 2))
+    if 2 * pad + uneven != total:
+        return {"failure"}
+    left, right = (max(-(-n // stride), 1) if n else 0 for n in (pad, pad + uneven))
+    if left + right > count or not right:
+        return set()
+    start = stride * (count - right) - pad
+    copied = range(start, start + size - 1)
+    return set(copied) ^ set(range(start, min(start + (right - 1) * stride + size, width)))
+
+
+@pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_every_layer_that_the_kernel_for_one_row_gets_wrong_is_named(kind):
+    seen = set()
+    for layer in product(range(12, 20), range(2, 9), (4, 8), (SAME, VALID)):
+        model, wrong = one_row(kind, *layer), one_row_kernel(*layer)
+        assert not list(faulty_operators(model, M4))
+        named = {fault for fault, _ in faulty_operators(model, M55)}
+        if wrong:
+            is_past = "failure" not in wrong and max(wrong) >= layer[0]
+            assert named == {"reads-past-input" if is_past else "unread-columns"}
+            assert not (is_past and trails_of(model, M55))
+            seen |= named
+        else:
+            assert "unread-columns" not in named
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(1, 1), (2, 2), (2, 4)])
+def test_a_depthwise_layer_that_keeps_its_own_kernel_is_not_named(channels, filters):
+    model = one_row("DEPTHWISE_CONV_2D", 17, 7, 4, SAME, channels, filters)
+    assert not list(faulty_operators(model, M55))

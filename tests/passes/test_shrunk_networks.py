@@ -5,6 +5,7 @@ import pytest
 import memplan
 from memplan.devices.tflm.arena import arena_of_file
 from memplan.devices.tflm.build import build_for
+from memplan.devices.tflm.faults import faulty_operators
 from tests.devices.arena_models import build
 from tests.passes.networks import NONE, Network
 from tests.passes.rewrites import assert_same_values, model_of, values
@@ -113,3 +114,12 @@ def test_public_models_need_no_more_than_is_known_to_do(shrink, public_data, nam
     found = shrink(data, tile=True)
     assert found.steps[-2].bytes <= untiled and found.after_bytes <= tiled
     assert assert_same_values(data, found.data)
+
+
+@pytest.mark.parametrize(("width", "size"), [(257, 7), (256, 3)])
+def test_no_strip_gets_the_faulty_kernel_for_one_row(shrink, width, size):
+    net = Network(0)
+    net.conv(net.conv(net.conv(net.image(4, width, 1), 64, 1), 8, [1, size], [1, 4]), 2, 1)
+    assert "tile" in costs(shrink(build(net), tile=True))
+    found = shrink(build(net), "cortex-m55", tile=True)
+    assert not list(faulty_operators(model_of(found.data), build_for("cortex-m55")))

@@ -18,16 +18,27 @@ from memplan.devices.runtime import (
 )
 from memplan.devices.tflm.arena import Load, arena_of, load_of
 from memplan.devices.tflm.build import build_for
+from memplan.devices.tflm.faults import KernelFault, faulty_operators
 from memplan.devices.tflm.needs import needs_of
 from memplan.devices.tflm.runtime import TfliteMicro
 from memplan.devices.tflm.scratch import in_order_of, with_scratch
-from memplan.devices.tflm.trails import overreading_operators
 from memplan.formats.registry import open_input, read
 from memplan.formats.tflite.writer import model_source, most_added_bytes
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
 from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Note, ReadOptions, Spec
+
+_FAULTS = {
+    KernelFault.READS_PAST_INPUT: (
+        "may read past the input, so that the results depend on the layout. Compare outputs on the "
+        "board, or pad the input explicitly."
+    ),
+    KernelFault.UNREAD_COLUMNS: (
+        "may fail or give wrong results, since the last window ends short of an input of one row. "
+        "Compare outputs on the board, or slice the unread columns off."
+    ),
+}
 
 
 class TfliteMicroOnDevice(TfliteMicro):
@@ -71,13 +82,11 @@ class TfliteMicroOnDevice(TfliteMicro):
             kinds = listed([*map(quoted, unknown)], len(unknown))
             message = f"What {kinds} would take of the arena is not known, so {result}."
             yield Note("unknown-operator", "warning", message)
-        if operators := overreading_operators(self.model, self.build):
-            message = (
-                f"With these kernels {listed([*map(quoted, operators)])} may read past the input, "
-                "so that the results depend on the layout. Compare outputs on the board, or pad "
-                "the input explicitly."
-            )
-            yield Note("reads-past-input", "warning", message)
+        faulty = list(faulty_operators(self.model, self.build))
+        for fault, words in _FAULTS.items():
+            if operators := [quoted(name) for found, name in faulty if found is fault]:
+                message = f"With these kernels {listed(operators)} {words}"
+                yield Note(fault.value, "warning", message)
         if "AddEthosU" in self.device.operators:
             message = (
                 f"This needs an Ethos-U NPU beside the core, and memplan knows of none in "

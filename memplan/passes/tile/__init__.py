@@ -7,6 +7,7 @@ that neighbouring strips share are computed twice.
 from memplan.core.files import Source
 from memplan.core.text import counted, listed
 from memplan.devices.tflm.build import Build
+from memplan.devices.tflm.faults import fault_of
 from memplan.devices.tflm.needs import needs_of
 from memplan.formats.tflite.schema import Model
 from memplan.passes import pointwise
@@ -22,6 +23,9 @@ def rewrite(data: bytes, build: Build, judge: Judge, may_dilate: bool) -> Rewrit
     """With `may_dilate` it chooses anew which 1x1 convolutions are dilated."""
     model = Model(Source("model.tflite", data))
     network = Network(model)
+    for position, node in enumerate(model.graphs[0].nodes):
+        if fault_of(model, node, build, one_row=True):  # which no comparison on the host would show
+            network.layers[position] = None
     if not any(network.layers):
         return None
     start = judge(data)

@@ -6,18 +6,16 @@ is no promise of the runtime's, so a rule stands only as far as it was tested.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from memplan.devices.tflm.build import Build
-from memplan.devices.tflm.kernels.base import FORMULA_ERRORS, Call, Convolution
+from memplan.devices.tflm.kernels.base import FORMULA_ERRORS, Call
 from memplan.devices.tflm.trails import cmsis_nn, reference
 from memplan.devices.tflm.trails.base import Lead, NoRuleError, Rule
-from memplan.devices.tflm.trails.cmsis_nn import reads_past_input
 from memplan.formats.tflite.graph import Node
 from memplan.formats.tflite.schema import Model
 from memplan.planning.problem import NO_LIMIT
 
-__all__ = ["LIBRARIES", "NO_LIMIT", "TESTED", "Lead", "overreading_operators", "trails_of"]
+__all__ = ["LIBRARIES", "NO_LIMIT", "TESTED", "Lead", "trails_of"]
 
 TESTED = (
     "TFLite Micro 90b983c2 (August 2026) with its reference kernels and with CMSIS-NN 4ab83cc3, "
@@ -45,19 +43,6 @@ def trails_of(model: Model, build: Build) -> Mapping[tuple[int, int], tuple[Lead
         for position, node in enumerate(graph.nodes)
         if node.kind in rules and (leads := _leads(rules[node.kind], model, node, build))
     }
-
-
-def overreading_operators(model: Model, build: Build) -> list[str]:
-    """The names of the operators whose kernel may read past its input."""
-    found = []
-    for graph in model.graphs if build.kernels == "cmsis-nn" else ():
-        for position, node in enumerate(graph.nodes):
-            with suppress(*FORMULA_ERRORS):
-                call = Call(model, node, build)
-                is_int8_convolution = node.kind == "CONV_2D" and call.input().type == "int8"
-                if is_int8_convolution and reads_past_input(Convolution.of(call), build.variant):
-                    found.append(node.name(position))
-    return found
 
 
 def _leads(rule: Rule, model: Model, node: Node, build: Build) -> tuple[Lead, ...]:

@@ -10,6 +10,7 @@ Plain C and DSP have the same rules, so a plan holds whether or not a core has t
 from collections.abc import Iterable, Iterator
 
 from memplan.core.units import align_up
+from memplan.devices.tflm.faults import KernelFault, one_row_fault
 from memplan.devices.tflm.kernels import cmsis_nn as choice
 from memplan.devices.tflm.kernels.base import Call, Convolution
 from memplan.devices.tflm.trails import movement, reference, windows
@@ -33,21 +34,10 @@ def _int8_convolution(conv: Convolution, variant: str) -> int:
     if choice.is_pointwise(conv):
         return max(least, _matrix_product(conv, variant))
     if variant == "mve" and choice.is_one_row(conv):
-        expect(not reads_past_input(conv, variant))
+        expect(one_row_fault(conv, variant) is not KernelFault.READS_PAST_INPUT)
         # A matrix product on the input itself, whose groups of pixels start after the padding.
         return max(least, windows.lag(conv) + _MVE_PIXELS * conv.output_channels - 1)
     return least
-
-
-def reads_past_input(conv: Convolution, variant: str) -> bool:
-    """Whether an int8 convolution's output may depend on the layout, overlap or not.
-
-    With a stride and more than one pixel of padding at the end, MVE's kernel for one row may take
-    the bytes beyond its input for padding.
-    """
-    size, window, count, stride, _, padding = conv.columns
-    is_one_row = variant == "mve" and not choice.is_pointwise(conv) and choice.is_one_row(conv)
-    return is_one_row and stride > 1 and (count - 1) * stride + window - padding - size > 1
 
 
 def _matrix_product(conv: Convolution, variant: str) -> int:
