@@ -31,7 +31,7 @@ def train_step(text):
     optimizer.zero_grad()
 
 
-# Where does the memory go? A trace runs no kernel on the activations, and trains nothing.
+# Where does the memory go? A trace holds no activations, and trains nothing.
 spec = memplan.torch.trace(train_step, batches[0])
 memplan.save(spec, "step.yaml")
 print(f"The whole step takes {memplan.analyze(spec).peak_bytes / 2**20:.1f} MiB.")

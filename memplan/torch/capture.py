@@ -28,7 +28,7 @@ class Capture:
         self._labels = [f"args{keystr(path)}" for path, _ in named]
         self._settings = _settings()
         with ProgramState() as state, Position() as position:
-            recorder = Recorder(state, position, "constant", is_open, may_run_kernels=True)
+            recorder = Recorder(state, position, "constant", is_open, tries_kernels=True)
             given = [
                 _stand_in(recorder, label, leaf)
                 for label, (_, leaf) in zip(self._labels, named, strict=True)

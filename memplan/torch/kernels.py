@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from memplan.torch.tape import Geometry
+from memplan.torch.tape import Call, Geometry
 
 _BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 FILLS: dict[str, int | None] = {
@@ -23,6 +23,10 @@ _ATTENTION_PRODUCTS = {
     "_scaled_dot_product_flash_attention_for_cpu_backward": 5,
 }
 """PyTorch's own counter leaves these out. Each does so many products of matrices."""
+
+_PLAIN_REDUCTIONS = {"sum", "mean", "linalg_vector_norm", "_foreach_norm"}
+_MATRIX_PRODUCTS = {"mm", "addmm", "bmm"}
+_COPIES = {"copy_", "_to_copy", "cat", "stack", "fill_", "zero_", "embedding"}
 
 Arguments = Mapping[str, Any]
 
@@ -63,6 +67,23 @@ def is_product(op: OpOverload) -> bool:
     return op.overloadpacket in flop_registry or name_of(op) in _ATTENTION_PRODUCTS
 
 
+def may_need_scratch(call: Call) -> bool:
+    """False only for common kernels that are known to work in their operands and results."""
+    if not isinstance(call.kernel, OpOverload) or call.name in _COPIES:
+        return False
+    if not call.operands or not (call.made or call.changed):
+        return False
+    tensors = [each.geometry for each in (*call.operands, *call.results) if each]
+    if len({tensor.dtype for tensor in tensors if tensor.shape}) > 1:
+        return True  # operands are converted first
+    if call.name in _MATRIX_PRODUCTS | _PLAIN_REDUCTIONS and tensors[0].dtype.itemsize < 4:
+        return True  # so are sums of short floats
+    if call.name in _MATRIX_PRODUCTS:  # BLAS needs rows or columns that are contiguous
+        return any(0 in t.strides[-2:] or 1 not in t.strides[-2:] for t in tensors)
+    is_pointwise = torch.Tag.pointwise in call.kernel.tags or call.name.startswith("_foreach_")
+    return not (is_pointwise or call.name in _PLAIN_REDUCTIONS)
+
+
 def cost_of(op: OpOverload, args: Sequence[Any], kwargs: Arguments, result: object) -> int:
     """A product's FLOPs; for any other operator, one for each element of its largest tensor."""
     arguments = by_name(op, args, kwargs)
@@ -94,7 +115,7 @@ def lstm_workspace(arguments: Arguments) -> int:
         return length + 16 * (length % 256 == 0)
 
     (steps, batch, width), hidden = arguments["input"].shape, arguments["hidden_size"]
-    states = (steps + 1) * (8 * row(max(width, hidden)) + 2 * hidden)
+    states = (steps + 1) * (6 * row(max(width, hidden)) + 2 * row(hidden) + 2 * hidden)
     return int(4 * batch * (steps * (row(4 * hidden) + row(hidden)) + states) + 8 * 4096)
 
 

@@ -35,6 +35,7 @@ Values = Literal["constant", "small", "all"]
 """Which values are worked out: small ones that no input decides, all small ones, or every one."""
 
 _SMALL = 1 << 20
+_TRIAL_BYTES, _TRIAL_COST = 1 << 27, 1 << 34
 _DEPENDS_ON_DATA = (DataDependentOutputException, DynamicOutputShapeException)
 
 
@@ -45,16 +46,18 @@ class Recorder(TorchDispatchMode):
         position: Position,
         values: Values,
         is_open: bool,
-        may_run_kernels: bool,
+        tries_kernels: bool | None,
     ) -> None:
         """If `is_open`, the program can tell that its tensors are fakes.
 
-        With `may_run_kernels`, there is memory to run one on zeros and see its results' strides.
+        `tries_kernels` says whether they may be run on zeros; if None, the small ones may.
         """
         super().__init__()  # type: ignore[no-untyped-call]
         self._state, self._position, self._values = state, position, values
         self._is_open, self._fakes = is_open, FakeTensorMode()
-        self._strides = TrueStrides() if may_run_kernels else None
+        self._tries_kernels, self._strides = tries_kernels, TrueStrides()
+        self.tries_as: Sequence[Call] = ()
+        """An earlier tape. The same calls are tried as there, so that the two can be compared."""
         self._calls: list[Call] = []
         self._living: dict[int, Storage] = {}
         """By the address of PyTorch's storage, real or fake."""
@@ -164,20 +167,33 @@ class Recorder(TorchDispatchMode):
                 result = op(*fake_args, **fake_kwargs)
         except _DEPENDS_ON_DATA:
             result, real = self._shaped_by_data(call)
-        else:
+        call = call._replace(cost=kernels.cost_of(op, args, kwargs, result))
+        call = call._replace(may_try=self._may_try(call, (args, kwargs, result)))
+        if call.may_try and real is None:
             result = self._as_on_cpu(call, result)
         if call.name == "mkldnn_rnn_layer" and call.is_grad_enabled:
             size = kernels.lstm_workspace(named)
             workspace = Geometry(torch.uint8, (size,), (1,))
             result = (*result[:3], self._fake(workspace, _meta_storage(size), result[0].device))
-        self._record(call._replace(cost=kernels.cost_of(op, args, kwargs, result)), result, real)
+        self._record(call, result, real)
         own = {id(twins[id(tensor)]): tensor for tensor in changed}
         return tree_map_only(torch.Tensor, lambda t: own.get(id(t), t), result) if own else result
+
+    def _may_try(self, call: Call, operands_and_results: object) -> bool:
+        if self._tries_kernels is not None:
+            return self._tries_kernels
+        number = len(self._calls)
+        if number < len(self.tries_as) and self.tries_as[number].kernel is call.kernel:
+            return self.tries_as[number].may_try
+        tensors = kernels.tensors_in(operands_and_results)
+        sizes = {(own := t.untyped_storage())._cdata: own.nbytes() for t in tensors}
+        is_small = sum(sizes.values()) <= _TRIAL_BYTES and call.cost <= _TRIAL_COST
+        return is_small and all(t.device.type in ("cpu", "meta") for t in tensors)
 
     def _as_on_cpu(self, call: Call, result: Any) -> Any:
         """The fake results, each with the strides that the real kernel gives it."""
         fakes = kernels.tensors_in(result)
-        if not self._strides or not fakes or any(map(self.find, fakes)):  # views follow their base
+        if not fakes or any(map(self.find, fakes)):  # views follow their base
             return result
         mended = {
             id(fake): self._fake(true, _meta_storage(true.reach), fake.device)

@@ -15,7 +15,7 @@ from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.torch.capture import Capture
 from memplan.torch.errors import with_fallback
-from memplan.torch.scratch import measure_scratch
+from memplan.torch.scratch import ScratchMeter
 from memplan.torch.tape import Call, Geometry, Operand, Storage, new_storage
 from memplan.torch.translation import Translation
 
@@ -33,7 +33,7 @@ def recompute(
         cause = f"the loss function is {type(loss_of).__name__}"
         raise InputError(cause, "Give a function, then its inputs.")
     limit, capture = parse_bytes(budget), with_fallback(partial(Capture, loss_of, args))
-    scratch = measure_scratch(capture.tape.calls)
+    scratch = ScratchMeter().measure(capture.tape.calls)
     translation = Translation(capture.tape, capture.names, ())
     results = [capture.loss.storage, *(operand.storage for _, operand in capture.gradients)]
     schedule = lower(translation.as_replayed(results, scratch))

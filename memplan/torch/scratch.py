@@ -14,40 +14,51 @@ from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfi
 
 from memplan.torch.tape import Call
 
-
-def measure_scratch(calls: Sequence[Call]) -> dict[int, int]:
-    """By call, the most bytes that it holds besides its operands and results.
-
-    It also sets each result's storage to its measured size: an LSTM's workspace was an estimate.
-    """
-    with ThreadPoolExecutor(1) as thread, torch.random.fork_rng(devices=[]):
-        found, measured = {}, dict[str, tuple[int, list[int]]]()
-        for number, call in enumerate(calls):
-            if call.has_effects or not call.operands:
-                continue
-            if (key := call.signature) not in measured:
-                measured[key] = thread.submit(_measure, call).result()
-            peak, sizes = measured[key]
-            for result, size in zip(call.results, sizes, strict=False):
-                if result and size:
-                    result.storage.nbytes = size
-            found[number] = max(peak - sum(storage.nbytes for storage in call.made), 0)
-    return found
+_SCALARS = 64
+"""So few bytes are only a kernel's numbers, wrapped as tensors."""
 
 
-def _measure(call: Call) -> tuple[int, list[int]]:
+class ScratchMeter:
+    def __init__(self) -> None:
+        self._measured: dict[str, tuple[int, list[int]] | None] = {}
+
+    def measure(self, calls: Sequence[Call]) -> dict[int, int]:
+        """For each call that can be measured, the most that it holds besides operands and results.
+
+        It also enlarges results to their true size: a mean loss keeps the storage of its terms.
+        """
+        found = {}
+        with ThreadPoolExecutor(1) as thread, torch.random.fork_rng(devices=[]):
+            for number, call in enumerate(calls):
+                if call.has_effects or not call.may_try or not call.operands:
+                    continue
+                if (key := call.signature) not in self._measured:
+                    self._measured[key] = thread.submit(_measure, call).result()
+                if outcome := self._measured[key]:
+                    found[number] = _scratch(call, *outcome)
+        return found
+
+
+def _scratch(call: Call, peak: int, sizes: Sequence[int]) -> int:
+    for result, size in zip(call.results, sizes, strict=False):
+        if result:
+            result.storage.nbytes = max(result.storage.nbytes, size)
+    scratch = peak - sum(storage.nbytes for storage in call.made)
+    return scratch if scratch > _SCALARS else 0
+
+
+def _measure(call: Call) -> tuple[int, list[int]] | None:
     """The most bytes that the call allocates at once, and the size of each of its results."""
     torch.get_num_threads()  # gives this thread the program's number, which scratch depends on
     tensors = call.zeros()
-    results: list[Any] = []
     options = False, True, False, False, False  # of these, only memory is profiled
     torch._C._autograd._enable_profiler_legacy(
         ProfilerConfig(ProfilerState.CPU, *options, _ExperimentalConfig())
     )
     try:
         results = call.run(tensors.get)
-    except RuntimeError:
-        pass  # zeros are no lawful input for it; what it allocated until then still counts
+    except (RuntimeError, IndexError):
+        return None  # zeros are no lawful input for it
     finally:
         threads = torch._C._autograd._disable_profiler_legacy()
     sizes = [r.untyped_storage().nbytes() if isinstance(r, torch.Tensor) else 0 for r in results]

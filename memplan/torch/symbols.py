@@ -18,7 +18,12 @@ class _Linear(int):
         number.formula = "batch" if slope == 1 else f"{slope} * batch"
         if intercept:
             number.formula += f" {'+' if intercept > 0 else '-'} {abs(intercept)}"
+        if slope + intercept < 0:
+            number.formula = f"max({number.formula}, 0)"
         return number
+
+    def __bool__(self) -> bool:
+        return True
 
     def __str__(self) -> str:
         return self.formula
@@ -54,11 +59,19 @@ def with_batch_symbol(spec: Spec, other: Spec, batch: int) -> Spec | str:
             return f"the size of {one.name} does not follow the batch in a straight line"
         tensors.append(tensor)
     ops = []
+    growth = {a.name: b.nbytes - a.nbytes for a, b in zip(spec.tensors, other.tensors, strict=True)}
     for op, twin in zip(spec.ops, other.ops, strict=True):
         cost = line(op.cost or 0, twin.cost or 0)  # one that is not linear stays as it was traced
-        scratch = line(op.scratch, twin.scratch)
-        if scratch is None or 0 in (op.scratch, twin.scratch):  # a line through 0 that covers both
-            slope = max(-(-op.scratch // batch), -(-twin.scratch // other_batch(batch)))
-            scratch = _Linear.of(slope * batch, slope, 0)
+        operands = sum(growth[name] for name in {*op.reads, *op.writes})
+        scratch = _scratch(op.scratch, twin.scratch, operands, batch)
         ops.append(op._replace(cost=op.cost if cost is None else cost, scratch=scratch))
     return replace(spec, tensors=tensors, ops=ops, symbols={"batch": batch})
+
+
+def _scratch(one: int, two: int, operands: int, batch: int) -> int:
+    """A line that is exact at `batch` and covers the other. `operands` is how much those grew."""
+    more, rise = other_batch(batch) - batch, two - one
+    if rise < 0 or (rise and batch == 1):  # another kernel took over, which may copy its operands
+        rise = max(rise, min(operands, two * more // other_batch(batch)))
+    slope = -(-rise // more)
+    return _Linear.of(one, slope, one - slope * batch) if slope else one

@@ -93,6 +93,8 @@ class Call(NamedTuple):
     phase: Phase
     module: torch.nn.Module | None
     is_grad_enabled: bool
+    may_try: bool = False
+    """Whether its kernel may be run on zeros, to learn what the fake does not tell."""
 
     @property
     def operands(self) -> list[Operand]:

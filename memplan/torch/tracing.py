@@ -1,7 +1,7 @@
 """`trace`: a training step as a spec."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,15 +10,16 @@ from torch.utils._pytree import tree_map_only
 from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.formats.yaml.writer import write_unplanned
-from memplan.spec.model import Note, ReadOptions, Spec
+from memplan.spec.model import Note, ReadOptions, Severity, Spec
 from memplan.torch.errors import with_fallback
-from memplan.torch.kernels import tensors_in
+from memplan.torch.kernels import may_need_scratch, tensors_in
 from memplan.torch.naming import Names
 from memplan.torch.position import Position
 from memplan.torch.recorder import Recorder
-from memplan.torch.scratch import measure_scratch
+from memplan.torch.scratch import ScratchMeter
 from memplan.torch.state import ProgramState
 from memplan.torch.symbols import other_batch, with_batch_symbol
+from memplan.torch.tape import Call
 from memplan.torch.translation import Translation
 from memplan.workflows.job import Job, LoadedSpec
 
@@ -27,8 +28,19 @@ _LEFT_OUT = (
     "This is a trace of a PyTorch step. It leaves out the allocator's own overhead, PyTorch "
     "itself, and tensors that the step does not touch."
 )
-_SCRATCH_LEFT_OUT = "It also leaves out the scratch memory of kernels, which scratch=True measures."
 _SCRATCH_MEASURED = "The scratch memory of kernels is as on the CPU that it was traced on."
+_UNMEASURED = {
+    False: "To measure it on this CPU, pass scratch=True; that takes the memory of one operator.",
+    True: "It cannot be measured on zeros, so leave a margin.",
+}
+_NO_OPTIMIZER = (
+    "The step calls no optimizer, so no optimizer's state is counted, and gradients that it adds "
+    "to count only if they were there when it was traced."
+)
+_EXTRAPOLATED = (
+    "At another batch, scratch is an estimate, and too low if PyTorch picks another kernel there, "
+    "as it may for a convolution. Trace again at the batch that you choose."
+)
 _REMEDY = "If the step decides anything by one, trace it with run=True."
 _STAND_INS = {
     float: Note(_CODE, "info", f"Numbers such as loss.item() were taken to be 1. {_REMEDY}"),
@@ -43,13 +55,14 @@ def trace(
     name: str | None = None,
     batch_dim: int | None = 0,
     run: bool = False,
-    scratch: bool = False,
+    scratch: bool | None = None,
 ) -> Spec:
     """The tensors and operators of `step(*args)`, which is left without effect on its models.
 
     Activations get no memory, unless `run` is set for a step that decides things by its data.
     The step is traced again with longer arguments along `batch_dim`, to give a `batch` symbol.
-    With `scratch`, each kernel is run once by itself to measure its working memory.
+    Each small kernel is run once by itself to measure its working memory; with `scratch=True`
+    every kernel is, and with False none.
     """
     if not callable(step):
         raise InputError(f"the step is {type(step).__name__}", "Give a function, then its inputs.")
@@ -60,7 +73,8 @@ def trace(
     def record(is_open: bool) -> Spec:
         with ProgramState() as state, Position() as position:
             recorder = Recorder(state, position, "all" if run else "small", is_open, run or scratch)
-            return _Tracer(step, title, scratch, state, position, recorder).trace(args, batch_dim)
+            tracer = _Tracer(step, title, scratch is not False, state, position, recorder)
+            return tracer.trace(args, batch_dim)
 
     text = "".join(write_unplanned(with_fallback(record), has_formulas=True))
     return LoadedSpec.of(Job.open(Source("<trace>.yaml", text.encode()), ReadOptions()))
@@ -74,18 +88,20 @@ class _Tracer:
     state: ProgramState
     position: Position
     recorder: Recorder
+    meter: ScratchMeter = field(default_factory=ScratchMeter)
 
     def trace(self, args: Sequence[Any], batch_dim: int | None) -> Spec:
         spec = self.spec_of(args)
         if self.position.has_stepped:  # now the optimizer has its state
             spec = self.spec_of(args)
-        scratch = _SCRATCH_MEASURED if self.measures_scratch else _SCRATCH_LEFT_OUT
-        notes = [Note(_CODE, "info", f"{_LEFT_OUT} {scratch}")]
+        notes = list(spec.notes)
         notes += (note for kind, note in _STAND_INS.items() if kind in self.recorder.stand_ins)
         if batch_dim is not None and (batch := _batch_of(args, batch_dim)):
             found = self.generalised(spec, args, batch_dim, batch)
             if isinstance(found, Spec):
                 spec = found
+                if any(op.scratch for op in spec.ops):
+                    notes.append(Note(_CODE, "info", _EXTRAPOLATED))
             else:
                 words = f"There is no batch symbol: at a batch of {other_batch(batch)}, {found}."
                 notes.append(Note(_CODE, "info", words))
@@ -106,10 +122,25 @@ class _Tracer:
             raise InputError("the step ran no PyTorch operator", "Give a function that does.")
         called, storages = self.position.modules.values(), list(tape.storages())
         names = Names(state.modules, called, storages, state.optimizers, recorder.find)
-        scratch = measure_scratch(tape.calls) if self.measures_scratch else {}
+        scratch = self.meter.measure(tape.calls) if self.measures_scratch else {}
+        recorder.tries_as = tape.calls
         spec = Translation(tape, names, inputs).as_eager(self.name, scratch)
         del result  # it was alive until here, so that it counts as an output
-        return spec
+        return replace(spec, notes=list(self.left_out(tape.calls, scratch)))
+
+    def left_out(self, calls: Sequence[Call], measured: Container[int]) -> Iterator[Note]:
+        yield Note(_CODE, "info", f"{_LEFT_OUT} {_SCRATCH_MEASURED}" if measured else _LEFT_OUT)
+        unknown = [c for i, c in enumerate(calls) if i not in measured and may_need_scratch(c)]
+        severity: Severity = "warning" if self.measures_scratch else "info"
+        for were_tried, remedy in _UNMEASURED.items():
+            if kinds := sorted({c.name for c in unknown if self.was_tried(c) == were_tried}):
+                words = f"The peak may be higher by the scratch memory of {', '.join(kinds)}."
+                yield Note(_CODE, severity, f"{words} {remedy}")
+        if not self.position.has_stepped and any(call.phase == "backward" for call in calls):
+            yield Note(_CODE, "info", _NO_OPTIMIZER)
+
+    def was_tried(self, call: Call) -> bool:
+        return call.has_effects or (call.may_try and self.measures_scratch)
 
     def generalised(self, spec: Spec, args: Sequence[Any], dim: int, batch: int) -> Spec | str:
         def lengthened(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,9 @@
 import copy
 import json
 import random
+import re
 import runpy
+from functools import partial
 
 import pytest
 
@@ -199,17 +201,76 @@ def test_a_trace_follows_its_inputs_and_needs_a_run_for_other_data():
     assert all(p.grad is None for p in model.parameters())
 
 
-def test_an_lstms_workspace_counts_and_scratch_can_be_measured():
-    model, x = nn.LSTM(64, 64, 2), torch.randn(50, 16, 64)
+class Applied(nn.Module):
+    def __init__(self, layer, function):
+        super().__init__()
+        self.layer, self.function = layer, function
+
+    def forward(self, x):
+        return self.function(self.layer, x)
+
+
+def first(layer, x):
+    return layer(x)[0]
+
+
+def attend(layer, x):
+    return nn.functional.scaled_dot_product_attention(*layer(x).chunk(3, -1))
+
+
+def mean_error(layer, x):
+    return nn.functional.mse_loss(layer(x), x)
+
+
+def upsampler():
+    return nn.Sequential(nn.ConvTranspose2d(32, 16, 4, 2), nn.ReLU(), nn.ConvTranspose2d(16, 3, 4))
+
+
+HIDDEN_MEMORY = {
+    "lstm": (lambda: Applied(nn.LSTM(256, 128, batch_first=True), first), (4, 8, 256)),
+    "transposed": (upsampler, (4, 32, 8, 8)),
+    "volume": (lambda: nn.Sequential(nn.Conv3d(2, 8, 3), nn.Conv3d(8, 8, 3)), (2, 2, 16, 16, 16)),
+    "attention": (lambda: Applied(nn.Linear(16, 48), attend), (2, 1, 512, 16)),
+    "loss": (lambda: Applied(nn.Linear(64, 64), mean_error), (512, 64)),
+}
+
+
+@pytest.mark.parametrize(("build", "shape"), HIDDEN_MEMORY.values(), ids=HIDDEN_MEMORY)
+def test_what_kernels_take_for_themselves_counts_at_any_batch(build, shape):
+    model = build()
 
     def step(x):
-        model(x)[0].square().sum().backward()
+        model(x).square().sum().backward()
+        model.zero_grad()
 
-    plain, measured = trace(step, x), trace(step, x, scratch=True, batch_dim=None)
-    lasting = sum(t.nbytes for t in (*model.parameters(), x))
-    true_peak = lasting + models.allocated_peak(lambda: step(x))
-    assert 0.8 * true_peak < memplan.analyze(plain).live_bytes
-    assert memplan.analyze(measured).live_bytes == pytest.approx(true_peak, 0.01)
+    memplan.save(trace(step, torch.randn(shape)), "step.yaml")
+    for batch in shape[0], 3 * shape[0]:
+        x = torch.randn(batch, *shape[1:])
+        lasting = sum(t.nbytes for t in (*model.parameters(), x))
+        analysis = memplan.analyze(memplan.load("step.yaml", symbols={"batch": batch}), effort=0)
+        true_peak = lasting + models.allocated_peak(partial(step, x))
+        assert analysis.live_bytes == pytest.approx(true_peak, 0.03)
+        assert {d.severity for d in analysis.diagnostics} == {"info"}
+
+
+def test_kernels_whose_scratch_was_not_measured_are_named():
+    def unmeasured(function, x, **options):
+        notes = trace(function, x, **options).notes
+        found = (
+            (n.severity, re.search(r"scratch memory of ([\w, ]+)\. [TI]", n.message)) for n in notes
+        )
+        return [(severity, match[1]) for severity, match in found if match]
+
+    def step(x):
+        nn.functional.conv2d(x, x[:1, :, :3, :3]).relu().sum()
+
+    large = torch.empty(64, 64, 1024, 1024, device="meta")
+    assert unmeasured(step, large) == [("warning", "convolution")]
+    assert unmeasured(step, torch.ones(2, 2, 8, 8)) == []
+    assert unmeasured(step, torch.ones(2, 2, 8, 8), scratch=False) == [("info", "convolution")]
+    assert unmeasured(lambda x: x.multinomial(1, True), torch.ones(2, 8)) == [
+        ("warning", "multinomial")
+    ]
 
 
 MIXED_FORMATS = {
@@ -235,7 +296,7 @@ def test_results_have_the_real_kernels_memory_format(middle):
         model.zero_grad()
 
     lasting = sum(t.nbytes for t in (*model.state_dict().values(), x))
-    traced = memplan.analyze(trace(step, x, scratch=True, batch_dim=None))
+    traced = memplan.analyze(trace(step, x, batch_dim=None))
     assert traced.live_bytes == pytest.approx(
         lasting + models.allocated_peak(lambda: step(x)), 0.01
     )
