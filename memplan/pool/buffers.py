@@ -106,7 +106,9 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
         columns[:, i] = *group[:4], ABSENT if group.pin is None else group.pin
     size, alignment, natural, pad_to, pin = columns[:, root]
 
-    for i in np.flatnonzero((pin > 0) & (pin % policy.alignment > 0))[:1]:
+    allowed, preferred, has_choice = _allowed_pools(schedule, root)
+    address = pin + integers(pool.base for pool in schedule.spec.pools)[preferred]
+    for i in np.flatnonzero((pin >= 0) & (address % policy.alignment > 0))[:1]:
         raise RefusalError(
             f"the pin of {quoted(schedule.names[root[i]])} at offset {pin[i]} cannot be honoured: "
             f"this planner's framework aligns every tensor to {policy.alignment} bytes",
@@ -126,7 +128,9 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
         pin,
         requests.numbers("weight_gradient")[root],
         _depths(schedule, first[root], last[root]) if policy.bodies_apart else 0 * root,
-        *_allowed_pools(schedule, root),
+        allowed,
+        preferred,
+        has_choice,
         find_occupancy(schedule, policy, first, last),
     )
 

@@ -34,8 +34,8 @@ def test_a_choice_of_pools_is_not_called_the_least_total(run, write):
           a: {size: 100, exec_order: 0, pool: [fast, slow]}
           b: {size: 100, exec_order: 1, pool: slow}
     """
-    assert "(200 B), optimal\n" not in (text := run("analyze", write(spec)).stdout)
-    assert "optimal in its use of the later pools" in text
+    for command in ("analyze", "compare"):
+        assert "(200 B), optimal in its use of the later pools" in run(command, write(spec)).stdout
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,16 @@ def test_pins_that_a_framework_cannot_honour_are_refused(second, status, run, wr
           b: {{size: 10, exec_order: {second}, offset: 0}}
     """
     result = run("compare", write(spec), "--planner", "litert", "--format", "json")
+    assert json.loads(result.stdout)["inputs"][0]["results"][0]["status"] == status
+
+
+@pytest.mark.parametrize(("offset", "status"), [(0, "refused"), (16, "refused"), (12, "valid")])
+def test_a_framework_aligns_the_address_of_a_pin(offset, status, run, write):
+    spec = f"""
+        pools: [{{name: sram, base: 4}}]
+        tensors: {{a: {{size: 10, exec_order: 0, offset: {offset}}}}}
+    """
+    result = run("compare", write(spec), "--planner", "tflm", "--format", "json")
     assert json.loads(result.stdout)["inputs"][0]["results"][0]["status"] == status
 
 

@@ -70,6 +70,13 @@ def test_when_a_trail_counts(spec, peak, analyze):
     assert memplan.simulate(analysis).clean
 
 
+@pytest.mark.parametrize("unmanaged", ["x", "y"])
+def test_an_unmanaged_tensor_has_no_part_in_a_trail(unmanaged, analyze):
+    analysis = analyze(one_layer(**{unmanaged: {"lifespan": "unmanaged"}}))
+    assert analysis.peak_bytes == 100
+    assert memplan.simulate(analysis).clean
+
+
 def test_a_strided_view_trails_nothing(analyze):
     spec = one_layer()
     spec["tensors"]["base"] = {"dims": [10, 20], "dtype": "int8"}

@@ -48,6 +48,8 @@ def _verdict(compared: InputComparison) -> Heading:
         words = f"{compared.name}: smallest arena {format_exact(first.arena_bytes)}"
     if not first.usable:
         return Heading(f"{words}, OVER BUDGET", "bad", 1)
+    if first.optimal and compared.has_choice and first.gap_bytes:
+        return Heading(f"{words}, optimal in its use of the later pools", "good", 1)
     if first.optimal:
         return Heading(f"{words}, optimal", "good", 1)
     return Heading(f"{words}, not proved optimal", "strong", 1)

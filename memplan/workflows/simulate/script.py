@@ -88,9 +88,10 @@ class Script:
         step, links = born[0], self._groups.links
         if step < self._start or read.held or read.lifespan.is_long or self._is_at_work(read, step):
             return
-        if self._groups.root_of(output) != self._groups.root_of(input) and not any(
-            links[i].strides for i in (output, input) if i in links
-        ):
+        root = self._groups.root_of(input)
+        if root == self._groups.root_of(output) or not self._requests[root].lifespan:
+            return
+        if not any(links[i].strides for i in (output, input) if i in links):
             self.trails.setdefault((step, output), {}).setdefault(input, []).append(trail)
 
     def _is_at_work(self, request: TensorRequest, step: int) -> bool:
