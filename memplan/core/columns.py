@@ -22,7 +22,7 @@ ABSENT = -1
 """Stands for None in an array of numbers that are never negative."""
 
 
-class _Column(Sequence[T]):
+class Column(Sequence[T]):
     """A read-only sequence that equals any other with the same items."""
 
     @abstractmethod
@@ -42,7 +42,7 @@ class _Column(Sequence[T]):
         return all(map(operator.eq, self, other))
 
 
-class Sparse(_Column[T]):
+class Sparse(Column[T]):
     """A column in which most rows hold the default."""
 
     def __init__(self, length: int, default: T, values: Mapping[int, T]) -> None:
@@ -58,7 +58,7 @@ class Sparse(_Column[T]):
         return map(self.values.get, range(self._length), repeat(self.default))
 
 
-class Numbers(_Column[Any]):
+class Numbers(Column[Any]):
     """Whole numbers in an array. They read as Python's, or through `decode`; `ABSENT` as None."""
 
     def __init__(self, array: Ints, decode: Callable[[int], Any] | None = None) -> None:
@@ -78,7 +78,7 @@ class Numbers(_Column[Any]):
         return map(decode, numbers) if self._decode else iter(numbers)
 
 
-class Ragged(_Column[Any]):
+class Ragged(Column[Any]):
     """A tuple of numbers for each row: row i is `values[starts[i] : starts[i + 1]]`.
 
     The rows that `omitted` marks read as None.
@@ -140,7 +140,7 @@ class Ragged(_Column[Any]):
         return (None if omitted else values[start:stop] for (start, stop), omitted in rows)
 
 
-class Columns(_Column[Row]):
+class Columns(Column[Row]):
     """Rows of one named tuple type. A field that has no column has its default in every row."""
 
     def __init__(self, row: type[Row], /, **columns: Sequence[Any]) -> None:

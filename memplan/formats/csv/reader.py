@@ -11,7 +11,7 @@ import numpy as np
 from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Ragged, Sparse
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, Place, closest
 from memplan.core.files import Source
-from memplan.core.limits import INT_LIMIT, MAX_TENSORS
+from memplan.core.limits import MAX_TENSORS
 from memplan.core.text import listed, quoted
 from memplan.core.units import parse_bytes, parse_integer
 from memplan.formats.base import EMPTY, Reading, too_many_tensors
@@ -79,8 +79,9 @@ class _Trace:
 
     def tensors(self, stop_column: str) -> Requests:
         names, cells, count = self._names, self._cells, len(self._names)
-        for row in () if all(map(str.strip, cells["lower"])) else range(count):
-            if not cells["lower"][row].strip() and names[row].lower() in _TOTALS:
+        has_digit = cells["lower"].codes[cells["lower"].starts] - ord("0") < 10
+        for row in np.flatnonzero(~has_digit).tolist():
+            if names[row].lower() in _TOTALS and not cells["lower"][row].strip():
                 self._refuse_total(row)
         self._check_names()
         first, stop = (self._numbers(column, _parse_step) for column in ("lower", stop_column))
@@ -99,10 +100,9 @@ class _Trace:
             if column in cells
         }
         if "pool" in cells:
-            named = {
-                cell: (cell_name(cell),) if cell.strip() else () for cell in set(cells["pool"])
-            }
-            optional["pools"] = [named[cell] for cell in cells["pool"]]
+            pools = cells["pool"].tolist()
+            named = {cell: (cell_name(cell),) if cell.strip() else () for cell in set(pools)}
+            optional["pools"] = list(map(named.get, pools))
         if "gaps" in cells and not self._table.faults:
             optional["gaps"] = self._lists(
                 "gaps",
@@ -142,7 +142,7 @@ class _Trace:
 
     def _lists(self, column: str, parse: Callable[[int, str], tuple[Any, ...]]) -> Sequence[Any]:
         """The values of a column that is blank in most rows."""
-        cells, found = self._cells[column], {}
+        cells, found = self._cells[column].tolist(), {}
         for row in compress(range(len(cells)), map(str.strip, cells)):
             try:
                 found[row] = parse(row, cells[row])
@@ -168,7 +168,8 @@ class _Trace:
         self._totals.add(row)
 
     def _check_names(self) -> None:
-        if len(distinct := set(self._names)) == len(self._names) and "" not in distinct:
+        hashes = np.sort(np.fromiter(map(hash, self._names), np.int64, len(self._names)))
+        if np.diff(hashes).all() and all(self._names):  # several times quicker than a set
             return
         seen: dict[str, int] = {}
         wrong = ((i, n) for i, n in enumerate(self._names) if not n or seen.setdefault(n, i) != i)
@@ -184,13 +185,11 @@ class _Trace:
     ) -> Ints:
         """The cells' values. A cell that has none gives `ABSENT`."""
         cells, table = self._cells[column], self._table
-        text = ",".join(cells).encode(errors="replace")
-        if all(cells) and text.translate(None, b"0123456789") == b"," * (len(cells) - 1) and text:
-            values = np.fromstring(text, np.int64, sep=",")  # it saturates
-            if values.max() < INT_LIMIT and (values.min() > 0 or column != "alignment"):
-                return values
-        values, most = np.full(len(cells), ABSENT), len(table.faults) + MAX_FAULTS
-        for row, cell in enumerate(cells):
+        values, most = cells.numbers(), len(table.faults) + MAX_FAULTS
+        if column == "alignment":
+            values[values == 0] = ABSENT
+        others = np.flatnonzero((values < 0) & ((cells.starts < cells.stops) | (not may_be_empty)))
+        for row, cell in zip(others.tolist(), cells.select(others), strict=True):
             try:
                 if cell.strip():
                     values[row] = parse(_in_ascii_digits(cell))
@@ -199,6 +198,7 @@ class _Trace:
             except InputError as error:
                 self._report(row, column, error)
                 if len(table.faults) >= most:
+                    values[row:] = ABSENT
                     break
         return values
 
@@ -207,7 +207,8 @@ class _Trace:
             if meant := closest(name, sorted({"alignment", "offset"} - self._table.columns.keys())):
                 message = f"Column {quoted(name)} is ignored. Did you mean '{meant}'?"
                 yield Note("ignored-column", "warning", message)
-        if hashed := tuple(name for name in self._names if name[0] == "#"):
+        suspects = self._names if "#" in "".join(self._names) else ()
+        if hashed := tuple(name for name in suspects if name[0] == "#"):
             shown = listed([*map(quoted, hashed[:5])], total=len(hashed))
             message = f"'#' does not comment out a row, so the plan includes {shown}."
             yield Note("commented-row", "warning", message, hashed)
