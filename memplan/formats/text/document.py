@@ -8,6 +8,7 @@ scalar is found by parsing again, when a fault needs it.
 import json
 import re
 from collections.abc import Collection, Container, Iterator
+from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.limits import MAX_NESTING, MAX_NODES
 from memplan.core.text import quoted
-from memplan.formats.text.syntax import syntax_error, too_deep
+from memplan.formats.text.outlines import abridged, find_runs
+from memplan.formats.text.positions import place_at
+from memplan.formats.text.syntax import events_of, syntax_error, too_deep
 from memplan.formats.text.tree import (
     NULLS,
     Fields,
@@ -27,7 +30,6 @@ from memplan.formats.text.tree import (
     Verbatim,
     build_tree,
     children,
-    place_at,
     position_of,
     too_many_nodes,
 )
@@ -40,7 +42,6 @@ _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "bool", "seq", "map", "pyt
 _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.I)
 _COMMENT_OR_STRING = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
 _LONGEST_REJOINED = 1000
-_CHUNK = 1 << 16
 
 
 class _Anchor(NamedTuple):
@@ -61,7 +62,7 @@ class Document:
     """
 
     def __init__(
-        self, source: Source, nullable: Container[str] = (), long_lists: Container[str] = ()
+        self, source: Source, nullable: Container[str] = (), long_lists: Collection[str] = ()
     ) -> None:
         self.file, self.text = source.name, source.text()
         self.start = Place(source.name, 1)
@@ -71,6 +72,18 @@ class Document:
         )
         if self._is_json:  # libyaml knows neither surrogate pairs nor tabs before the first brace
             self.text = _SURROGATE_PAIR.sub(_join_surrogates, self.text).replace("\t", " ")
+        self._refuse_oversize()
+        self._runs = find_runs(self.text, long_lists)
+        if self._runs:
+            with suppress(InputError):
+                self._parse(long_lists)
+                if not self._runs:
+                    return
+            self._runs.clear()  # a guess was wrong, or the file is: only the whole text can tell
+        self._parse(long_lists)
+
+    def _parse(self, long_lists: Container[str]) -> None:
+        self.root: Node = ""
         self.repeated_keys: list[tuple[Fields, str]] = []
         self.keys: dict[str, str] = {}
         """Every key of every mapping, as written."""
@@ -78,12 +91,24 @@ class Document:
         """How many there are once aliases are expanded."""
         self._anchors: dict[str, _Anchor] = {}
         self._heights: dict[int, int] = {}
-        self._refuse_oversize()
         try:
             self.root = self._only(build_tree(self._events(), self, long_lists))
         except (yaml.YAMLError, UnicodeError) as error:
             language = "JSON" if self._is_json else "YAML"
             raise syntax_error(error, self.file, self.text, language) from error
+
+    def put_run(self, container: Any, entry: Fields) -> int:
+        """If this last entry starts a run, put the run in its place and count the run's nodes."""
+        if (run := self._runs.get((container.at, entry.at))) is None:
+            return 0
+        if run.batch.names is None:
+            container[-1:] = [run.batch] * len(run.batch.positions)
+        elif container.keys().isdisjoint(run.batch.names[1:]):
+            container.update(dict.fromkeys(run.batch.names, run.batch))
+        else:
+            return 0
+        self.keys.update(zip(run.keys, run.keys, strict=True))
+        return self._runs.pop((container.at, entry.at)).nodes
 
     def close(self) -> None:
         """Let go of the text and the tree, which a reader's cycles would keep alive."""
@@ -138,10 +163,9 @@ class Document:
             raise too_many_nodes(self.start)
 
     def _events(self) -> Iterator[Any]:
-        chunks = (self.text[at : at + _CHUNK] for at in range(0, len(self.text), _CHUNK))
+        chunks = abridged(self.text, list(self._runs.values()))
         stream = SimpleNamespace(read=lambda size: next(chunks, ""))  # the parser copies a string
-        loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(stream)
-        return iter(loader.get_event, None)
+        return events_of(stream)
 
     def marked_scalar(self, event: Any) -> str:
         self.check_event(event, 0)

@@ -1,6 +1,8 @@
-"""Why a text is not YAML or JSON, in terms of the slip that people usually made."""
+"""The parser's events; or why a text is not YAML or JSON, in terms of the slip usually made."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
@@ -24,6 +26,11 @@ _SLIPS = (
     (r"^[^\"'#]*[\[{][^\"'#]*\w\{[^{}:]*\}", "a name with braces has no quotes", QUOTE_BRACES),
     (r"^[ -]*\w+:[\w\[{\"']", "a colon has no space after it", "Write 'key: value'."),
 )
+
+
+def events_of(stream: Any) -> Iterator[Any]:
+    loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(stream)
+    return iter(loader.get_event, None)
 
 
 def too_deep(place: Place) -> LimitError:

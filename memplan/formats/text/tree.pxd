@@ -1,6 +1,5 @@
 cimport cython
 
-@cython.locals(line=cython.longlong, column=cython.longlong)
 cpdef object position_of(object event)
 
 @cython.locals(

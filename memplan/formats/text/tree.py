@@ -12,13 +12,13 @@ import yaml
 
 from memplan.core.errors import InputError, LimitError, Place
 from memplan.core.limits import MAX_NESTING, MAX_NODES
+from memplan.formats.text.positions import position_at
 from memplan.formats.text.syntax import QUOTE_BRACES
 
 BATCH_ENTRIES = 512
 _LONGEST_PACKED = 16
 NULLS = frozenset({"null", "Null", "NULL", "~"})
 Node: TypeAlias = "str | Items | Fields"
-_COLUMN_BITS = 29
 
 
 class Verbatim(str):
@@ -41,12 +41,7 @@ def children(node: Items | Fields) -> Iterable[Node]:
 
 def position_of(event: Any) -> int:
     mark = event.start_mark
-    line, column = mark.line, mark.column
-    return line << _COLUMN_BITS | column  # type: ignore[no-any-return]
-
-
-def place_at(file: str, position: int) -> Place:
-    return Place(file, (position >> _COLUMN_BITS) + 1, (position & (1 << _COLUMN_BITS) - 1) + 1)
+    return position_at(mark.line, mark.column)  # type: ignore[no-any-return]
 
 
 class Batch:
@@ -177,6 +172,8 @@ def build_tree(events: Iterator[Any], document: Any, long_lists: Container[str])
             parent[key] = node
         if depth == 2 and is_long:
             unpacked.append(key if in_mapping else len(parent) - 1)
+            if kind is mapping_end and (more := document.put_run(parent, node)):
+                nodes, unpacked = before + more - in_mapping, []
             if len(unpacked) == BATCH_ENTRIES:
                 if _pack(parent, unpacked):
                     values.clear()

@@ -10,7 +10,8 @@ from memplan.core.errors import InputError
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
 from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
-from memplan.formats.text.tree import Batch, Fields, Node, place_at
+from memplan.formats.text.positions import place_at
+from memplan.formats.text.tree import Batch, Fields, Node
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.occupancy import OccupancyReader
 from memplan.formats.yaml.values import Values

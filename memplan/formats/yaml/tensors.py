@@ -12,7 +12,8 @@ from memplan.core.columns import ColumnsBuilder, Numbers, integers
 from memplan.core.errors import InputError, Place, suggest
 from memplan.core.text import quoted
 from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
-from memplan.formats.text.tree import Batch, Fields, Node, place_at
+from memplan.formats.text.positions import place_at
+from memplan.formats.text.tree import Batch, Fields, Node
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.occupancy import OccupancyReader
 from memplan.formats.yaml.values import Values
