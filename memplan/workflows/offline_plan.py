@@ -12,8 +12,8 @@ from memplan.core.text import quoted
 from memplan.core.units import align_up
 from memplan.devices.runtime import ArenaOptions, ArenaSize, Runtime
 from memplan.devices.tflm import interpreter
-from memplan.devices.tflm.equivalence import RUNS, Evidence, Reference
-from memplan.devices.tflm.interpreter import InterpreterError, Trial, try_model
+from memplan.devices.tflm.equivalence import Evidence, Reference
+from memplan.devices.tflm.interpreter import InterpreterError, Trial
 from memplan.formats.base import Export
 from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
@@ -93,24 +93,27 @@ class _Candidate(NamedTuple):
         return self.trial.measurement.needed_bytes, self.trial.measurement.total_bytes
 
 
-def export_model(job: Job, tell: Callable[[str], None], offsets: bool = False) -> ModelExport:
+def export_model(
+    job: Job, tell: Callable[[str], None], offsets: bool = False, original: bytes | None = None
+) -> ModelExport:
     """Plan the model afresh, and embed the plan. `tell` hears what is being done.
 
     A plan that gains nothing is embedded only with `offsets`, since a device's kernels may find
     less room for scratch around it. Tensors overlap for a pass only if that gains something.
+    If the job's model is a rewrite of `original`, the outputs are compared with that one's.
     """
     runtime = Pipeline(job).runtime
-    model = Model(model_source(job.spec, "--to tflite"))
+    model = Model.of(model_source(job.spec, "--to tflite"))
     assert runtime
     refuse_unsound(job.spec, model)
     if "trail" in job.passes and runtime.device and not _gains_by_trailing(job, runtime):
         job = replace(job, passes=job.passes - {"trail"})
-    export = _Export(model, job, runtime, offsets).run(tell)
+    export = _Export(model, job, runtime, offsets, original).run(tell)
     if export.aliases and not export.plan:
         return export._replace(drops_alias=True)
     if export.aliases:
         job = replace(job, passes=job.passes - {"alias"})
-        plain = _Export(model, job, runtime, offsets).run(tell)
+        plain = _Export(model, job, runtime, offsets, original).run(tell)
         if _least_arena(plain.after) <= _least_arena(export.after):
             return plain._replace(drops_alias=True)
     return export
@@ -125,7 +128,9 @@ def _gains_by_trailing(job: Job, runtime: Runtime) -> bool:
 class _Export:
     """One choice between the model as it is and the plans for it."""
 
-    def __init__(self, model: Model, job: Job, runtime: Runtime, offsets: bool) -> None:
+    def __init__(
+        self, model: Model, job: Job, runtime: Runtime, offsets: bool, original: bytes | None
+    ) -> None:
         self._model, self._job, self._runtime, self._needs_plan = model, job, runtime, offsets
         spec = job.spec
         afresh = Job(lower(runtime.unplanned()), job.reading, job.passes, job.planner, job.search)
@@ -153,6 +158,7 @@ class _Export:
             aliases="alias" in job.passes,
             limits=as_read.arena_limits,
         )
+        self._original = original or data
         self._words = f"the plan by '{analysis.planner}'"
 
     def run(self, tell: Callable[[str], None]) -> ModelExport:
@@ -162,12 +168,11 @@ class _Export:
         if self._runtime.device:
             return self._confirmed(self._on_device(asked), tell)
         tell("Measuring")
-        baseline = _baseline(self._kept.data, self._job.spec, self._job.arena)
-        if isinstance(baseline, str):
-            self._refuse_untested(baseline)
-            return self._unmeasured(asked)._replace(unmeasured=baseline)
-        reference = Reference(baseline, self._analysis.spec, lambda: self._with({}))
-        if baseline.outputs is None:
+        reference = _reference(self._original, self._job.spec, self._job.arena)
+        if isinstance(reference, str):
+            self._refuse_untested(reference)
+            return self._unmeasured(asked)._replace(unmeasured=reference)
+        if reference.trial.outputs is None:
             self._refuse_untested("the model does not run on this host")
         elif self._kept.aliases and not reference.evidence.would_show_a_fault:
             self._refuse_untested("the model's results are constant or NaN for seeded inputs")
@@ -220,11 +225,10 @@ class _Export:
         if export.plan is None:
             return export
         tell("Comparing outputs")
-        baseline = _baseline(self._kept.data, self._job.spec, ArenaOptions())
-        if isinstance(baseline, str):
-            self._refuse_untested(baseline)
-            return export._replace(unmeasured=baseline)
-        reference = Reference(baseline, self._analysis.spec, lambda: self._with({}))
+        reference = _reference(self._original, self._job.spec, ArenaOptions())
+        if isinstance(reference, str):
+            self._refuse_untested(reference)
+            return export._replace(unmeasured=reference)
         if not reference.evidence.would_show_a_fault:
             self._refuse_untested("no result on this host would show a fault")
         trial = reference.attempt(export.data)
@@ -328,12 +332,12 @@ def refuse_unsound(spec: Spec, model: Model) -> None:
     raise InputError(cause, remedy, model.place)
 
 
-def _baseline(data: bytes, spec: Spec, options: ArenaOptions) -> Trial | str:
+def _reference(data: bytes, spec: Spec, options: ArenaOptions) -> Reference | str:
     """The model as it is in the interpreter, or why that cannot be had."""
     if not options.measure and not interpreter.is_installed():
         return "the interpreter (the extra 'tflm') is not installed"
     try:
-        return try_model(data, spec, RUNS)
+        return Reference(data, spec)
     except InterpreterError as error:
         if options.measure:
             raise

@@ -6,9 +6,13 @@ weak evidence: some models give the same answer to any random input.
 
 import pytest
 
+import memplan
 from memplan.core.files import Source
+from memplan.devices.tflm.equivalence import Reference
+from memplan.formats.tflite.probes import with_probes
 from memplan.formats.tflite.schema import Model
-from memplan.formats.tflite.writer import cut_after, rewrite
+from memplan.formats.tflite.writer import rewrite
+from memplan.passes.pointwise import with_dilated
 from tests.devices.arena_models import build
 from tests.passes import networks
 
@@ -21,16 +25,15 @@ def model_of(data):
     return Model(Source("model.tflite", data))
 
 
-def result_of(model, position, inputs):
-    """The interpreter shows only outputs, so it runs a copy that ends there under the same plan."""
-    data = bytearray(model.data)
-    for at, word in cut_after(model, position).items():
-        data[at : at + 4] = word.to_bytes(4, "little")
-    interpreter = runtime.Interpreter.from_bytes(bytes(data), arena_size=1 << 22)
+def results_of(model, inputs):
+    """By tensor number, under the model's own plan."""
+    copy, shown = with_probes(model)
+    interpreter = runtime.Interpreter.from_bytes(copy, arena_size=1 << 23)
     for index, value in enumerate(inputs):
         interpreter.set_input(value, index)
     assert not interpreter.invoke()
-    return interpreter.get_output(0).tobytes()
+    first = len(model.graphs[0].outputs)
+    return {number: interpreter.get_output(i).tobytes() for i, number in enumerate(shown, first)}
 
 
 def differing(original, shrunk):
@@ -41,11 +44,11 @@ def differing(original, shrunk):
     (inputs,) = networks.inputs_for(original, 1)
     unplanned = rewrite(shrunk, [-1] * len(shrunk.tensors), range(len(shrunk.graphs[0].nodes)))
     expected = every_tensor(model_of(unplanned), inputs) | every_tensor(original, inputs)
+    found = results_of(shrunk, inputs)
     return [
         node.name(position)
         for position, node in enumerate(shrunk.graphs[0].nodes)
-        if len(node.outputs) == 1 and cut_after(shrunk, position)
-        if result_of(shrunk, position, inputs) != expected[key(shrunk, node.outputs[0])]
+        if any(found[number] != expected[key(shrunk, number)] for number in node.outputs)
     ]
 
 
@@ -132,3 +135,39 @@ def test_the_comparison_shows_a_plan_that_is_16_bytes_too_close(shrink):
     assert differing(original, shrunk) == []
     plan[x] -= 16
     assert differing(original, model_of(rewrite(shrunk, plan, [0]))) == ["CONV_2D_0"]
+
+
+def averaged():
+    """A fault in a few pixels of its first layer is averaged away."""
+    net = networks.Network(0)
+    net.classify(net.conv(net.conv(net.image(32, 32, 8), 8, activation=networks.NONE), 8))
+    return build(net)
+
+
+def test_a_slow_model_gets_one_run_that_shows_what_its_outputs_hide(shrink, monkeypatch, write):
+    data, shrunk = averaged(), shrink(averaged(), REFERENCE)
+    monkeypatch.undo()
+    plan, spec = list(shrunk.plan), memplan.load(write(data, "original.tflite"))
+    plan[shrunk.graphs[0].inputs[0]] -= 16
+    faulty = rewrite(shrunk, plan, range(4))
+    assert differing(model_of(data), model_of(faulty))
+    monkeypatch.setattr("memplan.devices.tflm.equivalence._MOST_WORK", 1)
+    reference = Reference(data, spec)
+    assert reference.evidence.words == "identical for 1 seeded input, with 4 intermediate tensors"
+    assert reference.agrees(shrunk.data, reference.attempt(shrunk.data))
+    assert not reference.agrees(faulty, reference.attempt(faulty))
+
+
+def test_a_rewrite_that_changes_the_outputs_is_not_written(monkeypatch, write):
+    net = networks.Network(0)
+    net.conv(net.depthwise(net.conv(net.image(24, 24, 8), 16, 1), stride=2), 8, 1)
+    spec = memplan.load(write(build(net), "model.tflite"))
+    assert memplan.shrink(spec, device=M4).steps[-1].name == "pointwise"
+
+    def faulty(steps, dilated):
+        first, *others = with_dilated(steps, dilated)
+        return [first.with_options(activation=networks.NONE if dilated else networks.RELU), *others]
+
+    monkeypatch.setattr("memplan.passes.pointwise.with_dilated", faulty)
+    found = memplan.shrink(spec, device=M4)
+    assert found.data == build(net) and "changes the model's outputs" in found.checks

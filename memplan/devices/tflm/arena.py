@@ -91,7 +91,8 @@ def arena_of(loads: Sequence[Load]) -> DeviceArena:
 
 def load_of(source: Source, build: Build) -> Load:
     """A .tflite file as it is: the runtime obeys its offline plan, and places the rest itself."""
-    needs, schedule = needs_of(Model(source), build), read(source, ReadOptions())
+    schedule = read(source, ReadOptions())
+    needs = needs_of(Model.of(schedule.spec.source or source), build)
     spec, alone = with_scratch(schedule.spec, needs), _runtime_peak(schedule)
     return Load(needs, alone if spec is schedule.spec else _runtime_peak(lower(spec)), alone)
 

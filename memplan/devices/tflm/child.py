@@ -1,6 +1,6 @@
 """The program that runs in the child process: `child.py TASK`, with the model on stdin.
 
-The task is JSON. It either measures and runs the model, or runs the model cut short in some places.
+The task is JSON. It measures the model, and runs it or else the copy that follows it on stdin.
 It prints each result as soon as it has it, so that a crash loses only what came after.
 """
 
@@ -9,12 +9,10 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
 from resource import RLIMIT_CORE, setrlimit
 from signal import alarm
-from struct import pack_into
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -30,7 +28,8 @@ _MOST_ATTEMPTS = 64  # for one whole run
 
 def main() -> None:
     setrlimit(RLIMIT_CORE, (0, 0))
-    task, model = json.loads(sys.argv[1]), sys.stdin.buffer.read()
+    task = json.loads(sys.argv[1])
+    model, copy = sys.stdin.buffer.read(task["model_bytes"]), sys.stdin.buffer.read()
     runtime = import_module("tflite_micro").runtime
     # The package counts variables by name alone, and so makes room for too few in two containers.
     runtime.count_resource_variables = lambda _: task["variables"]
@@ -38,29 +37,15 @@ def main() -> None:
     def load(size: int, data: bytes = model) -> Any:
         return runtime.Interpreter.from_bytes(data, arena_size=size)
 
-    def observe(interpreter: Any, data: bytes) -> str:
-        graph = runtime.schema_fb.Model.GetRootAs(data).Subgraphs(0)
-        return _observe(interpreter, graph, task["runs"])
-
-    for position, words in task["cuts"]:
-        cut = _patched(model, words)
-        with suppress(RuntimeError, ValueError):  # such as a type that the package cannot return
-            print(position, observe(load(task["arena_bytes"], cut), cut), flush=True)
-    if task["cuts"]:
-        return
     interpreter = load(task["arena_bytes"])
     head, tail, total = _allocations(interpreter)
     needed = total if _loads(load, total) else _least_arena(load, total, task["arena_bytes"])
     print("arena", head, tail, total, needed, flush=True)
     if task["runs"]:
-        print("outputs", observe(interpreter, model), flush=True)
-
-
-def _patched(model: bytes, words: list[list[int]]) -> bytes:
-    data = bytearray(model)
-    for position, word in words:
-        pack_into("<i", data, position, word)
-    return bytes(data)
+        if copy:
+            interpreter = load(task["arena_bytes"], copy)
+        graph = runtime.schema_fb.Model.GetRootAs(copy or model).Subgraphs(0)
+        print("outputs", *_observe(interpreter, graph, task["runs"]), flush=True)
 
 
 def _allocations(interpreter: Any) -> list[int]:
@@ -101,8 +86,8 @@ def _loads(load: Callable[[int], Any], size: int) -> bool:
     return os.waitpid(fork, 0)[1] == 0
 
 
-def _observe(interpreter: Any, graph: Any, runs: int) -> str:
-    """A digest of the outputs for seeded inputs, then 1 if each output varied with them, else 0.
+def _observe(interpreter: Any, graph: Any, runs: int) -> list[str]:
+    """For each output, a digest of it for seeded inputs, and then 1 if it varied, else 0.
 
     State carries over from run to run. A run that an operator ends early leaves no outputs.
     """
@@ -118,9 +103,8 @@ def _observe(interpreter: Any, graph: Any, runs: int) -> str:
             seen.append([interpreter.get_output(i).copy() for i in range(graph.OutputsLength())])
         if len(seen) == runs:
             break
-    digest = sha256(b"".join(output.tobytes() for outputs in seen for output in outputs))
-    varied = [_varies(np.stack(output)) for output in zip(*seen, strict=True)]
-    return f"{digest.hexdigest()} {int(bool(varied) and all(varied))}"
+    outputs = (np.stack(output) for output in zip(*seen, strict=True))
+    return [f"{sha256(each.tobytes()).hexdigest()}{int(_varies(each))}" for each in outputs]
 
 
 def _values(
@@ -139,8 +123,13 @@ def _values(
 
 
 def _varies(runs: Array) -> bool:
-    """Whether an element has two finite values. NaN stays NaN whatever is overwritten."""
+    """Whether an element has two finite values, or with one run, the whole tensor has.
+
+    NaN stays NaN whatever is overwritten.
+    """
     finite = np.isfinite(runs)
+    if len(runs) == 1:
+        return bool(finite.any() and runs[finite].min() < runs[finite].max())
     return any(((runs != run) & finite & np.isfinite(run)).any() for run in runs)
 
 

@@ -1,24 +1,21 @@
 """Whether a model still computes what it did, judged by the real interpreter."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+from memplan.core.files import Source
 from memplan.core.text import counted
-from memplan.devices.tflm.interpreter import (
-    InterpreterError,
-    Observation,
-    Trial,
-    intermediates,
-    try_model,
-)
+from memplan.devices.tflm.interpreter import InterpreterError, Trial, try_model
+from memplan.formats.tflite.operations import multiply_accumulates
+from memplan.formats.tflite.schema import Model
 from memplan.spec.model import Spec
 
 RUNS = 4
 """How many seeded inputs the outputs are compared on."""
 
-_LAST_OPERATORS = 3
-_SPREAD_OPERATORS = 5
+_MOST_WORK = 400_000_000
+"""In multiply-accumulates, for all the runs of one version. Beyond it there are fewer runs."""
+_WORK_OF_AN_ELEMENT = 20
 
 
 class Evidence(NamedTuple):
@@ -27,7 +24,8 @@ class Evidence(NamedTuple):
     outputs: bool = False
     outputs_vary: bool = False
     intermediates: int = 0
-    """Tensors that vary with the inputs, compared because some output does not."""
+    """Tensors that vary, compared because some output does not, or because the runs are few."""
+    runs: int = RUNS
 
     @property
     def would_show_a_fault(self) -> bool:
@@ -38,49 +36,83 @@ class Evidence(NamedTuple):
         """What a report says of the outputs."""
         if not self.outputs:
             return "not compared: the model does not run on this host"
+        inner = counted(self.intermediates, "intermediate tensor")
+        if self.runs < RUNS:
+            return f"identical for {counted(self.runs, 'seeded input')}, with {inner}"
         if self.outputs_vary:
             return f"identical for {RUNS} seeded inputs"
         unvarying = f"an output is constant or NaN for {RUNS} seeded inputs"
         if self.intermediates:
-            inner = counted(self.intermediates, "intermediate tensor")
             return f"{unvarying}, so the check took in {inner} too: all identical"
-        return f"the check was blind: {unvarying}, and so is every other tensor tried"
+        return f"the check was blind: {unvarying}, and so is every other tensor"
 
 
 class Reference:
-    """The original model, to compare planned versions with. All have the order of `spec`."""
+    """The original model, to compare versions with that are planned, reordered or rewritten.
 
-    def __init__(self, trial: Trial, spec: Spec, unplanned: Callable[[], bytes]) -> None:
-        """`unplanned` gives the model in that order, with every tensor left to the runtime."""
-        self.trial, self._spec, self._unplanned = trial, spec, unplanned
+    A fault has to pass through every later layer to show in the outputs, and often does not. So a
+    model that is slow to run gets fewer runs, in which every operator's result is compared.
+    """
+
+    def __init__(self, data: bytes, spec: Spec) -> None:
+        """Raises `InterpreterError` if the interpreter does not load it."""
+        self._data, self._spec = data, spec
+        self._runs = _affordable_runs(Model(Source(spec.name, data)))
+        self.trial = self._try(data)
+        if self._runs < RUNS and 2 * _telling(self.trial) <= len(self.trial.intermediates):
+            self._runs = RUNS  # most of it is constant or NaN for these few inputs
+            self.trial = self._try(data)
 
     @property
     def evidence(self) -> Evidence:
         """What `agrees` compares."""
         if (outputs := self.trial.outputs) is None:
             return Evidence()
-        return Evidence(True, outputs.is_telling, len(self._intermediates))
+        return Evidence(True, outputs.is_telling, _telling(self._probed or self.trial), self._runs)
 
     def attempt(self, data: bytes) -> Trial | None:
         """None if the interpreter does not load it."""
         try:
-            return try_model(data, self._spec, RUNS if self.trial.outputs else 0)
+            return self._try(data) if self.trial.outputs else try_model(data, self._spec)
         except InterpreterError:
             return None
 
     def agrees(self, data: bytes, trial: Trial) -> bool:
-        if trial.outputs != self.trial.outputs:
+        if not _are_alike(self.trial, trial):
             return False
-        expected = self._intermediates
-        return not expected or intermediates(data, self._spec, RUNS, expected) == expected
+        return not self._probed or _are_alike(self._probed, self._with_probes(data))
+
+    def _try(self, data: bytes) -> Trial:
+        return try_model(data, self._spec, self._runs, probes=self._runs < RUNS)
+
+    def _with_probes(self, data: bytes) -> Trial:
+        return try_model(data, self._spec, RUNS, probes=True)
 
     @cached_property
-    def _intermediates(self) -> dict[int, Observation]:
-        """Late results depend on the most tensors. The others cover branches and saturation."""
-        if self.trial.outputs is None or self.trial.outputs.is_telling:
-            return {}
-        positions = range(sum(op.origin >= 0 for op in self._spec.ops))[::-1]
-        last, earlier = positions[:_LAST_OPERATORS], positions[_LAST_OPERATORS:]
-        spread = earlier[:: -(-len(earlier) // _SPREAD_OPERATORS) or 1]
-        found = intermediates(self._unplanned(), self._spec, RUNS, [*last, *spread])
-        return {position: seen for position, seen in found.items() if seen.is_telling}
+    def _probed(self) -> Trial | None:
+        """A second trial, if the first shows only outputs, and they would hide a fault."""
+        if self._runs < RUNS or self.trial.outputs is None or self.trial.outputs.is_telling:
+            return None
+        return self._with_probes(self._data)
+
+
+def _affordable_runs(model: Model) -> int:
+    """State takes several runs to show, and what other subgraphs or custom kernels do is unseen."""
+    nodes = model.graphs[0].nodes
+    has_state = model.variables or model.resources.variables
+    if has_state or model.graphs[1:] or any(node.is_custom for node in nodes):
+        return RUNS
+    elements = sum(model.tensors[number].elements for node in nodes for number in node.outputs)
+    work = sum(multiply_accumulates(model, node) for node in nodes) + _WORK_OF_AN_ELEMENT * elements
+    return min(max(_MOST_WORK // max(work, 1), 1), RUNS)
+
+
+def _telling(trial: Trial) -> int:
+    return sum(seen.is_telling for seen in trial.intermediates.values())
+
+
+def _are_alike(expected: Trial, found: Trial) -> bool:
+    """Tiling removes tensors. Those that it keeps have their numbers and names."""
+    return expected.outputs == found.outputs and all(
+        found.intermediates.get(key, seen) == seen for key, seen in expected.intermediates.items()
+    )

@@ -8,7 +8,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +17,9 @@ from memplan.core.errors import InputError, require
 from memplan.core.files import Source
 from memplan.core.units import align_up
 from memplan.devices.runtime import Measurement
+from memplan.formats.tflite.probes import with_probes
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.tensors import ALIGNMENT
-from memplan.formats.tflite.writer import cut_after
 from memplan.spec.model import Spec
 
 _PACKAGE = "tflite_micro"
@@ -44,15 +44,22 @@ class Trial(NamedTuple):
     measurement: Measurement
     outputs: Observation | None
     """None if the model was not run, or failed when it was."""
+    intermediates: Mapping[tuple[int, str], Observation]
+    """If they were asked for, by the tensor's number and name."""
 
 
 def is_installed() -> bool:
     return find_spec(_PACKAGE) is not None
 
 
-def try_model(data: bytes, spec: Spec, runs: int = 0) -> Trial:
-    """Load a version of the model that `spec` was read from, and run it `runs` times."""
-    results, failure = _ask(Model(Source(spec.name, data)), spec, runs, ())
+def try_model(data: bytes, spec: Spec, runs: int = 0, probes: bool = False) -> Trial:
+    """Load a version of the model that `spec` was read from, and run it `runs` times.
+
+    With `probes`, what runs is a copy with the same plan that shows every operator's result.
+    """
+    model = Model(Source(spec.name, data))
+    copy, shown = with_probes(model) if probes else (b"", [])
+    results, failure = _ask(model, copy, runs, sum(model.tensors[i].nbytes for i in shown), spec)
     if "arena" not in results:
         raise InterpreterError(
             f"TFLite Micro's interpreter does not load the model: {failure}",
@@ -62,37 +69,30 @@ def try_model(data: bytes, spec: Spec, runs: int = 0) -> Trial:
         )
     head, tail, total, needed = map(int, results["arena"].split())
     measurement = Measurement(head, tail, total, needed)
-    return Trial(measurement, _observation(results["outputs"]) if "outputs" in results else None)
+    if "outputs" not in results:
+        return Trial(measurement, None, {})
+    seen = [Observation(word[:-1], word[-1] == "1") for word in results["outputs"].split()]
+    own = seen[: len(model.graphs[0].outputs)]
+    is_telling = bool(own) and all(each.is_telling for each in own)
+    keys = [(number, model.tensors[number].name) for number in shown]
+    outputs = Observation("".join(each.digest for each in own), is_telling)
+    return Trial(measurement, outputs, dict(zip(keys, seen[len(own) :], strict=False)))
 
 
-def intermediates(
-    data: bytes, spec: Spec, runs: int, positions: Iterable[int]
-) -> dict[int, Observation]:
-    """The results of the operators at these positions, as far as the interpreter can show them.
-
-    It shows only a model's outputs, so it runs a copy that ends there, under the same plan.
-    """
-    model = Model(Source(spec.name, data))
-    cuts = [(at, list(words.items())) for at in positions if (words := cut_after(model, at))]
-    results = _ask(model, spec, runs, cuts)[0] if cuts else {}
-    return {int(position): _observation(line) for position, line in results.items()}
-
-
-def _observation(line: str) -> Observation:
-    digest, varied = line.split()
-    return Observation(digest, varied == "1")
-
-
-def _ask(model: Model, spec: Spec, runs: int, cuts: Sequence[object]) -> tuple[dict[str, str], str]:
+def _ask(
+    model: Model, copy: bytes, runs: int, probe_bytes: int, spec: Spec
+) -> tuple[dict[str, str], str]:
     """The child's lines by their first word, and why some may be missing."""
     if not is_installed():
         require(_PACKAGE, "tflm", "measuring a model")
     stored = max(model.plan or [0])
     ample = stored + 4 * sum(r.nbytes for r in spec.tensors) + 8 * len(model.data) + _SPARE_BYTES
-    size = min(align_up(ample, ALIGNMENT), _MOST_BYTES)  # the tail's padding depends on its end
-    task = {"arena_bytes": size, "runs": runs, "cuts": cuts, "variables": model.resources.variables}
-    stdout, stderr, ending = _run_child(model.data, json.dumps(task))
-    lines = re.findall(r"^(arena|outputs|\d+) (.+)\n", stdout, re.MULTILINE)
+    # The tail's padding depends on where the arena ends.
+    size = min(align_up(ample + probe_bytes, ALIGNMENT), _MOST_BYTES)
+    task = {"arena_bytes": size, "runs": runs, "variables": model.resources.variables}
+    task["model_bytes"] = len(model.data)
+    stdout, stderr, ending = _run_child(model.data + copy, json.dumps(task))
+    lines = re.findall(r"^(arena|outputs) ?(.*)\n", stdout, re.MULTILINE)
     return dict(lines), _reason(stderr) or ending
 
 

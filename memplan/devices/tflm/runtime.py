@@ -21,7 +21,8 @@ class TfliteMicro(Runtime):
 
     @cached_property
     def model(self) -> Model:
-        return Model(model_source(self.spec, "--device" if self.options.device else "--measure"))
+        option = "--device" if self.options.device else "--measure"
+        return Model.of(model_source(self.spec, option))
 
     def measure(self, layout: TensorLayout | None) -> Measurement:
         from memplan.devices.tflm.interpreter import try_model

@@ -100,6 +100,4 @@ class Graph(NamedTuple):
     nodes: Sequence[Node]
     node_entries: range
     """The positions of the offsets that list its operators."""
-    output_entries: range
-    """The positions of its outputs' indices."""
     tensors: range

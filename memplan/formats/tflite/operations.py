@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from math import prod
 from struct import pack
 from typing import NamedTuple
 
@@ -83,6 +84,20 @@ def tensor_of(model: Model, operand: Operand) -> Tensor:
     )
 
 
+def multiply_accumulates(model: Model, node: Node) -> int:
+    """Of a convolution or a fully connected layer, padding included. Others count as none."""
+    if node.is_custom or len(node.inputs) < 2 or not node.outputs:
+        return 0
+    weights, output = model.tensors[node.inputs[1]].shape, model.tensors[node.outputs[0]]
+    if node.kind in ("CONV_2D", "FULLY_CONNECTED"):
+        return output.elements * prod(weights[1:])
+    if node.kind == "DEPTHWISE_CONV_2D":
+        return output.elements * prod(weights[:3])
+    if node.kind == "TRANSPOSE_CONV" and len(node.inputs) > 2:
+        return model.tensors[node.inputs[2]].elements * prod(weights[:3])
+    return 0
+
+
 def excerpt(model: Model, operation: Operation) -> tuple[Model, list[Operand]]:
     """A model of this one operation, and what each of its tensors stands for.
 
@@ -107,7 +122,7 @@ def excerpt(model: Model, operation: Operation) -> tuple[Model, list[Operand]]:
     node = Node(
         operation.kind, is_custom, present, inputs, outputs, (), (), options, (None, ""), ""
     )
-    part.graphs = [Graph((), (), [node], range(0), range(0), range(len(operands)))]
+    part.graphs = [Graph((), (), [node], range(0), range(len(operands)))]
     part.plan, part.variables, part.unknown_shapes = None, [], set()
     part.resources = resource_variables([], [])
     return part, operands

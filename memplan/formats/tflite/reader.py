@@ -29,7 +29,7 @@ from memplan.spec.tensors import PoolSpec, TensorRequest
 
 
 def read(source: Source, options: ReadOptions) -> Reading:
-    model = Model(source)
+    model = Model.of(source)
     accelerator = accelerator_of(model)
     if accelerator and model.plan_fault:  # only its compiler knows the offsets
         raise model.damaged(model.plan_fault)
@@ -63,7 +63,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
         spec = with_fixed_plan(_with_fast_memory(spec, model), accelerator)
     else:
         spec = replace(spec, notes=[*spec.notes, *_sharing_notes(spec)])
-    return Reading(spec, bounds_used=tensors.bounds_used)
+    return Reading(spec, bounds_used=tensors.bounds_used, parsed=model)
 
 
 def _plan_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[Note]:

@@ -75,6 +75,11 @@ class Model:
         except DamageError as damage:
             raise self.damaged(str(damage)) from damage
 
+    @classmethod
+    def of(cls, source: Source) -> "Model":
+        """The source of a spec carries the model that the spec was read from."""
+        return source.parsed if isinstance(source.parsed, Model) else cls(source)
+
     def damaged(self, why: str) -> InputError:
         return InputError(
             f"the model is truncated or corrupt: {why}", "Copy or convert it again.", self.place
@@ -154,7 +159,6 @@ class Model:
             _numbered(table.integers(GraphSlot.outputs), own),
             [self._node(operator, own) for operator in table.tables(GraphSlot.operators)],
             table.vector(GraphSlot.operators, 4),
-            table.vector(GraphSlot.outputs, 4),
             own,
         )
 

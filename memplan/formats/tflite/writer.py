@@ -21,7 +21,7 @@ _OFFSET_LIMIT = 2**31
 
 
 def write(spec: Spec, export: Export) -> bytes:
-    return embed(Model(model_source(spec, "--to tflite")), spec, offsets_of(export.layout))
+    return embed(Model.of(model_source(spec, "--to tflite")), spec, offsets_of(export.layout))
 
 
 def model_source(spec: Spec, option: str) -> Source:
@@ -70,22 +70,6 @@ def embed(model: Model, spec: Spec, offsets: Offsets) -> bytes:
     return rewrite(model, plan, order, record_bytes(spec.made_for))
 
 
-def cut_after(model: Model, position: int) -> dict[int, int]:
-    """The words to overwrite so that the model ends with that operator, and gives its result.
-
-    An offline plan still holds for what is left. Empty if the operator has no result to show.
-    """
-    main = model.graphs[0]
-    results = [i for i in main.nodes[position].outputs if i not in model.resources.handles]
-    if not results or not main.output_entries:
-        return {}
-    return {
-        main.node_entries.start - 4: position + 1,
-        main.output_entries.start - 4: 1,
-        main.output_entries.start: max(results, key=lambda i: model.tensors[i].nbytes),
-    }
-
-
 _PLAN_VERSION = 0
 _MOST_FIXED_BYTES = 400
 """A root table, and two entries of metadata with their buffers and padding."""
@@ -105,8 +89,7 @@ def rewrite(
         raise model.damaged("an operator lies inside the list of operators")
     for entry, origin in zip(entries, order, strict=True):
         pack_into("<I", data, entry, operators[origin] - entry)
-    header = _PLAN_VERSION, len(model.graphs), len(offsets)
-    plan = pack(f"<{PLAN_HEADER_WORDS + len(offsets)}i", *header, *offsets)
+    plan = plan_bytes(model, offsets)
     if not record and (old := _replaceable_plan(model)):
         data[old.start : old.start + len(plan)] = plan
         return bytes(data)
@@ -115,6 +98,11 @@ def rewrite(
     if record:
         front.set_metadata(RECORD, record)
     return front.finish()
+
+
+def plan_bytes(model: Model, offsets: Sequence[int]) -> bytes:
+    header = _PLAN_VERSION, len(model.graphs), len(offsets)
+    return pack(f"<{PLAN_HEADER_WORDS + len(offsets)}i", *header, *offsets)
 
 
 def most_added_bytes(model: Model) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import count
-from math import prod
 from struct import unpack_from
 from typing import NamedTuple
 
@@ -115,20 +114,6 @@ def layers_of(model: Model) -> list[Layer | None]:
         _layer(model, node) if position in editable else None
         for position, node in enumerate(model.graphs[0].nodes)
     ]
-
-
-def multiply_accumulates(model: Model, node: Node) -> int:
-    """Of a convolution or a fully connected layer, padding included. Others count as none."""
-    if node.is_custom or len(node.inputs) < 2 or not node.outputs:
-        return 0
-    weights, output = model.tensors[node.inputs[1]].shape, model.tensors[node.outputs[0]]
-    if node.kind in ("CONV_2D", "FULLY_CONNECTED"):
-        return output.elements * prod(weights[1:])
-    if node.kind == "DEPTHWISE_CONV_2D":
-        return output.elements * prod(weights[:3])
-    if node.kind == "TRANSPOSE_CONV" and len(node.inputs) > 2:
-        return model.tensors[node.inputs[2]].elements * prod(weights[:3])
-    return 0
 
 
 def _layer(model: Model, node: Node) -> Layer | None:

@@ -12,11 +12,18 @@ from itertools import pairwise
 from math import gcd, lcm
 from typing import NamedTuple
 
-from memplan.formats.tflite.operations import Constant, Derived, Operand, Operation, operations_of
+from memplan.formats.tflite.operations import (
+    Constant,
+    Derived,
+    Operand,
+    Operation,
+    multiply_accumulates,
+    operations_of,
+)
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.shapes import VALID
 from memplan.formats.tflite.tensors import ALIGNMENT
-from memplan.passes.tile.layers import Layer, Rows, layers_of, multiply_accumulates
+from memplan.passes.tile.layers import Layer, Rows, layers_of
 
 MOST_STRIPS = 10
 """CONCATENATION takes no more inputs."""

@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from memplan.core.errors import UnsafeLayoutError
 from memplan.core.files import Source
-from memplan.devices.tflm.equivalence import RUNS
-from memplan.devices.tflm.interpreter import try_model
 from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.writer import embed, model_source
@@ -19,7 +16,7 @@ from memplan.workflows.shrink.result import Shrinking, result
 
 def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
     job, before = ladder.pipeline.job, ladder.pipeline.attempt_as_is()
-    model = Model(model_source(job.spec, "shrink"))
+    model = Model.of(model_source(job.spec, "shrink"))
     data, checks = model.data, "nothing was changed"
     if accelerator := accelerator_of(model):
         checks = "nothing was changed: the accelerator's compiler fixed the offsets"
@@ -39,11 +36,9 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
         # A rewritten model has gained even if its plan is no better than the runtime's own.
         is_rewritten = last.spec.source.data != model.data
         last = last.on_source(last.spec.source)
-        export = export_model(last, tell, offsets=is_rewritten)
+        export = export_model(last, tell, offsets=is_rewritten, original=data)
         planned = run(_on(export.data, job))
         if export.plan and planned.valid and planned.needed_bytes < before.bytes:
-            if export.evidence.outputs and is_rewritten:
-                _compare_rewritten(data, export.data, job)
             data, analysis = export.data, planned
             verified, checks = export.evidence.would_show_a_fault, _checks(export)
         else:
@@ -59,15 +54,6 @@ def _on(data: bytes, job: Job) -> Job:
     """The job that checks a version of the model as it stands."""
     assert job.spec.source
     return replace(job.on_source(Source(job.spec.source.name, data)), layout="stored")
-
-
-def _compare_rewritten(original: bytes, result: bytes, job: Job) -> None:
-    """The export compared the plan with the rewritten model, and that must equal the original."""
-    if len({try_model(data, job.spec, RUNS).outputs for data in (original, result)}) > 1:
-        raise UnsafeLayoutError(
-            "the rewritten model gives other outputs than the original",
-            "This is a fault in memplan. Please report it, and use --skip pointwise --skip tile.",
-        )
 
 
 def _checks(export: ModelExport) -> str:
