@@ -35,7 +35,7 @@ def test_a_choice_of_pools_is_not_called_the_least_total(run, write):
           b: {size: 100, exec_order: 1, pool: slow}
     """
     for command in ("analyze", "compare"):
-        assert "(200 B), optimal in its use of the later pools" in run(command, write(spec)).stdout
+        assert "200 B, optimal in its use of the later pools" in run(command, write(spec)).stdout
 
 
 @pytest.mark.parametrize(
