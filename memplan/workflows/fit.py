@@ -64,10 +64,18 @@ def smallest_input(source: Source, options: ReadOptions, symbol: str) -> Job:
         return read_at(1)
     except InputError as error:
         try:
-            symbols = read(source, options).spec.symbols
+            spec = read(source, options).spec
         except InputError:
             raise error from None
-        if symbol not in symbols:
+        if spec.format == "tflite":
+            raise InputError(
+                "a TFLite model has no symbol to vary: TFLite Micro runs the shapes that it was "
+                "converted with",
+                "With --device NAME, 'memplan check' tells whether it fits, and 'memplan shrink' "
+                "makes it smaller. 'memplan devices FILE' lists the chips that it fits.",
+                Place(source.name),
+            ) from None
+        if symbol not in (symbols := spec.symbols):
             remedy = f"Name one with --symbol: {listed(list(symbols), 12)}."
             raise InputError(
                 f"this input has no symbol {quoted(symbol)} to vary",
