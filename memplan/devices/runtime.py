@@ -246,8 +246,11 @@ class Runtime(ABC):
     @property
     def fixed_bytes(self) -> int:
         """What the arena takes besides the tensors, at the least: the reserve and the tail."""
-        measured = self.measured_as_is
-        return (self.options.reserve or 0) + (measured.tail_bytes if measured else 0)
+        return (self.options.reserve or 0) + self.tail_bytes
+
+    @property
+    def tail_bytes(self) -> int:
+        return self.measured_as_is.tail_bytes if self.measured_as_is else 0
 
     def arena_size(self, peak: int, measured: Measurement | None) -> ArenaSize:
         """Without `options.measure`, the reserve stands for all that a measurement would add."""
@@ -288,11 +291,16 @@ _RUNTIMES = {
 _ON_DEVICE = "memplan.devices.tflm.on_device:TfliteMicroOnDevice"
 
 
-def runtime_of(spec: Spec, options: ArenaOptions) -> Runtime | None:
-    """None for an input whose tensors are all that it needs memory for."""
+def runtime_of(spec: Spec, options: ArenaOptions, earlier: Runtime | None = None) -> Runtime | None:
+    """None for an input whose tensors are all that it needs memory for.
+
+    What an `earlier` runtime has read and worked out is used again, as far as it still holds.
+    """
+    if earlier and earlier.spec is spec and earlier.options == options:
+        return earlier
     _check_device_options(options)
     if options.device is not None:
-        return cast(Runtime, resolve_name(_ON_DEVICE)(spec, options))
+        return cast(Runtime, resolve_name(_ON_DEVICE)(spec, options, earlier))
     if spec.runtime:
         return cast(Runtime, resolve_name(_RUNTIMES[spec.runtime])(spec, options))
     if options.given:

@@ -9,7 +9,7 @@ from memplan.devices.chips import DEVICES, Device, kernels_for
 from memplan.devices.runtime import FLASH, WHOLE
 from memplan.planning.planner import SearchOptions
 from memplan.workflows.job import Job
-from memplan.workflows.pipeline import run
+from memplan.workflows.pipeline import Pipeline
 
 Verdict = Literal["fits", "fits once exported", "too little RAM", "too little flash", "unknown"]
 
@@ -32,7 +32,8 @@ def fittings(job: Job) -> Iterator[Fitting]:
     job = replace(job, search=SearchOptions(effort=0.1))
     for device in DEVICES:
         if device.core not in on_core:
-            on_core[device.core] = run(replace(job, arena=job.arena._replace(device=device.core)))
+            pipeline = Pipeline(replace(job, arena=job.arena._replace(device=device.core)))
+            job, on_core[device.core] = pipeline.job, pipeline.analyze()
         analysis = on_core[device.core]
         assert analysis.arena
         loads = analysis.passed and analysis.arena.as_is_valid

@@ -43,6 +43,8 @@ class Job:
     """Whether the input has to work in its runtime even with no budget, as an export has to."""
     keep_interrupted: bool = False
     """Whether Ctrl-C during the search gives the best plan so far, marked as such."""
+    earlier: Runtime | None = None
+    """The runtime of the job that this one was made from, so that its work is not done again."""
 
     @classmethod
     def open(

@@ -102,7 +102,8 @@ def export_model(
     less room for scratch around it. Tensors overlap for a pass only if that gains something.
     If the job's model is a rewrite of `original`, the outputs are compared with that one's.
     """
-    runtime = Pipeline(job).runtime
+    job = Pipeline(job).job
+    runtime = job.earlier
     model = Model.of(model_source(job.spec, "--to tflite"))
     assert runtime
     refuse_unsound(job.spec, model)
@@ -120,9 +121,9 @@ def export_model(
 
 
 def _gains_by_trailing(job: Job, runtime: Runtime) -> bool:
-    job = replace(job, input=lower(runtime.unplanned()))
-    plain = replace(job, passes=job.passes - {"trail"})
-    return Pipeline(job).attempt(job.planner).cost < Pipeline(plain).attempt(job.planner).cost
+    trailing = Pipeline(replace(job, input=lower(runtime.unplanned())))
+    plain = Pipeline(replace(trailing.job, passes=job.passes - {"trail"}))
+    return trailing.attempt(job.planner).cost < plain.attempt(job.planner).cost
 
 
 class _Export:
@@ -135,7 +136,7 @@ class _Export:
         spec = job.spec
         afresh = Job(lower(runtime.unplanned()), job.reading, job.passes, job.planner, job.search)
         if runtime.device:
-            afresh = replace(afresh, arena=job.arena, tensors_alone=True)
+            afresh = replace(afresh, arena=job.arena, tensors_alone=True, earlier=runtime)
         as_read = Pipeline(replace(job, passes=frozenset()))
         data, as_is = model.data, as_read.as_is.layout
         if fault := model.plan_fault or ("" if as_is.valid else "the offline plan is unsafe"):
@@ -143,7 +144,7 @@ class _Export:
         self._analysis = analysis = run(replace(afresh, must_load=True))
         _refuse_unsafe(analysis.layout, "Use another planner.")
         if runtime.device:
-            before = self._written(data).as_is.size
+            before = (self._written(data) if fault else as_read).as_is.size
         else:
             before = runtime.arena_size(as_is.peak_bytes, None)
         self._kept = ModelExport(
@@ -190,9 +191,8 @@ class _Export:
         """A written model as `check` will find it, verified anew."""
         job, source = self._job, Source(self._model.place.file, data)
         arena = job.arena if self._runtime.device else ArenaOptions()
-        written = Pipeline(
-            Job.open(source, job.reading, passes=job.passes, arena=arena, tensors_alone=True)
-        )
+        fresh = Job.open(source, job.reading, passes=job.passes, arena=arena, tensors_alone=True)
+        written = Pipeline(replace(fresh, earlier=self._runtime))
         remedy = "This is a fault in memplan. Please report it with the model."
         _refuse_unsafe(written.as_is.layout, remedy)
         return written

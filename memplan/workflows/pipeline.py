@@ -60,8 +60,9 @@ class Pipeline:
     """Runs one job. Its limits and passes are worked out once, whatever planners are tried."""
 
     def __init__(self, job: Job) -> None:
-        self.job, spec = job, job.spec
-        self.runtime = runtime = runtime_of(spec, job.arena)
+        spec = job.spec
+        self.runtime = runtime = runtime_of(spec, job.arena, job.earlier)
+        self.job = replace(job, earlier=runtime)
         self._prepared = runtime.prepared(job.input) if runtime else job.input
         for each in get_passes(job.passes):
             each.require(self._prepared.spec)
@@ -147,9 +148,9 @@ class Pipeline:
         """The runtime's arena with this layout written into the file."""
         runtime = self.runtime
         assert runtime
-        measured = runtime.measured_as_is
-        if measured and layout.valid:
-            measured = runtime.measure(layout)
+        measured = None
+        if runtime.options.is_exact:
+            measured = runtime.measure(layout) if layout.valid else self.as_is.size.measured
         size = runtime.size_of(layout, measured)
         if FLASH not in size.parts:
             return size

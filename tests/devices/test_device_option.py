@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 import memplan
+from memplan.devices.tflm import on_device
 
 KWS, VWW = "kws_ref_model.tflite", "vww_96_int8.tflite"
 M4 = "--device", "cortex-m4"
@@ -210,3 +211,22 @@ def test_a_c_array_keeps_its_name(run, write, tmp_path):
     source = write(f"const unsigned char g_model[] = {{{numbers}}};", "vendor.cc")
     assert run("export", source, *M4, "-o", "out.cc").exit_code == 0
     assert "const unsigned int g_model_len" in (tmp_path / "out.cc").read_text()
+
+
+def test_fit_says_why_a_model_has_nothing_to_vary_and_what_to_use(run):
+    result = run("fit", KWS, "--device", "nrf52840")
+    assert result.exit_code == 2
+    assert "converted with" in result.stderr and "'memplan check'" in result.stderr
+
+
+def test_another_model_is_read_and_planned_once(run, monkeypatch):
+    calls = []
+
+    def counted(name):
+        function = getattr(on_device, name)
+        monkeypatch.setattr(on_device, name, lambda *a: calls.append(name) or function(*a))
+
+    counted("open_input")
+    counted("load_of")
+    assert run("shrink", KWS, *M4, "--with", VWW, "-o", "small.tflite").exit_code == 0
+    assert calls == ["open_input", "load_of"]

@@ -15,6 +15,7 @@ from memplan.devices.runtime import (
     ArenaSize,
     Measurement,
     OnDevice,
+    Runtime,
 )
 from memplan.devices.tflm.arena import Load, arena_of, load_of
 from memplan.devices.tflm.build import build_for
@@ -44,15 +45,20 @@ _FAULTS = {
 class TfliteMicroOnDevice(TfliteMicro):
     device: OnDevice
 
-    def __init__(self, spec: Spec, options: ArenaOptions) -> None:
+    def __init__(self, spec: Spec, options: ArenaOptions, earlier: Runtime | None = None) -> None:
         super().__init__(spec, options)
         chip = find_device(options.device or "")
         self.build = build_for(chip.core, options.kernels)
         source = model_source(spec, "--device")
         self._needs = needs_of(self.model, self.build)
-        self.others = [_other_model(path) for path in options.others]
+        if not isinstance(earlier, TfliteMicroOnDevice) or earlier.options.others != options.others:
+            earlier = None
+        self.others = earlier.others if earlier else [*map(_other_model, options.others)]
         sources = [source, *(model_source(other, "--with") for other in self.others)]
-        self._other_loads = [load_of(each, self.build) for each in sources[1:]]
+        if earlier and earlier.build == self.build:
+            self._other_loads: list[Load] = earlier._other_loads
+        else:
+            self._other_loads = [load_of(each, self.build) for each in sources[1:]]
         needs = [self._needs, *(load.needs for load in self._other_loads)]
         self.device = OnDevice(
             chip,
@@ -124,10 +130,22 @@ class TfliteMicroOnDevice(TfliteMicro):
         super().check(has_budget)
 
     def measure(self, layout: TensorLayout | None) -> Measurement:
-        needs, spec = self._needs, self._as_written(layout)
-        head = self._loaded(spec).pools[0].peak_bytes
-        alone = self._without_scratch(layout) if needs.largest_scratch else head
-        return self._measurement(Load(in_order_of(spec, needs), head, alone))
+        spec = self._as_written(layout)
+        return self._loading(spec, self._loaded(spec), layout)
+
+    def size_as_is(self, layout: TensorLayout) -> ArenaSize:
+        return self.size_of(layout, self._loading(self._as_written(None), layout, None))
+
+    @property
+    def tail_bytes(self) -> int:
+        """No plan changes it."""
+        return self._measurement(Load(self._needs, 0)).tail_bytes
+
+    def _loading(self, spec: Spec, loaded: TensorLayout, plan: TensorLayout | None) -> Measurement:
+        """`loaded` is what the runtime makes of the file, with `plan` in it or as it is."""
+        head = loaded.pools[0].peak_bytes
+        alone = self._without_scratch(plan) if self._needs.largest_scratch else head
+        return self._measurement(Load(in_order_of(spec, self._needs), head, alone))
 
     def _without_scratch(self, layout: TensorLayout | None) -> int:
         """The most bytes that the model's own tensors reach."""

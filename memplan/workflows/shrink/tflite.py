@@ -25,7 +25,7 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
         if model.plan_fault or not before.layout.valid:
             data, checks = embed(model, job.spec, {}), "the model's unsafe plan was dropped"
             before = Pipeline(_on(data, job)).attempt_as_is()
-    analysis = run(_on(data, job))
+    analysis = run(replace(job, layout="stored") if data is model.data else _on(data, job))
     is_fixed = accelerator or any(
         found.severity == "error" and found.code != "over-budget" for found in analysis.diagnostics
     )
