@@ -93,28 +93,37 @@ class _Candidate(NamedTuple):
         return self.trial.measurement.needed_bytes, self.trial.measurement.total_bytes
 
 
+class Shrunk(NamedTuple):
+    """What `shrink` knows of a model that it exports."""
+
+    original: bytes
+    """To compare outputs with, since the model may be a rewrite of it."""
+    pipeline: Pipeline
+    """It has planned the model afresh, with just the passes that gain something."""
+
+
 def export_model(
-    job: Job, tell: Callable[[str], None], offsets: bool = False, original: bytes | None = None
+    job: Job, tell: Callable[[str], None], offsets: bool = False, shrunk: Shrunk | None = None
 ) -> ModelExport:
     """Plan the model afresh, and embed the plan. `tell` hears what is being done.
 
     A plan that gains nothing is embedded only with `offsets`, since a device's kernels may find
     less room for scratch around it. Tensors overlap for a pass only if that gains something.
-    If the job's model is a rewrite of `original`, the outputs are compared with that one's.
     """
     job = Pipeline(job).job
     runtime = job.earlier
     model = Model.of(model_source(job.spec, "--to tflite"))
     assert runtime
     refuse_unsound(job.spec, model)
-    if "trail" in job.passes and runtime.device and not _gains_by_trailing(job, runtime):
+    may_drop_trail = "trail" in job.passes and runtime.device and not shrunk
+    if may_drop_trail and not _gains_by_trailing(job, runtime):
         job = replace(job, passes=job.passes - {"trail"})
-    export = _Export(model, job, runtime, offsets, original).run(tell)
+    export = _Export(model, job, runtime, offsets, shrunk).run(tell)
     if export.aliases and not export.plan:
         return export._replace(drops_alias=True)
     if export.aliases:
         job = replace(job, passes=job.passes - {"alias"})
-        plain = _Export(model, job, runtime, offsets, original).run(tell)
+        plain = _Export(model, job, runtime, offsets, shrunk).run(tell)
         if _least_arena(plain.after) <= _least_arena(export.after):
             return plain._replace(drops_alias=True)
     return export
@@ -130,7 +139,7 @@ class _Export:
     """One choice between the model as it is and the plans for it."""
 
     def __init__(
-        self, model: Model, job: Job, runtime: Runtime, offsets: bool, original: bytes | None
+        self, model: Model, job: Job, runtime: Runtime, offsets: bool, shrunk: Shrunk | None
     ) -> None:
         self._model, self._job, self._runtime, self._needs_plan = model, job, runtime, offsets
         spec = job.spec
@@ -141,7 +150,10 @@ class _Export:
         data, as_is = model.data, as_read.as_is.layout
         if fault := model.plan_fault or ("" if as_is.valid else "the offline plan is unsafe"):
             data, as_is = embed(model, spec, {}), Pipeline(afresh).as_is.layout
-        self._analysis = analysis = run(replace(afresh, must_load=True))
+        if shrunk and runtime.device:
+            self._analysis = analysis = shrunk.pipeline.analyze()
+        else:
+            self._analysis = analysis = run(replace(afresh, must_load=True))
         _refuse_unsafe(analysis.layout, "Use another planner.")
         if runtime.device:
             before = (self._written(data) if fault else as_read).as_is.size
@@ -159,7 +171,7 @@ class _Export:
             aliases="alias" in job.passes,
             limits=as_read.arena_limits,
         )
-        self._original = original or data
+        self._original = shrunk.original if shrunk else data
         self._words = f"the plan by '{analysis.planner}'"
 
     def run(self, tell: Callable[[str], None]) -> ModelExport:

@@ -8,7 +8,7 @@ from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.writer import embed, model_source
 from memplan.workflows.job import Job
-from memplan.workflows.offline_plan import ModelExport, export_model, refuse_unsound
+from memplan.workflows.offline_plan import ModelExport, Shrunk, export_model, refuse_unsound
 from memplan.workflows.pipeline import Pipeline, run
 from memplan.workflows.shrink.ladder import Ladder
 from memplan.workflows.shrink.result import Shrinking, result
@@ -36,7 +36,7 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
         # A rewritten model has gained even if its plan is no better than the runtime's own.
         is_rewritten = last.spec.source.data != model.data
         last = last.on_source(last.spec.source)
-        export = export_model(last, tell, offsets=is_rewritten, original=data)
+        export = export_model(last, tell, is_rewritten, Shrunk(data, stages[-1].pipeline))
         planned = run(_on(export.data, job))
         if export.plan and planned.valid and planned.needed_bytes < before.bytes:
             data, analysis = export.data, planned
