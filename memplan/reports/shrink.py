@@ -29,6 +29,7 @@ def _blocks(found: Shrinking) -> Iterator[Block]:
         if arena.runtime.is_told:
             what, scope = "arena", ""
     words = f"{format_exact(before)}{scope}, and no step makes it smaller"
+    words += " within the limits" * bool(found.blocked)
     if found.steps:
         share = format_percent(before - after, before)
         words = f"{format_exact(after)}{scope}, {share} less"
@@ -57,8 +58,10 @@ def _steps(found: Shrinking, what: str) -> Table:
 
 def _facts(found: Shrinking) -> Iterator[Fact]:
     yield from ((f"Cost of {step.name}", step.cost) for step in found.steps if step.cost)
-    if found.dropped:
-        yield "No gain", listed(found.dropped, len(found.dropped))
+    if useless := [step for step in found.dropped if step not in found.blocked]:
+        yield "No gain", listed(useless, len(useless))
+    if found.blocked:
+        yield "Left out", f"{listed(found.blocked)}, which would gain but exceed another limit"
     if found.untried:
         yield "Not tried", f"the steps that need {listed(found.untried)}"
     yield "Checked", Toned(found.checks, "plain" if found.verified else "warning")

@@ -112,3 +112,21 @@ def test_an_export_is_not_tied_to_kernels_for_nothing(kws, run, public_data):
     vww = public_data / "models" / "vww_96_int8.tflite"
     assert run("export", vww, *M4, "--trail", "-o", "out.tflite").exit_code == 0
     assert memplan.load("out.tflite").made_for is None
+
+
+def test_without_a_device_a_shrunk_model_keeps_the_room_for_its_scratch(kws, report):
+    report("shrink", kws, "--device", "cortex-m55", "-o", "small.tflite")
+    assert not report("shrink", "small.tflite", "-o", "again.tflite")["steps"]
+    assert Path("again.tflite").read_bytes() == Path("small.tflite").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("cortex-m4 --budget 16KiB", "the steps that need --tile"),
+        ("esp32", "the steps that need --kernels reference"),
+        ("cortex-m4 --flash 54000", "pointwise, which would gain but exceed another limit"),
+    ],
+)
+def test_the_report_says_what_holds_it_back(options, words, kws, run):
+    assert words in run("shrink", kws, "--device", *options.split()).stdout

@@ -55,8 +55,12 @@ class Ladder:
         if tile and not job.arena.device:
             cause = "--tile needs a device, since only the whole arena there can judge it"
             raise InputError(cause, "Add --device NAME, or drop --tile.", job.spec.place)
+        self.is_tile_open = not tile and "tile" not in self._skip
+        """Whether the user has said nothing about tiling."""
         if not tile:
             self._skip.add("tile")
+        if not job.arena.device:  # a file may name its kernels, but their scratch is then unknown
+            self._skip.add("trail")
         self._start = job
         if pipeline.runtime and self._format and self._format.runtime:
             search = replace(job.search, effort=job.search.effort * _MODEL_EFFORT)
@@ -64,6 +68,8 @@ class Ladder:
             if "plan" in self._skip:  # every other step of a model's is written as a plan
                 self._skip.update(STEPS)
         self.dropped: list[str] = []
+        self.blocked: list[str] = []
+        """Those of the dropped steps that gain, but exceed another limit, such as the flash."""
 
     def climb(self, before: Attempt, tell: Callable[[str], None]) -> list[Stage]:
         """The stages that are kept. There are none unless the last is better than `before`."""
@@ -85,6 +91,13 @@ class Ladder:
         if kept and kept[-1].attempt.cost >= before.cost:
             kept = []
         self.dropped += {s.step for s in stages} - {s.step for s in kept}
+        best = kept[-1].attempt if kept else before
+        least = best.bytes
+        for step, _, attempt, _ in stages:
+            if attempt.bytes < least and attempt.excess_bytes > best.excess_bytes:
+                least = attempt.bytes
+                if step in self.dropped:
+                    self.blocked.append(step)
         self.dropped.sort(key=STEPS.index)
         return kept
 

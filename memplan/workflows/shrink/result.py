@@ -37,6 +37,8 @@ class Shrinking:
     """Words for what was checked, or why not."""
     untried: Sequence[str] = ()
     """Options that would let more steps be tried."""
+    blocked: Sequence[str] = ()
+    """Those of `dropped` that do gain, but exceed another limit, such as the flash."""
 
     @property
     def data(self) -> bytes:
@@ -66,6 +68,5 @@ def result(
     after = analysis.needed_bytes if steps else before.bytes
     if steps:
         steps[-1] = steps[-1]._replace(bytes=after)
-    return Shrinking(
-        analysis.name, before.bytes, after, steps, ladder.dropped, data, analysis, verified, checks
-    )
+    figures = analysis.name, before.bytes, after, steps, ladder.dropped
+    return Shrinking(*figures, data, analysis, verified, checks, blocked=ladder.blocked)

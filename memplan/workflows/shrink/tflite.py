@@ -1,9 +1,10 @@
 """`shrink` for a TFLite model, whose plan is written into the file and tried in the interpreter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from memplan.core.files import Source
+from memplan.devices.tflm.trails import LIBRARIES
 from memplan.formats.tflite.reader import accelerator_of
 from memplan.formats.tflite.schema import Model
 from memplan.formats.tflite.writer import embed, model_source
@@ -44,10 +45,19 @@ def shrink_model(ladder: Ladder, tell: Callable[[str], None]) -> Shrinking:
         else:
             ladder.dropped[:0] = (stage.step for stage in stages)
             stages, checks = [], f"{checks}: the plan was passed over, as {export.objection}"
-    untried = ["--device NAME"] if job.arena.device is None else []
-    return replace(
-        result(ladder, before, stages, data, analysis, verified, checks), untried=untried
-    )
+    found = result(ladder, before, stages, data, analysis, verified, checks)
+    return found if is_fixed else replace(found, untried=[*_untried(ladder, analysis.over_budget)])
+
+
+def _untried(ladder: Ladder, is_over_budget: bool) -> Iterator[str]:
+    runtime = ladder.pipeline.runtime
+    if not (device := runtime and runtime.device):
+        yield "--device NAME"
+        return
+    if device.kernels not in LIBRARIES:
+        yield "--kernels reference"
+    if is_over_budget and ladder.is_tile_open:
+        yield "--tile"
 
 
 def _on(data: bytes, job: Job) -> Job:
