@@ -45,7 +45,7 @@ def test_only_plain_digits_are_numbers():
     assert Spans.of(plain + others).numbers().tolist() == [*map(int, plain), *[-1] * len(others)]
 
 
-@pytest.mark.parametrize("stem", ["", "é", "long" * 20])
+@pytest.mark.parametrize("stem", ["", "é", "long" * 20, "é" * 80])
 def test_spans_give_back_their_pieces(stem):
     pieces = [stem * (i % 3) + str(i) * (i % 2) for i in range(10_000)]
     assert list(Spans.of(pieces)) == pieces

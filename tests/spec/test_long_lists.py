@@ -44,3 +44,16 @@ def test_by_column_as_by_row(slip, monkeypatch):
     monkeypatch.setattr("memplan.formats.yaml.entries.Entries.columns", lambda *_: None)
     assert by_column == outcome(text)
     assert slip or len(by_column[1]) == 2 * COUNT - 1
+
+
+@pytest.mark.parametrize("cell", ["7", "007", "0", "''", "'1,2'", "-1", "1e3", "9" * 18, "9" * 30])
+@pytest.mark.parametrize("field", ["size: %s", "dims: [2, %s]", "size: 1, exec_order: [%s, 3]"])
+def test_a_number_means_the_same_in_a_column(field, cell, monkeypatch):
+    fields = [field % "5", "size: 3", "dims: []"] * (COUNT // 6 + 2)
+    fields[9] = field % cell
+    text = "tensors:\n" + "".join(
+        f"- {{name: t{i}, {own}, lifespan: max}}\n" for i, own in enumerate(fields)
+    )
+    by_column = outcome(text)
+    monkeypatch.setattr("memplan.formats.yaml.entries.Entries.columns", lambda *_: None)
+    assert by_column == outcome(text)

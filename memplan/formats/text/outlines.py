@@ -73,6 +73,20 @@ class _List(NamedTuple):
     is_mapping: bool
 
 
+class _Store:
+    """One block for all the batches. Apart, they would leave the heap in holes when they go."""
+
+    def __init__(self, size: int) -> None:
+        self._free = np.empty(size, dtype=np.uint8).data  # pages count only once they are written
+
+    def keep(self, packed: bytes) -> bytes | memoryview:
+        if len(packed) > len(self._free):
+            return packed
+        kept, self._free = self._free[: len(packed)], self._free[len(packed) :]
+        kept[:] = packed
+        return kept
+
+
 def find_runs(text: str, long_lists: Collection[str]) -> dict[tuple[int, int], Run]:
     """The runs under these top-level keys, by the positions of their list and first entry."""
     runs: dict[tuple[int, int], Run] = {}
@@ -82,7 +96,7 @@ def find_runs(text: str, long_lists: Collection[str]) -> dict[tuple[int, int], R
         return runs
     keys = "|".join(long_lists)
     heading = re.compile(rf'(?:^(?:{keys})|"(?:{keys})") *:(?:[ \n]++|#.*+)*+', re.M)
-    cursor, stop = Cursor(text), 0
+    cursor, store, stop = Cursor(text), _Store(2 * len(text)), 0
     while found := heading.search(text, stop):
         line, column = cursor.line_and_column(found.end())
         kind, starts, stop = _entries(text, found.end(), column)
@@ -91,7 +105,7 @@ def find_runs(text: str, long_lists: Collection[str]) -> dict[tuple[int, int], R
             own = starts[first : first + BATCH_ENTRIES + 1]
             if outline.cache_info().currsize > _MOST_OUTLINES:
                 break
-            if run := _read_run(text, own, kind, outline, cursor):
+            if run := _read_run(text, own, kind, outline, cursor, store):
                 runs[position_at(line, column), run.batch.positions[0]] = run
     return runs
 
@@ -123,7 +137,12 @@ def _entries(text: str, at: int, column: int) -> tuple[_List, Ints, int]:
 
 
 def _read_run(
-    text: str, starts: Ints, kind: _List, parse: Callable[[bytes], _Outline | None], cursor: Cursor
+    text: str,
+    starts: Ints,
+    kind: _List,
+    parse: Callable[[bytes], _Outline | None],
+    cursor: Cursor,
+    store: _Store,
 ) -> Run | None:
     """The entries between these offsets, if all are simple."""
     if np.diff(starts).max() > _LONGEST_ENTRY:
@@ -155,7 +174,7 @@ def _read_run(
     keys = [*table.columns, *names]
     if "<<" in keys or len(set(names)) < len(names) or table.has_repeated_key():
         return None
-    batch = Batch(names or None, table.positions, set(table.columns), table.packed())
+    batch = Batch(names or None, table.positions, set(table.columns), store.keep(table.packed()))
     return Run(batch, second, stop, keys, table.nodes)
 
 

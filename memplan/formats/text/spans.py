@@ -10,7 +10,7 @@ from memplan.core.columns import ABSENT, Column, Ints
 
 _AT_ONCE = 1 << 12
 _LONG = 40
-"""Shorter pieces are quicker to gather, decode together and split, than to decode one by one."""
+"""Shorter pieces are quicker to gather, decode together and split, than to cut out one by one."""
 _MOST_DIGITS = 18
 
 
@@ -42,11 +42,11 @@ class Spans(Column[str]):
 
     def tolist(self) -> list[str]:
         if (self.stops - self.starts).sum() > _LONG * len(self):
-            view, spans = (
-                self.codes.data,
-                zip(self.starts.tolist(), self.stops.tolist(), strict=True),
-            )
-            return [str(view[start:stop], self._encoding) for start, stop in spans]
+            text = str(self.codes.data, self._encoding)
+            spans = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+            if len(text) == len(self.codes):
+                return [text[start:stop] for start, stop in spans]
+            return [str(self.codes.data[start:stop], self._encoding) for start, stop in spans]
         pieces: list[str] = []
         for first in range(0, len(self), _AT_ONCE):
             starts = self.starts[first : first + _AT_ONCE]

@@ -140,7 +140,7 @@ class Table:
         is_break, quotes = codes == ord("\n"), np.flatnonzero(codes == ord('"'))
         stops = np.flatnonzero(is_break | (codes == ord(self._separator)))
         if len(quotes):
-            stops = stops[~np.logical_xor.accumulate(codes == ord('"'))[stops]]
+            stops = stops[np.searchsorted(quotes, stops) & 1 == 0]
         width, count = self._width, np.count_nonzero(is_break)
         if len(stops) != count * width or not is_break[stops[width - 1 :: width]].all():
             return None

@@ -51,7 +51,11 @@ class Batch:
     """
 
     def __init__(
-        self, names: list[str] | None, positions: list[int], keys: set[str], packed: bytes
+        self,
+        names: list[str] | None,
+        positions: list[int],
+        keys: set[str],
+        packed: bytes | memoryview,
     ) -> None:
         self.names = names
         """The entries' own keys, if they are those of a mapping."""

@@ -136,8 +136,12 @@ class Entries:
             return None
 
     def _parsed(self, cells: Sequence[Any], parse: Callable[[Node], Any]) -> list[Any]:
-        if (plain := self._values.plain_column(cells, parse, parse == self.names)) is not None:
-            return plain
+        given = [cell for cell in cells if cell is not None]
+        if (plain := self._values.plain_column(given, parse, parse == self.names)) is not None:
+            if len(plain) == len(cells):
+                return plain
+            values = iter(plain)
+            return [None if cell is None else next(values) for cell in cells]
         distinct = dict.fromkeys(cells)
         for cell in distinct:
             if cell is not None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Container
 from functools import partial
 from itertools import compress, repeat
+from operator import is_not
 from typing import Any, get_args
 
 from memplan.core.columns import ColumnsBuilder, Numbers, integers
@@ -124,17 +125,16 @@ class TensorReader:
             return False
         count, first = len(batch.positions), self._rows.count
         # A conflict depends on which keys an entry has, and on whether 'continuous' has steps.
-        shapes = zip(
-            *([value is not None for value in own] for own in columns.values()), strict=True
-        )
+        shapes = zip(*(map(is_not, own, repeat(None)) for own in columns.values()), strict=True)
         if any(_conflict(set(compress(columns, shape)), {}) for shape in set(shapes)):
             return False
         if not all(
             compress(columns.get("exec_order", repeat(None)), columns.get("continuous", ()))
         ):
             return False
-        names = columns["name"] = list(map(sys.intern, columns["name"]))
-        rows = dict(zip(names, range(first, first + count), strict=True))
+        if "reads" in self._reader.document.keys:  # operators then share these copies of the names
+            columns["name"] = list(map(sys.intern, columns["name"]))
+        rows = dict(zip(columns["name"], range(first, first + count), strict=True))
         if len(rows) < count or any(
             not rows.keys().isdisjoint(old.keys()) for old in (self.index, self.faulty)
         ):

@@ -2,10 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any
+
+import numpy as np
 
 from memplan.core.dtypes import DType, parse_dtype
 from memplan.core.errors import InputError, LimitError
@@ -24,6 +26,7 @@ _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:([, ])[0-9]{3})(?:\1[0-9]{3})*")
 _TIMES = re.compile(r"\u00d7|(?<=\s)[xX](?=\s)|(?<=[0-9)])[xX]|(?<=\s)[xX](?=[0-9])")
 _LISTED = re.compile(r"[,;:]")
 _PLAIN_NUMBERS = re.compile(r"(?:(?:0|[1-9][0-9]{0,17}),)*")
+_LEADING_ZERO = re.compile(rb",0[0-9]")
 _RANGE = re.compile(r"([0-9]+)\s*(?:-|\.\.\.?|\u2013|to)\s*([0-9]+)")
 _LONG_LIST = 16
 
@@ -69,21 +72,16 @@ class Values:
         kinds = set(map(type, cells))
         if kinds == {str} and parse == self.name:
             return list(cells) if _are_plain_names(cells) else None
-        if kinds != {tuple}:
+        if kinds == {str} and parse == self.size:
+            return _plain_column(cells)
+        if kinds != {tuple} or not (are_names or parse in (self.dims, self.orders)):
             return None
         items = list(chain.from_iterable(cells))
         if are_names:
-            return (
-                [tuple(map(sys.intern, cell)) for cell in cells]
-                if _are_plain_names(items)
-                else None
-            )
-        if (
-            parse not in (self.dims, self.orders)
-            or (numbers := _plain_numbers(Items(items))) is None
-        ):
+            return _regrouped(map(sys.intern, items), cells) if _are_plain_names(items) else None
+        if (numbers := _plain_column(items)) is None:
             return None
-        lists = [numbers[a:b] for a, b in pairwise(accumulate(map(len, cells), initial=0))]
+        lists = _regrouped(numbers, cells)
         if parse == self.dims:
             return list(map(self._shapes.setdefault, lists, lists))
         return [
@@ -209,6 +207,25 @@ def _with_whole_calls(items: list[str]) -> list[str]:
 
 def _are_plain_names(names: Sequence[str]) -> bool:
     return all(names) and "{" not in "".join(names) and [*map(str.strip, names)] == names
+
+
+def _regrouped(items: Iterable[Any], lists: Sequence[Sized]) -> list[tuple[Any, ...]]:
+    """The items in tuples as long as these lists."""
+    lengths = list(map(len, lists))
+    if lengths[0] and lengths.count(lengths[0]) == len(lengths):
+        return list(zip(*[iter(items)] * lengths[0], strict=True))
+    every = tuple(items)
+    return [every[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+
+def _plain_column(items: Sequence[str]) -> list[int] | None:
+    """`_plain_numbers` for hundreds of items."""
+    joined = ",".join(["", *items, ""]).encode(errors="replace")
+    are_digits = joined.translate(None, b"0123456789") == b"," * (len(items) + 1) and all(items)
+    if not are_digits or _LEADING_ZERO.search(joined):
+        return None
+    numbers = np.fromstring(joined[1:-1], np.int64, sep=",")  # it saturates
+    return list(numbers.tolist()) if numbers.max(initial=0) < 10**18 else None
 
 
 def _plain_numbers(node: Any) -> tuple[int, ...] | None:
