@@ -17,6 +17,8 @@ from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 
 _FEW = 100
 """For this many tensors, a search for each is quicker than one walk through all the buffers."""
+_RECENT = 1000
+"""Bytes are mostly reused soon, so a search looks at this many buffers first."""
 
 
 class Pair(NamedTuple):
@@ -115,8 +117,11 @@ def _latest_before(bottom: Ints, top: Ints, wanted: Ints) -> Iterator[tuple[int,
     """Each wanted range of bytes that meets an earlier one, with the latest of those."""
     if len(wanted) <= _FEW:
         for i in wanted.tolist():
-            meets = np.minimum(top[:i], top[i]) > np.maximum(bottom[:i], bottom[i])
-            yield from ((i, j) for j in np.flatnonzero(meets)[-1:].tolist())
+            for since in max(i - _RECENT, 0), 0:
+                meets = np.minimum(top[since:i], top[i]) > np.maximum(bottom[since:i], bottom[i])
+                if meets.any():
+                    yield i, since + int(np.flatnonzero(meets)[-1])
+                    break
         return
     addresses, ranks = np.unique([bottom, top], return_inverse=True)
     painted, asked = np.full(len(addresses), -1, dtype=np.int32), set(wanted.tolist())

@@ -280,7 +280,8 @@ class Analysis:
         for root, size in chain.from_iterable(pool.at_peak for pool in self.pools):
             at_peak[every.item(root)] += size
         shares = []
-        for bits in dict.fromkeys((lifespans := every[roots]).tolist()):
+        lifespans = every[roots]
+        for bits in dict.fromkeys(lifespans[np.diff(lifespans, prepend=-1) != 0].tolist()):
             own = lifespans == bits
             total = sum(sizes[own].tolist())
             shares.append(

@@ -23,14 +23,25 @@ class Sections(NamedTuple):
 
 
 def find_sections(first: Ints, last: Ints, size: Ints) -> Sections:
-    # A live set is maximal at the latest start before some buffer ends.
-    starts = np.sort(first)
-    closes = np.zeros(len(starts), dtype=bool)
-    closes[np.searchsorted(starts, last, side="right") - 1] = True
-    step = starts[closes]
-    lo = np.searchsorted(step, first).astype(np.int64)
-    hi = np.searchsorted(step, last, side="right").astype(np.int64) - 1
+    steps, begins, ends = changes(first, last)
+    # A live set is maximal where a buffer begins, if the next change ends one.
+    begun, ended = np.zeros((2, len(steps) + 1), dtype=bool)
+    begun[begins] = ended[ends] = True
+    is_section = begun[:-1] & ended[1:]
+    earlier: Ints = np.cumsum(is_section) - is_section
+    step, lo, hi = steps[is_section], earlier[begins], earlier[ends] - 1
     return Sections(step, covering_sum(lo, hi, size, len(step)), lo, hi)
+
+
+def changes(first: Ints, last: Ints) -> tuple[Ints, Ints, Ints]:
+    """The steps at which the live set changes; and where each `first` and `last + 1` is in them."""
+    every = np.concatenate([first, last + 1])
+    if len(every) and 0 <= every.min() <= every.max() < 4 * len(every):  # dense: no need to sort
+        is_change = np.bincount(every) > 0
+        steps, position = np.flatnonzero(is_change), (np.cumsum(is_change) - 1)[every]
+    else:
+        steps, position = np.unique(every, return_inverse=True)
+    return steps, position[: len(first)], position[len(first) :]
 
 
 def covering_sum(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:

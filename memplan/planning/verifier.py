@@ -130,19 +130,28 @@ def _shared_on_entry(
 
 
 def _overlaps_on_entry(first: _Ints, last: _Ints, bottom: _Ints, top: _Ints) -> _Ints:
-    addresses, ranks = np.unique(np.concatenate([bottom, top]), return_inverse=True)
-    hits = filled(len(first))
+    ranks = _ranks(np.concatenate([bottom, top]))
+    hits, count = filled(len(first)), int(ranks.max(initial=0)) + 2
     count_overlaps(
         cells(first),
         cells(last),
-        cells(ranks[: len(first)]),
-        cells(ranks[len(first) :]),
+        ranks[: len(first)].data,
+        ranks[len(first) :].data,
         cells(np.argsort(last)),
-        filled(len(addresses) + 1),
-        filled(len(addresses) + 1),
+        filled(count),
+        filled(count),
         hits,
     )
     return np.asarray(hits, dtype=np.int64)
+
+
+def _ranks(values: _Ints) -> NDArray[np.longlong]:
+    """How many distinct values lie below each. `np.unique` takes twice the memory to tell."""
+    order = np.argsort(values)
+    ranks = np.asarray(values, dtype=np.longlong)[order]
+    ranks[order[1:]] = np.cumsum(ranks[1:] != ranks[:-1])
+    ranks[order[:1]] = 0
+    return ranks
 
 
 def _overlaps_of(

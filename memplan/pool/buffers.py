@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import lcm
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,7 +105,7 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
     )
     for i, group in schedule.merged.items():
         columns[:, i] = *group[:4], ABSENT if group.pin is None else group.pin
-    size, alignment, natural, pad_to, pin = columns[:, root]
+    size, alignment, natural, pad_to, pin = (_pick(column, root) for column in columns)
 
     allowed, preferred, has_choice = _allowed_pools(schedule, root)
     address = pin + integers(pool.base for pool in schedule.spec.pools)[preferred]
@@ -126,13 +127,19 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
         natural,
         _lcm(pad_to, policy.pad_to),
         pin,
-        requests.numbers("weight_gradient")[root],
+        _pick(requests.numbers("weight_gradient"), root),
         _depths(schedule, first[root], last[root]) if policy.bodies_apart else 0 * root,
         allowed,
         preferred,
         has_choice,
         find_occupancy(schedule, policy, first, last),
     )
+
+
+def _pick(values: NDArray[Any], which: Ints) -> NDArray[Any]:
+    """`values[which]`, not to be changed: it takes no memory if all the values are alike."""
+    is_uniform = len(values) and (values == values[:1]).all()
+    return np.broadcast_to(values[:1], len(which)) if is_uniform else values[which]
 
 
 def _depths(schedule: Schedule, first: Ints, last: Ints) -> Ints:
@@ -163,8 +170,8 @@ def _allowed_pools(schedule: Schedule, roots: Ints) -> tuple[NDArray[np.object_]
     kind = kind[roots]
     allowed = [tuple(number[name] for name in names) or (0,) for names in kinds]
     return (
-        np.fromiter(allowed, dtype=object)[kind],
-        integers(pools[0] for pools in allowed)[kind],
+        _pick(np.fromiter(allowed, dtype=object), kind),
+        _pick(integers(pools[0] for pools in allowed), kind),
         integers(map(len, allowed))[kind] > 1,
     )
 

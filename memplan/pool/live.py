@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from memplan.planning.problem import Problem
-from memplan.planning.sections import Ints, covering_sum
+from memplan.planning.sections import Ints, changes, covering_sum
 
 
 class LiveBytes:
@@ -17,12 +17,10 @@ class LiveBytes:
     def __init__(self, problem: Problem, roots: Ints) -> None:
         self._problem, self._roots = problem, roots
         _, first, last, start, stop = problem.rectangles
-        steps, position = np.unique(np.concatenate([first, last + 1]), return_inverse=True)
-        count = len(first)
-        self.steps: Ints = steps
-        self.totals = covering_sum(position[:count], position[count:] - 1, stop - start, len(steps))
+        self.steps, begins, ends = changes(first, last)
+        self.totals = covering_sum(begins, ends - 1, stop - start, len(self.steps))
         self.peak_bytes = problem.live_bytes
-        self.peak_step = int(steps[self.totals.argmax()]) if count else None
+        self.peak_step = int(self.steps[self.totals.argmax()]) if len(first) else None
         """The first step at which the most bytes are live."""
 
     def during(self, first: int, last: int) -> list[tuple[int, int]]:

@@ -32,7 +32,7 @@ class Selection(NamedTuple):
         limit = self.limit(default)
         is_cut = limit is not None and limit < len(tensors)
         keys = _sort_keys(tensors, self.sort or ("size" if is_cut else "input"))
-        return list(np.lexsort(keys[::-1])[:limit].tolist())
+        return _first_rows(keys, limit)
 
     def reading_order(self, tensors: Columns[PlacedTensor], default: int) -> tuple[list[int], str]:
         """The same for people, with its key: placed tensors first, unless told to sort by input."""
@@ -40,7 +40,18 @@ class Selection(NamedTuple):
         count = len(tensors) if self.top else np.count_nonzero(~is_unplaced)
         sort = self.sort or ("size" if limit is not None and limit < count else "input")
         keys = [is_unplaced] * (self.sort != "input") + _sort_keys(tensors, sort)
-        return list(np.lexsort(keys[::-1])[:limit].tolist()), sort
+        return _first_rows(keys, limit), sort
+
+
+def _first_rows(keys: list[Ints | Mask], limit: int | None) -> list[int]:
+    """The start of a stable sort by these keys. Rows that cannot be in it are left unsorted."""
+    rows, tied, wanted = np.arange(0), np.arange(len(keys[0])), limit or 0
+    for key in keys if 0 < wanted < len(tied) else ():
+        own = key[tied].astype(np.int64)
+        edge = np.partition(own, wanted - len(rows) - 1)[wanted - len(rows) - 1]
+        rows, tied = np.append(rows, tied[own < edge]), tied[own == edge]
+    rows = np.append(rows, tied)
+    return list(rows[np.lexsort([key[rows] for key in keys[::-1]])[:limit]].tolist())
 
 
 def _sort_keys(table: Columns[PlacedTensor], sort: str) -> list[Ints | Mask]:
