@@ -193,6 +193,13 @@ class Columns(Column[Row]):
             return sorted(row for row, value in column.values.items() if value)
         return list(compress(range(self._length), column))
 
+    def is_uniform(self, field: str) -> bool:
+        """Whether there are rows, and the field is seen at a glance to be the same in all."""
+        column = self.column(field)
+        if isinstance(column, Numbers):
+            return self._length > 0 and not np.ptp(column.array)
+        return self._length > 0 and isinstance(column, Sparse) and not column.values
+
     def with_columns(self, **columns: Sequence[Any]) -> "Columns[Row]":
         return Columns(self._row, **{**self._columns, **columns})
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from memplan.analysis.result import Diagnostic
 from memplan.core.abbreviations import DOTS, ELLIPSIS, Abbreviations
@@ -30,6 +31,7 @@ def render_blocks(
 
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warning", "info": "quiet"}
 _PER_CODE = 10
+_LINES_AT_ONCE = 256
 SCHEMA = 1
 _encode = json.JSONEncoder().encode
 
@@ -75,9 +77,12 @@ def render_json(document: Mapping[str, object]) -> Iterator[str]:
         if isinstance(value, Iterator | Encoded) or (
             isinstance(value, list) and any(isinstance(v, dict) for v in value[:1])
         ):
-            separator = "["
-            for entry in value:
-                yield f"{separator}\n    {entry if isinstance(value, Encoded) else _encode(entry)}"
+            separator, entries = (
+                "[",
+                iter(value if isinstance(value, Encoded) else map(_encode, value)),
+            )
+            while lines := ",\n    ".join(islice(entries, _LINES_AT_ONCE)):
+                yield f"{separator}\n    {lines}"
                 separator = ","
             yield "[]" if separator == "[" else "\n  ]"
         else:

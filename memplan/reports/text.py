@@ -1,16 +1,14 @@
 """Blocks as text, for a terminal, a pipe or a file."""
 
+import os
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain, groupby, islice
 from typing import IO, NamedTuple, Self
 
 from rich.cells import cell_len, set_cell_size
-from rich.color import ColorSystem
-from rich.console import Console
-from rich.style import Style
 
 from memplan.core.text import printable
 from memplan.reports.blocks import (
@@ -29,6 +27,7 @@ from memplan.reports.blocks import (
     draw_bar,
 )
 
+_FORCING_A_TERMINAL = ("FORCE_COLOR", "TTY_COMPATIBLE")
 _STYLES: dict[Tone, str] = {
     "plain": "none",
     "good": "green",
@@ -49,6 +48,10 @@ class Terminal(NamedTuple):
 
     @classmethod
     def of(cls, stream: IO[str]) -> Self:
+        if not stream.isatty() and os.environ.keys().isdisjoint(_FORCING_A_TERMINAL):
+            return cls()
+        from rich.console import Console  # slow to import, and a pipe does without
+
         console = Console(file=stream)
         if not console.is_terminal:
             return cls()
@@ -62,12 +65,15 @@ class Terminal(NamedTuple):
 
     def style(self, text: str, style: str) -> str:
         """`text` in a rich style such as `bold cyan`, if there is colour."""
-        return _style(style).render(text, color_system=ColorSystem.STANDARD) if self.color else text
+        return _painter(style)(text) if self.color else text
 
 
 @cache
-def _style(name: str) -> Style:
-    return Style.parse(name)
+def _painter(style: str) -> Callable[[str], str]:
+    from rich.color import ColorSystem
+    from rich.style import Style
+
+    return partial(Style.parse(style).render, color_system=ColorSystem.STANDARD)
 
 
 _GAP = "  "

@@ -9,7 +9,7 @@ from operator import add
 
 from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.core.columns import Columns
+from memplan.core.columns import Columns, Sparse
 from memplan.formats.plans import moves_text, occupancy_fields
 from memplan.pool.boxes import Box
 from memplan.pool.layout import PlacedTensor, PoolLayout
@@ -77,22 +77,31 @@ def _pool(pool: PoolLayout) -> dict[str, object]:
 
 def _tensor_entries(table: Columns[PlacedTensor]) -> Iterator[str]:
     """Each row as a JSON object. A template is several times quicker than a dict for each."""
-    keys = (*_TENSOR_COLUMNS, "lifespan")
-    template = "{" + ", ".join(f'"{key}": %s' for key in keys) + "%s}"
-
-    def encoded(key: str) -> Iterable[object]:
+    fields, varying = [], list[Iterable[object]]()
+    for key in (*_TENSOR_COLUMNS, "lifespan"):
         column = table.column(key)
-        if key == "lifespan":
-            return map(cache(lambda lifespan: json.dumps(lifespan.label)), column)
-        if key in ("name", "pool", "shares"):
-            return ("null" if text is None else encode_basestring_ascii(text) for text in column)
-        return ("null" if number is None else number for number in column)
-
-    strides = (f', "strides": {list(own)}' if own else "" for own in table.column("strides"))
-    if table.where("trails") or any(own is not None for own in table.column("pieces")):
-        more = map(_occupancy_entries, table.column("pieces"), table.column("trails"))
-        return map(template.__mod__, zip(*map(encoded, keys), map(add, strides, more), strict=True))
-    return map(template.__mod__, zip(*map(encoded, keys), strides, strict=True))
+        encoded: Iterable[object] = column
+        if key == "name":
+            encoded = map(encode_basestring_ascii, column)
+        elif key == "lifespan":
+            encoded = map(cache(lambda lifespan: json.dumps(lifespan.label)), column)
+        elif key in ("pool", "shares"):
+            encoded = map(cache(json.dumps), column)
+        elif table.numbers(key).min(initial=0) < 0:
+            encoded = ("null" if number is None else number for number in column)
+        if key in ("pool", "shares", "lifespan") and table.is_uniform(key):
+            fields.append(f'"{key}": ' + str(next(iter(encoded))).replace("%", "%%"))
+        else:
+            fields.append(f'"{key}": %s')
+            varying.append(encoded)
+    strides, pieces, trails = map(table.column, ("strides", "pieces", "trails"))
+    more: Iterable[str] = Sparse(
+        len(table), "", {i: f', "strides": {list(strides[i])}' for i in table.where("strides")}
+    )
+    if table.where("trails") or not table.is_uniform("pieces") or pieces[0] is not None:
+        more = map(add, more, map(_occupancy_entries, pieces, trails))
+    template = "{" + ", ".join(fields) + "%s}"
+    return map(template.__mod__, zip(*varying, more, strict=True))
 
 
 def _occupancy_entries(pieces: Sequence[Box] | None, trails: Sequence[Trail]) -> str:
