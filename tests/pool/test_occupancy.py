@@ -323,3 +323,22 @@ def test_a_write_over_a_twin_that_is_still_needed(ops, outputs, warns, analyze):
     tensors = {"b": {"size": 8}, "u": {"size": 4, "view": "b"}, "v": {"size": 4, "view": "b"}}
     analysis = analyze({"tensors": tensors, "ops": ops, "outputs": outputs})
     assert ("view-overlap" in codes(analysis)) == warns and analysis.valid
+
+
+def test_a_saving_that_needs_another_order_says_so(run, write):
+    """With `part` written last, only `trim` frees the other half of `whole` while `wide` lives."""
+    spec = """
+        tensors:
+          whole: {size: 200}
+          early: {size: 100, view: whole}
+          part: {size: 100, view: {of: whole, start: 100}}
+          wide: {size: 100}
+        ops:
+          - {writes: [early]}
+          - {writes: [part]}
+          - {reads: [early], writes: [wide]}
+          - {reads: [whole]}
+    """
+    text = " ".join(run("analyze", write(spec), "--trim", "--reorder").stdout.split())
+    assert "peak 200 B" in text and "--trim saves nothing without --reorder" in text
+    assert "peak 300 B" in run("analyze", write(spec), "--reorder").stdout

@@ -201,7 +201,8 @@ _MOVED_ROWS = 40
 
 
 def rewrite_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
-    for rewrite in analysis.rewrites:
+    """Each saving is measured before the later passes, which may build on one that has none."""
+    for number, rewrite in enumerate(analysis.rewrites, 1):
         if (before := rewrite.before_bytes) is None:
             yield rewrite.flag, rewrite.method
             continue
@@ -211,7 +212,9 @@ def rewrite_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
         elif saving < 0:
             words = f"adds {format_bytes(-saving)} to {format_bytes(before)}"
         else:
-            words = "saves nothing"
+            later = (r.flag for r in analysis.rewrites[number:] if r.after_bytes < before)
+            flag = next(later, None) if rewrite.is_applied else None
+            words = f"saves nothing without {flag}" if flag else "saves nothing"
         yield rewrite.flag, f"{words}; {rewrite.method}"
 
 

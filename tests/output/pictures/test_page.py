@@ -295,3 +295,12 @@ def test_the_largest_trace_has_a_small_page_that_works(visit, public_data, tmp_p
     assert "4,609 B" in page.inner_text("#selection dl")
     first, last, low, high = in_view(page)
     assert last - first < 1000 and high - low < 1_000_000
+
+
+def test_a_step_lists_first_what_holds_most_then(visit, write):
+    spec = """
+        tensors:
+          wide: {size: 100, exec_order: [0, 2], gaps: [{steps: [1, 1], holds: [0, 10]}]}
+          brief: {size: 95, exec_order: 1}
+    """
+    assert names(visit("analyze", write(spec)), "#live") == ["brief", "wide"]

@@ -113,7 +113,8 @@ function showLive() {
   const { panel, step } = state;
   const { layout } = panel;
   const hadFocus = byId("live").contains(document.activeElement);
-  const live = layout.largestFirst(panel.liveAt(step));
+  const held = new Map(panel.liveAt(step).map((i) => [i, layout.bytesAt(i, step)]));
+  const live = [...held.keys()].sort((a, b) => compare(held.get(b), held.get(a)));
   const total = `${formatExact(panel.liveBytesAt(step))} live in ${counted(live.length, "buffer")}`;
   const name = layout.stepNames.get(`${step}`);
   Object.assign(byId("step"), { value: step, ariaInvalid: false });
@@ -122,7 +123,7 @@ function showLive() {
     byId("live"),
     name && make("h3", {}, name),
     make("p", {}, total),
-    tensorList(layout, live, LIVE_SHOWN, null, (i) => layout.bytesAt(i, step)),
+    tensorList(layout, live, LIVE_SHOWN, null, (i) => held.get(i)),
   );
   if (hadFocus) document.querySelector("figure.active canvas").focus({ preventScroll: true });
 }
