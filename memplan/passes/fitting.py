@@ -7,9 +7,15 @@ if it is over, the search is asked for that much less.
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from memplan.core.columns import Ints
 from memplan.core.errors import InputError
+from memplan.planning.occupancy import overlapping_leads
 from memplan.planning.planner import SearchOptions
+from memplan.planning.problem import Problem
 from memplan.pool.layout import TensorLayout
+from memplan.pool.live import LiveBytes
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
 from memplan.spec.model import Spec
@@ -33,6 +39,17 @@ def planned(schedule: Schedule) -> TensorLayout:
     return plan_layout(schedule) if layout.excess_bytes and not layout.cannot_fit else layout
 
 
+def held_at(problem: Problem, live: LiveBytes, steps: Ints) -> Ints:
+    """The live bytes at these sorted steps, less what an output may save by trailing an input."""
+    totals = np.append(0, live.totals)[np.searchsorted(live.steps, steps, side="right")]
+    output, source, least, most, _ = overlapping_leads(problem)
+    lead, size, saved = np.clip(0, least, most), problem.size, np.zeros(len(steps) + 1, np.int64)
+    shared = np.minimum(size[output], lead + size[source]) - np.maximum(lead, 0)
+    together = np.maximum(problem.first[output], problem.first[source])
+    np.maximum.at(saved, np.searchsorted(steps, together), shared)
+    return np.asarray(totals - saved[:-1])
+
+
 def fit_pool(
     layout: TensorLayout, pool: int, attempt: Callable[[int], Attempt[Record]]
 ) -> tuple[TensorLayout, Record | None]:
@@ -42,14 +59,9 @@ def fit_pool(
     """
     best: tuple[TensorLayout, Record | None] = layout, None
     own = layout.pools[pool]
-    if own.live_bytes > own.peak_bytes:  # outputs trail their inputs, and may still do so
-        spec, record, _ = attempt(own.live_bytes - own.excess_bytes)
-        trial = plan_layout(lower(spec), "best", _BRIEF)
-        if not trial.pools[pool].excess_bytes:
-            return trial, record
     target = own.capacity_bytes or 0
-    if own.live_bytes <= target:
-        target = own.live_bytes - own.excess_bytes
+    if (held := int(held_at(own.demand, own.live, own.live.steps).max(initial=0))) <= target:
+        target = held - own.excess_bytes
     for number in range(_ATTEMPTS):
         spec, record, live_bytes = attempt(max(target, 0))
         trial = plan_layout(lower(spec), "best", _BRIEF)

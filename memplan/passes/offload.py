@@ -20,6 +20,7 @@ from memplan.passes.fitting import (
     Attempt,
     fit_pool,
     has_free_schedule,
+    held_at,
     planned,
     require_free_schedule,
 )
@@ -86,7 +87,7 @@ class _PoolSearch:
         backs = integers(t.back for t in candidates)
         edges = np.unique(np.concatenate([[start], live.steps, firsts, backs]))
         edges = edges[edges <= end]
-        totals = np.append(0, live.totals)[np.searchsorted(live.steps, edges, side="right")]
+        totals = held_at(self._pool.demand, live, edges)
         starts, stops = edges.searchsorted(firsts), edges.searchsorted(backs)
         stops += len(edges) * (backs < firsts)
         laps = starts == len(edges)  # it is out only from the next iteration's start

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from memplan.core.errors import InputError
 from memplan.core.text import counted
@@ -16,9 +15,11 @@ from memplan.passes.fitting import (
     require_free_schedule,
 )
 from memplan.passes.values import Values, cost_of
-from memplan.planning.recomputation.search import Recomputation, recompute_within
+from memplan.planning.recomputation.search import RecomputeSearch
+from memplan.pool.buffers import Buffers
 from memplan.pool.schedule import Schedule, lower
 from memplan.spec.model import Operator, Spec, outermost_steps
+from memplan.spec.tensors import PoolSpec
 
 
 def propose(schedule: Schedule) -> Proposal:
@@ -29,18 +30,21 @@ def propose(schedule: Schedule) -> Proposal:
     if schedule.ops.where("frees"):
         layout = planned(lower(replace(schedule.spec, ops=_without_frees(schedule.spec.ops))))
 
-    originals: dict[str, str] = {}
-    least_cost, is_hopeless = 0, False
-    for pool, own in enumerate(layout.pools):
-        if not layout.pools[pool].excess_bytes:
-            continue
-        values = Values(layout.schedule, layout.pools[pool].declared, own.spec)
-        found: dict[int, Recomputation] = {}
-        is_whole_problem = values.is_exact and not originals and not layout.has_choice
-        layout, reruns = fit_pool(layout, pool, partial(_attempt, values, found))
-        originals |= {new: originals.get(old, old) for new, old in (reruns or {}).items()}
-        if is_whole_problem and (first := found.get(own.capacity_bytes or 0)):
-            least_cost, is_hopeless = first.least_cost, first.is_hopeless
+    first, originals = layout, dict[str, str]()
+    bounds: list[tuple[int, bool]] = [(0, False)]
+    for pool, own in enumerate(first.pools):
+        search = None
+        if layout.pools[pool].excess_bytes:
+            search = _PoolSearch(layout.schedule, layout.pools[pool].declared, own.spec)
+            layout, reruns = fit_pool(layout, pool, search.attempt)
+            originals |= {new: originals.get(old, old) for new, old in (reruns or {}).items()}
+        if own.excess_bytes:  # what holds for the tensors tied to one pool holds for the spec
+            if not search or search.values.schedule is not first.schedule or first.has_choice:
+                tied = own.declared.select(~own.declared.has_choice)
+                search = _PoolSearch(first.schedule, tied, own.spec)
+            if search.values.is_exact:
+                bounds.append(search.schedules.bounds(own.capacity_bytes or 0))
+    least_cost, is_hopeless = max(cost for cost, _ in bounds), any(proof for _, proof in bounds)
 
     recomputed = Recomputed(
         tuple(
@@ -56,11 +60,14 @@ def propose(schedule: Schedule) -> Proposal:
     )
 
 
-def _attempt(
-    values: Values, found: dict[int, Recomputation], target: int
-) -> Attempt[dict[str, str]]:
-    found[target] = recompute_within(values.flow, target)
-    return Attempt(*values.rewritten(found[target].schedule), found[target].peak_bytes)
+class _PoolSearch:
+    def __init__(self, schedule: Schedule, buffers: Buffers, pool: PoolSpec) -> None:
+        self.values = Values(schedule, buffers, pool)
+        self.schedules = RecomputeSearch(self.values.flow)
+
+    def attempt(self, target: int) -> Attempt[dict[str, str]]:
+        found = self.schedules.within(target)
+        return Attempt(*self.values.rewritten(found.schedule), found.peak_bytes)
 
 
 def _without_frees(ops: Sequence[Operator]) -> tuple[Operator, ...]:

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from memplan.core.lifespans import Lifespan
+from memplan.passes.fitting import held_at
 from memplan.planning.recomputation.dataflow import NEW, Dataflow
 from memplan.pool.buffers import Buffers
 from memplan.pool.live import LiveBytes
@@ -53,8 +54,9 @@ class Values:
             self._over,
             [0] * count,
         )
-        # Bodies, gaps and trimming hold fewer bytes than whole values would.
-        live = self._most_by_stage(LiveBytes(problem, buffers.root))
+        # Bodies, gaps, trimming and trailing hold fewer bytes than whole values would.
+        held = held_at(problem, LiveBytes(problem, buffers.root), np.arange(self.starts[-1] + 1))
+        live = np.maximum.reduceat(held, self.starts).tolist()
         adjustments = [a - b for a, b in zip(live[:-1], flow.loads(range(count)), strict=False)]
         self.flow = replace(flow, adjustments=[*adjustments, 0])
         self.is_exact &= not any(adjustments)
@@ -102,11 +104,6 @@ class Values:
                 self._repeatable[stage] &= not is_unique
             if any(member.gaps for member in members):  # a rerun might fall into one
                 self._repeatable[stage] = False
-
-    def _most_by_stage(self, live: LiveBytes) -> list[int]:
-        steps = np.arange(self.starts[-1] + 1)
-        totals = np.append(0, live.totals)[np.searchsorted(live.steps, steps, side="right")]
-        return list(np.maximum.reduceat(totals, self.starts).tolist())
 
 
 def cost_of(op: Operator) -> int:

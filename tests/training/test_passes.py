@@ -69,6 +69,15 @@ def test_a_budget_out_of_reach_gets_the_least_peak_and_a_proof(report, flag):
     assert 200 <= found["peak_bytes"] <= 220
 
 
+@pytest.mark.parametrize("home", ["second", ["second", "first"]])
+def test_a_proof_for_one_pool_outlasts_reruns_for_another(report, home):
+    spec = chain(b5={"writes": ["g5", "big", "free"]})
+    spec["tensors"] |= {"big": {"size": 99, "pool": "second"}, "free": {"size": 1, "pool": home}}
+    spec["pools"] = [{"name": "first", "capacity": 430}, {"name": "second", "capacity": 98}]
+    found = report(spec, "--recompute")
+    assert found["verdict"] == "cannot fit" and found["recompute"]["operators"]
+
+
 def test_offload_moves_the_fewest_bytes(report):
     spec = """
     tensors:

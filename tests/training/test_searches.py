@@ -10,7 +10,7 @@ from memplan.planning.offloading import Absences, offload_within
 from memplan.planning.recomputation.bounds import least_cost, least_peak
 from memplan.planning.recomputation.cuts import CutSearch
 from memplan.planning.recomputation.dataflow import NEW, Dataflow
-from memplan.planning.recomputation.search import recompute_within
+from memplan.planning.recomputation.search import RecomputeSearch, recompute_within
 
 
 def training_flow(random, layers):
@@ -169,6 +169,23 @@ def test_many_absences_come_near_their_bound():
     found = offload_within(Absences(starts, stops, sizes), excess)
     assert (sizes[found.chosen] @ covers[found.chosen] >= excess).all()
     assert found.least_bytes <= sizes[found.chosen].sum() <= 1.1 * found.least_bytes
+
+
+def test_a_lower_limit_goes_on_from_the_last_answer():
+    search = RecomputeSearch(flow := chain(100))
+    for limit in 60, 59, 30, 40:
+        found = search.within(limit)
+        assert peak_of(flow, found.schedule) == found.peak_bytes <= limit
+        assert found.extra_cost == 102 - limit
+
+
+def test_a_limit_out_of_reach_still_lowers_a_tangled_flow():
+    random, count = Random(0), 2000
+    reads = [[], *(sorted({i, random.randint(max(i - 300, 0), i)}) for i in range(count - 1))]
+    sizes, writes = [random.randint(1, 1000) for _ in reads], [[op] for op in range(count)]
+    flow = Dataflow(reads, writes, [1] * count, [True] * count, sizes, [NEW] * count, [0] * count)
+    found = recompute_within(flow, 0)
+    assert peak_of(flow, found.schedule) == found.peak_bytes < 0.9 * peak_of(flow, range(count))
 
 
 def test_a_long_chain_is_cut_in_bulk():

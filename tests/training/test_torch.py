@@ -236,18 +236,18 @@ HIDDEN_MEMORY = {
 
 
 @pytest.mark.parametrize(("build", "shape"), HIDDEN_MEMORY.values(), ids=HIDDEN_MEMORY)
-def test_what_kernels_take_for_themselves_counts_at_any_batch(build, shape):
-    model = build()
+def test_what_kernels_take_for_themselves_counts_at_any_batch(build, shape, tmp_path):
+    model, path = build(), tmp_path / "step.yaml"
 
     def step(x):
         model(x).square().sum().backward()
         model.zero_grad()
 
-    memplan.save(trace(step, torch.randn(shape)), "step.yaml")
+    memplan.save(trace(step, torch.randn(shape)), path)
     for batch in shape[0], 3 * shape[0]:
         x = torch.randn(batch, *shape[1:])
         lasting = sum(t.nbytes for t in (*model.parameters(), x))
-        analysis = memplan.analyze(memplan.load("step.yaml", symbols={"batch": batch}), effort=0)
+        analysis = memplan.analyze(memplan.load(path, symbols={"batch": batch}), effort=0)
         true_peak = lasting + models.allocated_peak(partial(step, x))
         assert analysis.live_bytes == pytest.approx(true_peak, 0.03)
         assert {d.severity for d in analysis.diagnostics} == {"info"}

@@ -17,6 +17,7 @@ class Reruns:
 
     After `run`, entry p of `ran`, `stage` and `load` describes the p-th of `length` runs. Each of
     the `idle_count` entries of `idle_*` is a value that waits between two runs of different stages.
+    `work` grows with the time that all runs so far have taken.
     """
 
     def __init__(
@@ -47,8 +48,8 @@ class Reruns:
         most_idle = 4 * len(reads) + most_runs
         self.idle_value, self.idle_from = filled(most_idle), filled(most_idle)
         self.idle_to = filled(most_idle)
-        self.length = self.idle_count = self.peak = self.cost = self.turn = 0
-        self.excess = 0.0
+        self.length = self.idle_count = self.peak = self.cost = self.turn = self.work = 0
+        self.excess, self.is_trial = 0.0, False
 
     def add_cut(self, value: int, stage: int) -> bool:
         """False if the cut is there already, or the value has no room for another."""
@@ -81,11 +82,13 @@ class Reruns:
                     count += 1
             self.cut_count[value] = count
 
-    def run(self, limit: int) -> bool:
-        """False if a value cannot be made again, or it takes too many runs.
+    def run(self, limit: int, most_cost: int, is_trial: bool) -> bool:
+        """False if a value cannot be made again, or it takes too many runs or too much cost.
 
-        `excess` is the sum, over the stages, of how far each goes above `limit`.
+        `excess` is the sum, over the stages, of how far each goes above `limit`. A trial lists no
+        waiting values, which saves time.
         """
+        self.is_trial = is_trial
         self.turn += 1
         self.length = self.idle_count = self.cost = 0
         self.load[0] = 0
@@ -97,6 +100,8 @@ class Reruns:
             for k in range(count - 1, 0, -1):
                 self.cost += self.weight[self.pending[k]]
                 self._perform(self.pending[k], stage)
+            if self.cost > most_cost:
+                return False
             self._perform(stage, stage)
 
         live = 0
@@ -119,8 +124,10 @@ class Reruns:
         while done < count:
             op = self.pending[done]
             done += 1
+            self.work += 1 + self.write_begin[op + 1] - self.write_begin[op]
             for k in range(self.read_begin[op], self.read_begin[op + 1]):
                 maker = self.producer[self.reads[k]]
+                self.work += 2 + 3 * self.cut_count[self.reads[k]]
                 if self.mark[maker] == stage or self._is_held(self.reads[k], stage):
                     continue
                 if not self.repeatable[maker]:
@@ -131,6 +138,7 @@ class Reruns:
                     self.pending[at] = self.pending[at - 1]
                     at -= 1
                 self.pending[at] = maker
+                self.work += 4 + (count - at) // 4
                 count += 1
         return count
 
@@ -155,8 +163,9 @@ class Reruns:
             self.load[before + 1] += self.size[value]
             self.load[p + 1] -= self.size[value]
             self.last[value] = p
-            waits = before + 1 < p and self.stage[before] < stage
-            if waits and self.idle_count < len(self.idle_value):
+            if self.is_trial or self.idle_count == len(self.idle_value):
+                continue
+            if before + 1 < p and self.stage[before] < stage:
                 self.idle_value[self.idle_count] = value
                 self.idle_from[self.idle_count], self.idle_to[self.idle_count] = before, p
                 self.idle_count += 1

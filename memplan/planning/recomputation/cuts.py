@@ -24,17 +24,21 @@ _Move = tuple[float, list[Cut]]
 _RUNS_PER_OPERATOR = 8
 _DEPTHS = (0, 1, 2, 3, 5, 8, 16, 64)
 """How many generations of a value's dead ancestors may be dropped with it."""
+_MOST_ANCESTORS = 128
 _TRIALS = 6
 _FORGETTING = 1.05
 _PATIENCE = 150
 _MANY_OPERATORS, _LEAST_BULK = 2500, 4
-_CALL_WORK, _ROUND_WORK = 100, 8000
-"""Work is counted in runs of an operator. These are the overheads of Python, in that unit."""
+_ANY_COST = 1 << 62
+_CUT_WORK, _CALL_WORK, _ROUND_WORK = 25, 100, 8000
+"""Work is counted in runs of a typical operator. These are the overheads of Python."""
 
 
 class CutSearch:
-    def __init__(self, flow: Dataflow) -> None:
+    def __init__(self, flow: Dataflow, is_hasty: bool = False) -> None:
+        """A hasty search adds many cuts at once. It gets further, but at a higher cost."""
         self._flow, self.work = flow, 0
+        self._is_hasty = is_hasty or len(flow) > _MANY_OPERATORS
         # Every rerun weighs something, and no sum of weights overflows.
         scale = max(max(flow.costs), 1)
         weights = [(cost << 36) // scale + 1 for cost in flow.costs]
@@ -101,7 +105,7 @@ class CutSearch:
             self.cuts if among is None else among, key=lambda c: -self._weights[c[0]]
         ):
             kernel.remove_cut(*cut)
-            if self._run(limit) and kernel.peak <= limit and kernel.cost <= cost:
+            if self._run(limit, cost, is_trial=True) and kernel.peak <= limit:
                 cost = kernel.cost
             else:
                 kernel.add_cut(*cut)
@@ -140,12 +144,14 @@ class CutSearch:
         share = 32 / max(len(cuts), 1)
         return [cut for cut in cuts if cut not in old or self._random.random() < share]
 
-    def _run(self, limit: int) -> bool:
-        is_possible = self._kernel.run(limit)
-        self.work += self._kernel.length + _CALL_WORK
+    def _run(self, limit: int, most_cost: int = _ANY_COST, is_trial: bool = False) -> bool:
+        before = self._kernel.work
+        is_possible = self._kernel.run(limit, most_cost, is_trial)
+        self.work += (self._kernel.work - before) // 9 + _CALL_WORK
         return is_possible
 
     def _add(self, cuts: Sequence[Cut]) -> list[Cut]:
+        self.work += _CUT_WORK * len(cuts)
         return [cut for cut in cuts if self._kernel.add_cut(*cut)]
 
     def _best_move(
@@ -186,7 +192,7 @@ class CutSearch:
             self.work += _ROUND_WORK // 4
         if best is None:
             self._run(limit)
-        elif is_quick and len(self._flow) > _MANY_OPERATORS:
+        elif is_quick and self._is_hasty:
             ranked = np.argsort(-hopes, kind="stable")[: np.count_nonzero(hopes >= best[0] / 2)]
             ranked = ranked[np.cumsum(self._sizes[values[ranked]]) <= (loads[peak] - limit) / 4]
             held = set(values[(starts <= peak) & (peak < stops)].tolist())
@@ -219,7 +225,7 @@ class CutSearch:
     def _tried(self, cuts: Sequence[Cut], limit: int, excess: float, cost: int) -> _Move | None:
         """`excess` and `cost` are those without the cuts. None if they gain nothing."""
         kernel, added = self._kernel, self._add(cuts)
-        gain = excess - kernel.excess if self._run(limit) else 0
+        gain = excess - kernel.excess if self._run(limit, is_trial=True) else 0
         for cut in added:
             kernel.remove_cut(*cut)
         return (gain / max(kernel.cost - cost, 1), added) if gain > 0 else None
@@ -249,6 +255,7 @@ class CutSearch:
         flow, cuts, seen, newest = self._flow, [(value, stage)], {value}, [value]
         offered = 0
         for depth in range(_DEPTHS[-1] + 1):
+            newest = newest if len(cuts) < _MOST_ANCESTORS else []
             if len(cuts) > offered and (depth in _DEPTHS or not newest):
                 offered = len(cuts)
                 yield list(cuts)
@@ -257,6 +264,7 @@ class CutSearch:
             children, newest = newest, []
             for child in children:
                 op = flow.producers[child]
+                self.work += _CUT_WORK * (2 + len(flow.reads[op]) // 4)
                 ended = [flow.over[v] for v in flow.writes[op] if flow.over[v] != NEW]
                 for parent in flow.reads[op]:
                     if parent not in seen and parent not in held and self._can_drop[parent]:
