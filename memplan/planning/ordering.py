@@ -7,6 +7,7 @@ lowered as far as the fullest one before it, so operators move only where that l
 from random import Random
 from typing import NamedTuple
 
+from memplan.planning.bottlenecks import is_best
 from memplan.planning.graph import Graph
 from memplan.planning.kernels import cells, filled, flattened
 from memplan.planning.kernels.orders import FOUND, RUNNING, OrderSearch
@@ -16,6 +17,8 @@ WORK = 1_200_000_000
 _SLICE = 20_000_000
 _TRAIL_CELLS = 1 << 24
 _WIDEST = 1 << 18
+_WORK_PER_EDGE = 500
+"""The proof by cuts follows one edge for so much work of the search: a fraction of its time."""
 _GREEDS = (0, 2)
 """A beam ranks sets by their live bytes, or favours those that are past their large tensors."""
 
@@ -79,8 +82,13 @@ class _PieceSearch:
     def lower_to(self, goal: int) -> None:
         width, widest = 1, min(max(_TRAIL_CELLS // len(self.order), 1), _WIDEST)
         while width <= widest:
+            spent = self.kernel.work
             for greed in _GREEDS:
                 self._bisect(goal, width, greed)
+            edges = (self.kernel.work - spent) // _WORK_PER_EDGE
+            is_open = max(goal, self.bound) < self.peak
+            if is_open and edges > len(self.order) and is_best(self._graph, self.order, edges):
+                self.bound = self.peak
             width *= 4
 
     def _bisect(self, goal: int, width: int, greed: int) -> None:

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from memplan import InputError
+from memplan.planning.bottlenecks import is_best
 from memplan.planning.graph import Graph, Usage
 from memplan.planning.ordering import best_order
 
@@ -56,9 +57,7 @@ def test_small_graphs_equal_brute_force(seed, analyze):
     assert analysis.rewrites[0].method == "exact search"
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_the_search_equals_trying_every_order(seed):
-    rng = random.Random(seed)
+def random_graph(rng):
     count = rng.randint(1, 7)
     before = [frozenset(o for o in range(op) if rng.random() < 0.3) for op in range(count)]
     buffers = [
@@ -70,12 +69,43 @@ def test_the_search_equals_trying_every_order(seed):
         )
         for _ in range(rng.randint(1, 9))
     ]
-    graph = Graph(before, buffers, [0] * count)
+    return Graph(before, buffers, [0] * count)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_the_search_equals_trying_every_order(seed):
+    graph = random_graph(random.Random(seed))
     found = best_order(graph)
     assert found.exact
     assert found.order in graph.orders()
     least = min(max(graph.loads(order)) for order in graph.orders())
     assert found.live_bytes == max(graph.loads(found.order)) == least
+
+
+def test_cuts_prove_only_the_best_orders_and_most_of_them():
+    proofs = []
+    for rng in map(random.Random, range(500)):
+        graph = random_graph(rng)
+        graph = graph._replace(scratch=[rng.choice([0, 0, -9, 9]) for _ in graph.before])
+        by_peak = {max(graph.loads(order)): order for order in graph.orders()}
+        best, *others = (by_peak[peak] for peak in sorted(by_peak))
+        assert not any(is_best(graph, order, 10**6) for order in others)
+        proofs.append(is_best(graph, best, 10**6))
+    assert sum(proofs) > 400
+
+
+def test_gated_layers_are_proved_without_trying_every_place_for_their_masks():
+    """Each layer reads a copy of one mask, which can be made at any time before."""
+    before, buffers, layers = [set()], [], 24
+    for start in range(0, 5 * layers, 5):
+        copy, attend, gate, up, down = range(start + 1, start + 6)
+        before += {0}, {start, copy}, {attend}, {attend}, {gate, up}
+        buffers += Usage(1, (copy, attend)), Usage(90, (start, attend))
+        buffers += Usage(90, (attend, gate, up)), Usage(200, (gate,)), Usage(200, (up,))
+        buffers += Usage(200, (gate, down)), Usage(200, (up, down))
+    buffers.append(Usage(1, (0, *range(1, 5 * layers, 5))))
+    graph = Graph(list(map(frozenset, before)), buffers, [0] * len(before))
+    assert best_order(graph, work=20_000_000)[1:] == (90 + 3 * 200 + 1, True)
 
 
 def test_a_beam_takes_over_when_work_runs_out():
