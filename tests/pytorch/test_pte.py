@@ -174,6 +174,17 @@ def test_shrink_writes_a_program_that_keeps_its_segments_aligned(run, write):
     )
 
 
+def test_a_comparison_that_cannot_be_made_gives_its_own_cause(run, write, monkeypatch, tmp_path):
+    path = write(pte(CHAIN), "m.pte")
+    monkeypatch.setattr(interpreter, "find_spec", lambda name: True)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "gone"))
+    result = run("shrink", path)
+    assert result.exit_code == 0 and "cannot be started: No such" in " ".join(result.stdout.split())
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    result = run("shrink", path)
+    assert result.exit_code == 2 and "TMPDIR" in result.stderr
+
+
 def test_offsets_past_four_gigabytes_are_read_and_written(run, write):
     big = 2**32 + 64
     values = [T(big, 0), T(big, 2 * big), T(64, 4 * big)]

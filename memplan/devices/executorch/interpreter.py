@@ -38,19 +38,25 @@ def compare_outputs(source: Source, written: Iterable[bytes]) -> Comparison:
                 old.write_bytes(source.data)
             with new.open("wb") as file:
                 file.writelines(written)
-            request = {"old": str(old), "new": str(new), "methods": methods, "calls": CALLS}
-            done = subprocess.run(
-                [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
-                input=json.dumps(request).encode(),
-                capture_output=True,
-                timeout=_SECONDS,
-                check=False,
-            )
-    except subprocess.TimeoutExpired:
-        return Comparison(None, f"the program takes more than {_SECONDS} seconds on this host")
+            return _run({"old": str(old), "new": str(new), "methods": methods, "calls": CALLS})
     except OSError as error:
         cause = f"cannot make the copies that are compared: {error.strerror}"
         raise InputError(cause, "Make room in the temporary folder, or set TMPDIR.") from error
+
+
+def _run(request: dict[str, object]) -> Comparison:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
+            input=json.dumps(request).encode(),
+            capture_output=True,
+            timeout=_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return Comparison(None, f"the program takes more than {_SECONDS} seconds on this host")
+    except OSError as error:
+        return Comparison(None, f"a process for ExecuTorch cannot be started: {error.strerror}")
     said = [
         line[8:]
         for line in done.stdout.decode(errors="replace").splitlines()
