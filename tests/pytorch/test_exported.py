@@ -7,6 +7,8 @@ import pytest
 
 import memplan
 from memplan.formats.pt2 import operators
+from memplan.passes.dependencies import OperatorGraph
+from memplan.pool.schedule import lower
 
 torch = pytest.importorskip("torch", reason="needs the extra 'torch'")
 
@@ -78,6 +80,13 @@ FUNCTIONS = {
     "in-place": lambda x: x.sin()[1:, ::2].mul_(2).relu_().repeat(8, 1, 1),
     "several": lambda x: (x.sin().chunk(2, -1)[1], *x.cos().sort(), x.exp().view(torch.int16)[0]),
     "windows": lambda x: x.sin().unfold(2, 4, 1).diagonal().flip(0).repeat(16, 1, 1),
+    "ravel": lambda x: (x.sin()[:2].ravel().repeat(8), x.cos()[..., ::2].ravel().repeat(8)),
+    "scatters": lambda x: (
+        x[1].slice_scatter(x[0, :2], 0, 0, 2),
+        x[2].select_scatter(x[0, 0], 0, 1),
+    ),
+    "out-resized": lambda x: torch.mm(x[0].T, x[1], out=torch.empty(0)),
+    "slices-written": lambda x: ((y := x.sin())[:2].add_(1), y[:, 1].mul_(2), y.cos()),
 }
 
 
@@ -183,6 +192,34 @@ def test_pytorch_loads_a_reordered_program(save, run):
     assert torch.equal(torch.export.load("new.pt2").module()(x), wasteful(x))
 
 
+@torch.library.custom_op("tests::remember", mutates_args=["cache"])
+def remember(cache: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return cache.add_(x) * 2
+
+
+remember.register_fake(lambda cache, x: torch.empty_like(x))
+WRITES = {
+    "outs": lambda y, x: torch.aminmax(x, dim=0, out=(y[0], y[1])),
+    "einsum": lambda y, x: torch.einsum("ij->ji", y).add_(x),
+    "ravel": lambda y, x: y.ravel().add_(x.view(-1)),
+    "custom": remember,
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_that_no_name_shows_is_seen(name, save):
+    def writing(x):
+        WRITES[name](module.cache, x)
+        return module.cache.sin()
+
+    module = Function(writing)
+    module.register_buffer("cache", torch.zeros(8, 8))
+    spec = memplan.load(save(networks.exported(module, (torch.ones(8, 8),))))
+    assert [row.name for row in memplan.analyze(spec).tensors if row.lifespan.is_long] == ["cache"]
+    *_, write, read = range(len(spec.ops))
+    assert write in OperatorGraph(lower(spec)).graph().before[read]
+
+
 def aliases(name):
     """Whether the schema of one of its overloads returns an operand that it does not write."""
     packet = getattr(torch.ops.aten, name)
@@ -195,5 +232,9 @@ def aliases(name):
 
 def test_the_table_of_operators_agrees_with_their_schemas():
     assert not [name for name in operators.FRESH if aliases(name)]
+    for packet in (getattr(torch.ops.aten, name) for name in operators.FRESH):
+        for overload in packet.overloads():
+            has_out = any(each.is_out for each in getattr(packet, overload)._schema.arguments)
+            assert has_out == bool(operators.OUT_OVERLOAD.search(overload)), (packet, overload)
     undeclared = {name for name in operators.VIEWS if not aliases(name)}
     assert all("unsafe" in name for name in undeclared), undeclared

@@ -50,12 +50,18 @@ def uses_of(values: Iterable[Value]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chain.from_iterable((v.name, *v.holds) for v in values)))
 
 
+def _storages_of(values: Iterable[Value]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable((v.root, *v.holds) for v in values)))
+
+
 class Walk:
     def __init__(self, symbols: Symbols, bounds: Bounds, place: Place) -> None:
         self._symbols, self._bounds, self._place = symbols, bounds, place
         self.requests: dict[str, TensorRequest] = {}
         self.made_by: dict[str, Node] = {}
         self.mutated: set[str] = set()
+        self.given_to_custom: set[str] = set()
+        """What custom operators take. The file does not tell whether they write it."""
         self.unknown = Counter[str]()
         self.bounds_used: set[str] = set()
         self.fused_attention: list[tuple[str, int]] = []
@@ -175,7 +181,7 @@ class Walk:
         elif kind in operators.RESHAPES or kind in operators.CONVERSIONS:
             old, new = (self._known_geometry(scope, key) for key in (first, node.results[0]))
             if old and new and kind in operators.RESHAPES:
-                is_view = old.can_be_viewed_as(new.dims)
+                is_view = old.is_contiguous if kind == "ravel" else old.can_be_viewed_as(new.dims)
             elif old and new:
                 is_view = new.is_laid_out_as(old) and not node.argument("copy")
         return [first] * len(node.results) if is_view else None
@@ -184,22 +190,35 @@ class Walk:
         changed, returned = node.changed()
         if not node.is_known:
             self.unknown[node.title] += 1
-        written = scope.found(changed)
-        self.mutated.update(value.root for value in written)
+            if node.namespace not in ("aten", "higher_order"):
+                self.given_to_custom.update(_storages_of(operands))
+        written = _storages_of(scope.found(changed))
+        self.mutated.update(written)
         results = node.named_results(op.name)
         for (key, name), base in zip(results, returned, strict=False):
-            self._view(scope, key, name, scope.values[base], node)
+            out, filled = scope.values[base], self._known_geometry(scope, key)
+            if out and filled and filled.is_exact:  # PyTorch resizes an `out` that is too small
+                self._enlarge(out.root, filled.span)
+            self._view(scope, key, name, out, node)
         fresh = [self.storage(scope, key, name, node) for key, name in results[len(returned) :]]
+        if node.namespace == "aten" and node.kind in operators.OVER_WHOLE_STORAGE and fresh:
+            for copied in scope.found(node.operands[:1]):
+                self._enlarge(fresh[0].root, self.requests[copied.root].nbytes)
         if not node.is_known or self._may_alias(node, fresh, operands):
             self._hold(scope, node, operands)
         if node.kind == "scaled_dot_product_attention" and fresh:
             self._note_scores(scope, node, fresh[0])
         is_pointwise = node.namespace == "aten" and node.kind in operators.ELEMENTWISE
         return op._replace(
-            writes=tuple(dict.fromkeys(value.name for value in (*written, *fresh))),
+            reads=tuple(dict.fromkeys((*op.reads, *written))),
+            writes=(*written, *(value.name for value in fresh)),
             effects=node.has_effects,
             aliasing="elementwise" if is_pointwise and self._lie_alike(fresh, operands) else "",
         )
+
+    def _enlarge(self, root: str, size: int) -> None:
+        if (request := self.requests[root]).nbytes < size:
+            self.requests[root] = request._replace(dims=None, size=size, dtype=request.element)
 
     def _lie_alike(self, fresh: list[Value], operands: list[Value]) -> bool:
         """Whether every operand whose storage has the result's size is laid out as the result."""
@@ -219,8 +238,8 @@ class Walk:
 
     def _hold(self, scope: Scope, node: Node, operands: list[Value]) -> None:
         """The results may be views of the operands, which therefore live as long as they do."""
-        roots = chain.from_iterable((value.root, *value.holds) for value in operands)
-        holds = tuple(root for root in dict.fromkeys(roots) if self.requests[root].lifespan)
+        roots = _storages_of(operands)
+        holds = tuple(root for root in roots if node.is_known or self.requests[root].lifespan)
         for key in node.results:
             if value := scope.values[key]:
                 scope.values[key] = value._replace(holds=holds)

@@ -55,7 +55,8 @@ class Node:
 
         self.title: str = entry["target"].rpartition("ops.")[2].removesuffix(".default")
         self.namespace, _, rest = self.title.partition(".")
-        self.kind = rest.partition(".")[0] or self.namespace
+        kind, _, self._overload = rest.partition(".")
+        self.kind = kind or self.namespace
         metadata = entry.get("metadata", {})
         modules = metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")
         own = entry.get("name") or next(iter(self.results + self.number_results), self.kind)
@@ -110,6 +111,8 @@ class Node:
             if False not in flags:
                 return self._operands_named("running_mean", "running_var"), []
         out = self._operands_named("out")
+        if self.results and operators.OUT_OVERLOAD.search(self._overload):
+            out = self.operands[-len(self.results) :]
         return out, out
 
     @property

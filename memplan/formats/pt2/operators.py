@@ -4,6 +4,8 @@ The operators' schemas are not enough: they call `reshape` a view though it may 
 tell that `dropout` may return its operand.
 """
 
+import re
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -21,8 +23,8 @@ VIEWS = _names(
 )
 """Every result is a view of the first operand."""
 VIEWS_OF_EACH = _names("atleast_1d atleast_2d atleast_3d broadcast_tensors meshgrid")
-RESHAPES = _names("flatten reshape reshape_as")
-"""A view if the operand's strides allow it."""
+RESHAPES = _names("flatten ravel reshape reshape_as")
+"""A view if the operand's strides allow it; `ravel` only of a contiguous one."""
 CONVERSIONS = _names("contiguous to type_as")
 """The operand itself, if it is already as asked for."""
 DROPOUTS = _names("alpha_dropout dropout feature_alpha_dropout feature_dropout")
@@ -87,6 +89,10 @@ _OTHER_FRESH = _names(
 )
 FRESH = ELEMENTWISE | NORMS | RANDOM | _OTHER_FRESH
 """Their results are new tensors, as are those of every `*_copy`."""
+OVER_WHOLE_STORAGE = _names("copy diagonal_scatter select_scatter slice_scatter")
+"""The result lies in a copy of its first operand's whole storage, though that be only a slice."""
+OUT_OVERLOAD = re.compile(r"(?:^|_)(?:out|Out|values)|^dim_m(?:ax|in)$")
+"""The overloads that write their results into their last operands, as with `out=`."""
 NUMBERS = _names(
     """
     _assert_async _assert_scalar _assert_tensor_metadata _local_scalar_dense equal item

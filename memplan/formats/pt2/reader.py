@@ -36,12 +36,14 @@ def read(source: Source, options: ReadOptions) -> Reading:
 
 def _spec(name: str, module: Json, walk: Walk, symbols: Symbols) -> Spec:
     scope, signature = Scope(module["graph"]), module["signature"]
-    weights = {}
+    weights, buffers = {}, set()
     for entry in signature["input_specs"]:
         for kind in entry.keys() & set(_WEIGHTS):
             key, title = entry[kind]["arg"]["name"], entry[kind][f"{kind}_name"]
             weights[title] = walk.storage(scope, key, f"{title}").name
             walk.declare(weights[title], Lifespan.UNMANAGED)
+            if kind == "buffer":
+                buffers.add(weights[title])
     given = [key for key in tensors_in(scope.graph["inputs"]) if key not in scope.values]
     inputs = {key: walk.storage(scope, key, f"{key}").name for key in given}
     ops = walk.operators(scope)
@@ -57,7 +59,7 @@ def _spec(name: str, module: Json, walk: Walk, symbols: Symbols) -> Spec:
             # PyTorch copies the new values back after the whole graph has run.
             ops.append(Operator(f"{target}/update", used, (target,), effects=True))
         results += used
-    for state in walk.mutated.intersection(weights.values()):
+    for state in (walk.mutated & {*weights.values()}) | (walk.given_to_custom & buffers):
         walk.declare(state, Lifespan.MAX)
     results += [name for name in inputs.values() if name in walk.mutated]
     return Spec(
@@ -76,8 +78,9 @@ def _notes(walk: Walk, symbols: Symbols) -> Iterator[Note]:
     if walk.unknown:
         message = (
             f"memplan does not know {listed([quoted(name) for name in walk.unknown])}. A result "
-            "may be a view, so the operands are kept as long as it is. Memory that such an "
-            "operator takes for itself is not in the peak."
+            "may be a view, so the operands are kept as long as it is, and a buffer that a custom "
+            "operator takes counts as written. Memory that such an operator takes for itself is "
+            "not in the peak."
         )
         yield Note("unknown-operator", "warning", message)
     if symbols.at_most:
