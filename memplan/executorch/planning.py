@@ -7,6 +7,7 @@ Its tensors are `TensorSpec`s, which have no static types here since ExecuTorch 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
+from operator import getitem
 from typing import Any
 
 from memplan.core.errors import UnsafeLayoutError, require
@@ -48,7 +49,11 @@ def planning_pass(*, effort: float = 1.0, **options: Any) -> Any:
             for graph in graph_module.modules():
                 for node in graph.graph.nodes if hasattr(graph, "graph") else ():
                     callers.update(dict.fromkeys(_bodies(graph, node), (graph, node)))
-            return super().run(graph_module, graph_signature)
+            result = super().run(graph_module, graph_signature)
+            for view in _views_of_pointers(callers):
+                if (spec := view.meta["spec"]).is_static_shape_tensor:
+                    view.meta["spec"] = upstream.TensorSpec(spec.dtype, spec.shape)
+            return result
 
     return PlanningPass(memory_planning_algo=algorithm, **options)
 
@@ -77,12 +82,29 @@ def _sizes_of_live_branches(body: Any, callers: dict[Any, Any]) -> Iterator[list
         nodes = list(graph.graph.nodes)
         now = nodes.index(caller)
         for node in nodes[:now]:
-            if getattr(node.target, "__name__", "") == "cond":
+            if _name_of(node) == "cond":
                 results = node.meta["spec"]
                 results = results if isinstance(results, list | tuple) else [results]
                 if any(spec.lifetime[1] >= now for spec in results if hasattr(spec, "lifetime")):
                     yield from (arm.meta["non_const_buffer_sizes"] for arm in _bodies(graph, node))
         body = graph
+
+
+def _views_of_pointers(callers: dict[Any, Any]) -> Iterator[Any]:
+    """The views of a body's operands and results, which must be left out of the plan.
+
+    Such a base has planned bytes, but may be pointed at others. ExecuTorch would give the view the
+    planned ones, which nothing writes. A view with no place is made at run time instead.
+    """
+    for body, (_, caller) in callers.items():
+        operands = (node for node in body.graph.nodes if node.op == "placeholder")
+        results = (node for node in caller.users if node.target is getitem)
+        for base in (*operands, *results):
+            yield from (node for node in base.users if _name_of(node) == "view")
+
+
+def _name_of(node: Any) -> str:
+    return getattr(node.target, "__name__", "")
 
 
 def _plan(

@@ -132,10 +132,16 @@ def _joined(
     return request
 
 
+def _has_hints(spec: Spec) -> bool:
+    with_body = [spec.ops[i] for i in spec.op_columns.where("body")]
+    inner = (step.op.aliasing for step in number_steps(with_body))
+    return bool(spec.op_columns.where("aliasing")) or any(inner)
+
+
 PASS = Pass(
     "alias",
     "If the runtime can, let reshapes and element-wise results share bytes: --alias.",
-    lambda spec: bool(spec.op_columns.where("aliasing")),
+    _has_hints,
     propose,
     lambda _: "It needs a runtime that lets tensors share bytes as noted below (--alias).",
     as_stored=_as_stored,

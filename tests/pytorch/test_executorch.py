@@ -20,6 +20,7 @@ from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from executorch.runtime import Runtime, Verification
 from torch import nn
+from torch._higher_order_ops import map as each_row
 from torch._higher_order_ops import scan
 from torch.nn import functional
 
@@ -65,6 +66,13 @@ def nested_branches(self, x):
     return torch.cond(x.sum() > 0, inner, lambda y: y.repeat(3, 1).tanh()[:4] * 2, (x * 2,)) + x
 
 
+def nested_loops(self, x):
+    def inner(row, by):
+        return (row * by).sin().repeat(4).cos()[:8].exp()
+
+    return each_row(lambda row, by: each_row(inner, row.repeat(3, 1), by.sin()).tanh(), x, x[0] * 2)
+
+
 def reshaping(self, x):
     return ((x.exp() + 1).view(-1).sin() * 2).view(-1, 4).cos().sum(1), x.tanh()
 
@@ -77,6 +85,7 @@ CASES = {
     "branch-then-loop": (lambda: networks.Branching(16, loop_first=False), floats(8, 16)),
     "nested": (lambda: Function(nested_branches), floats(4, 8)),
     "scan": (lambda: Function(scanning), floats(4, 8)),
+    "nested-loops": (lambda: Function(nested_loops), floats(4, 8)),
     "state": (lambda: Function(running_total), floats(4, 8)),
     "dynamic": (lambda: Function(reshaping), lambda call: (torch.randn(3 + call, 8),)),
     "quantized": (
@@ -191,6 +200,41 @@ def test_verify_finds_a_plan_with_which_executorch_computes_wrongly(run, write):
     )
     assert is_right(mended)
     assert run("verify", write(mended, "right.pte")).exit_code == 0
+
+
+def view_of_a_result(self, x):
+    y = x.sin().cos().exp().tanh().sin()  # so that the result takes the place of one of these
+    return torch.cond(x.sum() > 0, torch.sin, torch.exp, (y,)).view(8, 4).tanh()
+
+
+def view_of_an_operand(self, x):
+    first = each_row(lambda row: row.sin().cos().exp().tanh(), x)
+    return each_row(lambda row, by: row * by.view(2, 4).exp().view(8), first, x[0].cos())
+
+
+def view_of_a_carry(self, x):
+    return scan(lambda sum, row: (sum.sin(), sum.view(8) * row), x[0].view(2, 4).cos(), x)[1]
+
+
+@pytest.mark.parametrize("function", [view_of_a_result, view_of_an_operand, view_of_a_carry])
+def test_a_view_that_executorch_misplaces_is_found_and_avoided(function, replan, run, write):
+    module, inputs = Function(function), floats(4, 8)
+    saved, x = exported(module, inputs(0)), inputs(1)
+
+    def is_right(data):
+        (result,) = Runtime.get().load_program(data).load_method("forward").execute(x)
+        return torch.allclose(result, module(*x), atol=1e-5)
+
+    data = to_pte(to_edge(saved))
+    assert not is_right(data)
+    result = run("verify", write(data, "wrong.pte"))
+    assert result.exit_code == 2 and "never written" in result.stderr
+    assert run("check", "wrong.pte", "--budget", "1MiB").exit_code != 0
+    ours = {"memory_planning_pass": memplan.executorch.planning_pass()}
+    for remedy in ours, {"remove_view_copy": False}:
+        data = to_pte(to_edge(saved), **remedy)
+        assert is_right(data)
+        assert is_right(replan(data, "shrink"))
 
 
 def test_methods_go_on_sharing_their_state(replan, run):

@@ -10,6 +10,7 @@ import pytest
 import memplan
 from memplan.core.errors import InputError
 from memplan.devices.executorch import interpreter
+from memplan.formats.pte import kernels
 
 pytest.importorskip("flatbuffers", reason="needs the extra 'tflite' to build the programs")
 
@@ -107,6 +108,39 @@ def test_a_result_over_an_operand_that_is_needed_again_is_unsafe(run, write):
     assert run("verify", path).exit_code == run("check", path, "--budget", "1MiB").exit_code == 1
     assert "own plan is unsafe" in run("shrink", path, "-o", "new.pte").stderr
     assert run("export", path, "-o", "new.pte").exit_code and not path.with_name("new.pte").exists()
+
+
+def test_what_an_inner_loop_reads_lives_to_that_loop_s_end(rows):
+    values = [T(64, 0), T(64, 64), T(64, 128), T(64, 192), T(64, 256), None]
+    inner = [kernel(MM, 1, out=2), kernel(MM, 2, out=3), jump(5, 1)]
+    steps = [kernel(MM, 0, out=1), *inner, kernel(MM, 0, out=4), jump(5, 0)]
+    found = rows(Method(values, steps, [0], [4], [320]))
+    assert found["mm_1"][1] < found["mm_0"][1] < found["mm_3"][0]
+
+
+@pytest.mark.parametrize(("read", "status"), [(4, 0), (3, 1)])
+def test_a_loop_may_fill_the_bytes_of_what_was_last_read_just_before_it(run, write, read, status):
+    values = [T(64, 128), None, T(64, 192), T(64, 64), T(64, 256), T(64, 0), T(64, 0), T(64, 64)]
+    before = [kernel(MM, 0, out=3), kernel(MM, 3, out=4)]
+    loop = [(1, kernels.COPY_ROW, [7, read, 1]), jump(1, 2)]
+    arms = [jump(1, 8), kernel(MM, 7, out=5), move(5, 2), jump(1, 10), kernel(MM, 7, out=6)]
+    method = Method(values, [*before, *loop, *arms, move(6, 2)], [0], [2], [320])
+    assert run("verify", write(pte(method), "m.pte")).exit_code == status
+
+
+def test_shrink_writes_in_place_within_a_loop(run, write):
+    looping = CHAIN._replace(
+        values=[*CHAIN.values, None], instructions=[*CHAIN.instructions, jump(4, 0)]
+    )
+    assert report(run, "shrink", write(pte(looping), "m.pte"))["after_bytes"] == 64 + 128 + 16
+
+
+def test_loops_nest_only_so_deep(run, write):
+    deep = CHAIN._replace(
+        values=[*CHAIN.values, None], instructions=[*CHAIN.instructions, *[jump(4, 0)] * 2000]
+    )
+    result = run("analyze", write(pte(deep), "m.pte"))
+    assert result.exit_code == 2 and "nest too deeply" in result.stderr
 
 
 def test_check_gates_what_the_file_asks_for_and_not_what_it_could(run, write):

@@ -5,13 +5,15 @@ safe, but ExecuTorch lets the two arms of a branch share bytes, and so its plan 
 be. Tensors that meet in that way are kept together as one block, each where it was within it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from memplan.core.columns import Mask
+from memplan.core.errors import LimitError
+from memplan.core.limits import MAX_NESTING
 from memplan.formats.pte.dataflow import Dataflow, Storage
 from memplan.formats.pte.schema import Instruction
 
@@ -24,19 +26,26 @@ class Branch(NamedTuple):
 
 
 def loops(instructions: Sequence[Instruction]) -> list[range]:
-    """The instructions of each outermost loop. Loops that share any count as one."""
-    spans = sorted(
-        (each.target, number + 1)
-        for number, each in enumerate(instructions)
-        if each.kind == "jump" and each.target <= number
-    )
+    """The instructions of each loop, the inner first. One that jumps into another takes it in."""
     found: list[range] = []
-    for start, stop in spans:
-        if found and start < found[-1].stop:
-            found[-1] = range(found[-1].start, max(stop, found[-1].stop))
-        else:
-            found.append(range(start, stop))
+    outermost: list[tuple[range, int]] = []
+    for number, each in enumerate(instructions):
+        if each.kind == "jump" and (start := each.target) <= number:
+            depth = 1
+            while outermost and start < outermost[-1][0].stop:
+                inner, its_depth = outermost.pop()
+                start, depth = min(start, inner.start), max(depth, its_depth + 1)
+            if depth > MAX_NESTING:
+                raise LimitError("the program's loops nest too deeply", "Flatten the model.")
+            found.append(range(start, number + 1))
+            outermost.append((found[-1], depth))
     return found
+
+
+def filled_by(loops: Sequence[range], storages: Iterable[Storage]) -> dict[Storage, range]:
+    """The loop that fills each of those that are written row by row."""
+    rows = (storage for storage in storages if storage.is_partial)
+    return {s: loop for s in rows if (loop := next((x for x in loops if s.first in x), None))}
 
 
 def _branches(instructions: Sequence[Instruction]) -> Iterator[Branch]:
@@ -71,10 +80,11 @@ def _blocks_among(storages: list[Storage], branches: list[Branch], flow: Dataflo
     start = np.array([s.tensor.location.offset for s in storages if s.tensor.location], np.int64)
     stop = start + np.array([s.tensor.nbytes for s in storages], np.int64)
     born = np.array([s.first for s in storages], np.int64)
-    first = born.copy()
     last = np.array([len(flow.accesses) if s.role == "state" else s.last for s in storages], int)
-    for loop in loops(flow.method.instructions):
-        first[np.array([s.is_partial and s.first in loop for s in storages], bool)] = loop.start - 1
+    filled = filled_by(repeated := loops(flow.method.instructions), storages)
+    # What a loop fills is there from just before the loop, but after the instruction before it.
+    first = np.array([filled[s].start - 0.5 if s in filled else s.first for s in storages], float)
+    for loop in repeated:
         last[(first < loop.start) & (last >= loop.start) & (last < loop.stop)] = loop.stop - 1
 
     def meeting(i: int) -> Mask:

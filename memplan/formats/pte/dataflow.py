@@ -13,6 +13,7 @@ Where a value may be a view or a result, it stays with its possible base, which 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal, NamedTuple
 
 from memplan.formats.pte import kernels
@@ -66,7 +67,17 @@ class Dataflow:
         self.storages: list[Storage] = []
         self.untested: list[int] = []
         """The instructions whose unknown kernel the stored plan has write over an operand."""
+        self.unwritten: list[int] = []
+        """The values that are read like state, but are views of bytes that nothing writes."""
         self._now = -1
+        self._bodies = [
+            range(min(number + 1, each.target), max(number + 1, each.target))
+            for number, each in enumerate(method.instructions)
+            if each.kind == "jump"
+        ]
+        """The instructions of each arm of a branch, and of each loop."""
+        self._moved_to: dict[_Key, int] = {}
+        """The last branch's result that was planned there, in bytes that a move leaves unused."""
         self._own: dict[int, Storage] = {}
         self._pointed: defaultdict[int, list[Storage]] = defaultdict(list)
         """The storages that a move, or a view made at run time, may have pointed a value at."""
@@ -93,6 +104,11 @@ class Dataflow:
         """The planned values whose bytes nothing uses. They must still lie within their memory."""
         return [v for v, tensor in self._tensors.items() if tensor.location and v not in self._own]
 
+    @property
+    def _first_made(self) -> float:
+        """The value of the first result so far. No state has a higher number."""
+        return next((each.values[0] for each in self.storages if each.role == "result"), inf)
+
     def _touch(self, storages: Iterable[Storage]) -> None:
         for storage in storages:
             storage.last = self._now
@@ -117,7 +133,15 @@ class Dataflow:
     def _base(self, value: int) -> Storage | None:
         tensor = self._tensors[value]
         alike = self._at.get(_Key(tensor.location, tensor.nbytes), ()) if tensor.location else ()
-        return next((each for each in reversed(alike) if each.values[0] < value), None)
+        base = next((each for each in reversed(alike) if each.values[0] < value), None)
+        return base if base and self._is_in_sight(base, value) else None
+
+    def _is_in_sight(self, base: Storage, value: int) -> bool:
+        """Not if it is local to a body that has ended, or a branch's result has taken its place."""
+        moved_to = self._moved_to.get(_Key(base.tensor.location, base.tensor.nbytes), -1)
+        if base.values[0] < moved_to < value:
+            return False
+        return base.is_partial or all(self._now in own for own in self._bodies if base.first in own)
 
     def _view(self, value: int) -> bool:
         """Make the value a view, if it has a base. Of placeholders, only state can be shared."""
@@ -152,6 +176,8 @@ class Dataflow:
         for value in values:
             if self._is_new(value) and not self._view(value):
                 self._create(value, "state")
+                if self._bodies and self._tensors[value].location and value > self._first_made:
+                    self.unwritten.append(value)
         return self._found(values)
 
     def _write(self, values: Iterable[int], may_be_views: bool = False) -> list[Storage]:
@@ -172,6 +198,10 @@ class Dataflow:
             reads = self._read(self._expanded(arguments[:1]))
             for value in self._expanded(arguments[-1:]):
                 self._pointed[value] = list(dict.fromkeys([*self._pointed[value], *reads]))
+                tensor = self._tensors[value]
+                # Offset 0 is where a new plan puts what is idle, and ExecuTorch's has the arms.
+                if tensor.location and tensor.location.offset and instruction.kind == "move":
+                    self._moved_to[_Key(tensor.location, tensor.nbytes)] = value
             return Access(reads)
         if instruction.kind != "kernel":
             return Access(self._read(self._expanded(arguments)))

@@ -12,7 +12,7 @@ from memplan.core.text import counted, listed, quoted
 from memplan.core.units import align_up, format_exact
 from memplan.formats.base import Reading
 from memplan.formats.pte import kernels
-from memplan.formats.pte.control import Block, blocks, loops
+from memplan.formats.pte.control import Block, blocks, filled_by, loops
 from memplan.formats.pte.dataflow import Dataflow, Storage
 from memplan.formats.pte.schema import Instruction, Method, MethodSlot, Program, is_xnnpack
 from memplan.spec.model import DAMAGED_PLAN, ConstantsAndState, Note, Operator, ReadOptions, Spec
@@ -256,17 +256,16 @@ class MethodReader:
             )
             for number, access in enumerate(accesses)
         ]
-        for loop in reversed(loops(instructions)):
-            filled = (s for s in self.flow.storages if s.is_partial and s.first in loop)
-            ops[loop.start : loop.stop] = [
-                Operator(
-                    f"{self.prefix}loop_{loop.start}",
-                    writes=self._named(filled),
-                    effects=True,
-                    body=tuple(ops[loop.start : loop.stop]),
-                )
-            ]
-        return ops
+        filled = filled_by(repeated := loops(instructions), self.flow.storages)
+        starting_at = dict(enumerate(ops))
+        for loop in repeated:
+            starting_at[loop.start] = Operator(
+                f"{self.prefix}loop_{loop.stop - 1}",
+                writes=self._named(storage for storage in filled if filled[storage] == loop),
+                effects=True,
+                body=tuple(starting_at.pop(number) for number in loop if number in starting_at),
+            )
+        return [starting_at[number] for number in sorted(starting_at)]
 
     @cached_property
     def can_reorder(self) -> bool:
@@ -292,6 +291,14 @@ class MethodReader:
                 )
                 yield Note(DAMAGED_PLAN, "warning", message)
                 break
+        if self.flow.unwritten:
+            message = (
+                f"Value {self.flow.unwritten[0]} of {quoted(method.name)} is read and never "
+                "written, as when ExecuTorch misplaces a view of a branch's result or of a body's "
+                "operand. Export the program with memplan.executorch.planning_pass(), or with "
+                "remove_view_copy=False."
+            )
+            yield Note(DAMAGED_PLAN, "warning", message)
         if untested := self.flow.untested:
             names = list(dict.fromkeys(quoted(method.instructions[i].name) for i in untested))
             message = (
