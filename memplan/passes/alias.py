@@ -133,9 +133,10 @@ def _joined(
 
 
 def _has_hints(spec: Spec) -> bool:
+    if spec.op_columns.where("aliasing"):
+        return True
     with_body = [spec.ops[i] for i in spec.op_columns.where("body")]
-    inner = (step.op.aliasing for step in number_steps(with_body))
-    return bool(spec.op_columns.where("aliasing")) or any(inner)
+    return any(step.op.aliasing for step in number_steps(with_body))
 
 
 PASS = Pass(

@@ -42,11 +42,9 @@ def planned(schedule: Schedule) -> TensorLayout:
 def held_at(problem: Problem, live: LiveBytes, steps: Ints) -> Ints:
     """The live bytes at these sorted steps, less what an output may save by trailing an input."""
     totals = np.append(0, live.totals)[np.searchsorted(live.steps, steps, side="right")]
-    output, source, least, most, _ = overlapping_leads(problem)
-    lead, size, saved = np.clip(0, least, most), problem.size, np.zeros(len(steps) + 1, np.int64)
-    shared = np.minimum(size[output], lead + size[source]) - np.maximum(lead, 0)
-    together = np.maximum(problem.first[output], problem.first[source])
-    np.maximum.at(saved, np.searchsorted(steps, together), shared)
+    leads, saved = overlapping_leads(problem), np.zeros(len(steps) + 1, np.int64)
+    together = np.maximum(problem.first[leads.output], problem.first[leads.input])
+    np.maximum.at(saved, np.searchsorted(steps, together), leads.shared_bytes(problem.size))
     return np.asarray(totals - saved[:-1])
 
 

@@ -55,10 +55,8 @@ def _less_overlaps(problem: Problem, loose: Problem, heights: Ints) -> Ints:
     """
     step, _, lo, hi = loose.sections
     unit = int(np.gcd.reduce(loose.alignment))
-    output, source, least, most, _ = overlapping_leads(problem)
-    size = problem.size + -problem.size % unit
-    lead = np.clip(0, least, most)
-    shared = np.minimum(size[output], lead + size[source]) - np.maximum(lead, 0)
+    size, leads = problem.size + -problem.size % unit, overlapping_leads(problem)
+    output, source, shared = leads.output, leads.input, leads.shared_bytes(size)
 
     pairs, pair = np.unique(output * len(problem) + source, return_inverse=True)
     most_shared = np.zeros(len(pairs), dtype=np.int64)

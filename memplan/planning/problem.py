@@ -47,6 +47,12 @@ class Distances(NamedTuple):
     def select(self, which: Ints | NDArray[np.bool_]) -> "Distances":
         return Distances(*(column[which] for column in self))
 
+    def shared_bytes(self, size: Ints) -> Ints:
+        """The most bytes that each pair can share, which it does at the lead nearest to 0."""
+        lead = np.clip(0, self.least, self.most)
+        stop = np.minimum(size[self.output], lead + size[self.input])
+        return np.asarray(stop - np.maximum(lead, 0))
+
 
 class Problem:
     """Buffers to place, as read-only int64 arrays with one entry per buffer.

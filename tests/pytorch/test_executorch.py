@@ -182,23 +182,24 @@ def test_check_holds_the_runtime_s_own_figure_against_the_budget(run, write):
     assert "XnnpackBackend" in run("analyze", path).stdout
 
 
+def is_right(data, module, inputs):
+    (result,) = Runtime.get().load_program(data).load_method("forward").execute(inputs)
+    return torch.allclose(result, module(*inputs), atol=1e-5)
+
+
 def test_verify_finds_a_plan_with_which_executorch_computes_wrongly(run, write):
     """It lays a loop's tensors over the result of the branch before it."""
     data, (make, inputs) = program("branch-then-loop"), CASES["branch-then-loop"]
     torch.manual_seed(0)
     module, x = make(), inputs(1)
 
-    def is_right(data):
-        (result,) = Runtime.get().load_program(data).load_method("forward").execute(x)
-        return torch.allclose(result, module(*x), atol=1e-5)
-
-    assert not is_right(data)
+    assert not is_right(data, module, x)
     assert run("verify", write(data, "wrong.pte")).exit_code == 1
     assert run("shrink", "wrong.pte", "-o", "new.pte").exit_code == 2
     mended = to_pte(
         edge_of("branch-then-loop"), memory_planning_pass=memplan.executorch.planning_pass()
     )
-    assert is_right(mended)
+    assert is_right(mended, module, x)
     assert run("verify", write(mended, "right.pte")).exit_code == 0
 
 
@@ -221,20 +222,16 @@ def test_a_view_that_executorch_misplaces_is_found_and_avoided(function, replan,
     module, inputs = Function(function), floats(4, 8)
     saved, x = exported(module, inputs(0)), inputs(1)
 
-    def is_right(data):
-        (result,) = Runtime.get().load_program(data).load_method("forward").execute(x)
-        return torch.allclose(result, module(*x), atol=1e-5)
-
     data = to_pte(to_edge(saved))
-    assert not is_right(data)
+    assert not is_right(data, module, x)
     result = run("verify", write(data, "wrong.pte"))
     assert result.exit_code == 2 and "never written" in result.stderr
     assert run("check", "wrong.pte", "--budget", "1MiB").exit_code != 0
     ours = {"memory_planning_pass": memplan.executorch.planning_pass()}
     for remedy in ours, {"remove_view_copy": False}:
         data = to_pte(to_edge(saved), **remedy)
-        assert is_right(data)
-        assert is_right(replan(data, "shrink"))
+        assert is_right(data, module, x)
+        assert is_right(replan(data, "shrink"), module, x)
 
 
 def test_methods_go_on_sharing_their_state(replan, run):

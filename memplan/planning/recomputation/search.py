@@ -46,7 +46,7 @@ class RecomputeSearch:
 
     def bounds(self, limit: int) -> tuple[int, bool]:
         """`least_cost` and `is_hopeless`, without a search that cannot improve on them."""
-        if len(self._flow) > _FEW_OPERATORS:
+        if len(self._flow) > _FEW_OPERATORS and limit not in self._found:
             return least_cost(self._flow, limit), limit < self._floor
         found = self.within(limit)
         return found.least_cost, found.is_hopeless

@@ -47,11 +47,10 @@ class Footprints:
 def _rows(problem: Problem) -> Ints:
     """The columns buffer, first step, last step and bytes, in the order of the buffers."""
     buffer, first, last, start, stop = problem.rectangles
-    output, source, least, most, _ = overlapping_leads(problem)
-    lead = np.clip(0, least, most)
-    shared = np.minimum(problem.size[output], lead + problem.size[source]) - np.maximum(lead, 0)
+    leads = overlapping_leads(problem)
+    shared = leads.shared_bytes(problem.size)
     by_pair: dict[tuple[int, int], int] = {}
-    for i, j, size in np.column_stack([output, source, shared]).tolist():
+    for i, j, size in np.column_stack([leads.output, leads.input, shared]).tolist():
         by_pair[i, j] = max(by_pair.get((i, j), 0), size)
     saved: dict[tuple[int, int], int] = {}  # a pair shares bytes only at its input's last step
     for (i, j), size in by_pair.items():
