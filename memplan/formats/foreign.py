@@ -78,7 +78,11 @@ _JSON_KINDS = (
     _Kind("a Hugging Face model's configuration", "architectures|model_type", _ANY_MODEL),
     _Kind("a TFLite model as JSON", "operator_codes", "Give the .tflite itself."),
     _Kind("a Jupyter notebook", "nbformat", _ANY_MODEL),
-    _Kind("a profiler's trace", "traceEvents", _AS_TRACE),
+    _Kind(
+        "a profiler's trace",
+        "traceEvents",
+        "memplan reads the traces of torch.profiler in UTF-8, as export_chrome_trace writes them.",
+    ),
 )
 # Each is for the start of the file, read as Latin-1.
 _BINARY_KINDS = (
@@ -177,9 +181,10 @@ def zip_error(members: Sequence[str], source: Source) -> InputError:
     return InputError("this zip holds no exported program, nor any other model", remedy, place)
 
 
-def pickle_error(source: Source) -> InputError:
+def pickle_error(source: Source, fault: str = "is no memory snapshot") -> InputError:
     """Only the names in its first bytes are looked at."""
-    cause, remedy = "this is a pickle, which memplan never loads", _ANY_MODEL
+    cause = f"this pickle {fault}, and memplan never loads more than a snapshot's plain data"
+    remedy = f"{_ANY_MODEL} For a GPU's memory, give what torch.cuda.memory._dump_snapshot writes."
     if kind := _first(_PICKLE_KINDS, [source.data[:_LOOKED_AT].decode("latin-1")]):
         cause, remedy = f"{cause}; it seems to hold {kind.name}", kind.advice
     elif source.suffix in (".pt", ".pth", ".pt2"):
