@@ -109,11 +109,12 @@ def _read_options(
     alignment: int | None,
     bounds: Sequence[tuple[str, int]],
     lookahead: int | None,
+    module: str | None,
 ) -> ReadOptions:
     pairs = [*symbols, *([] if batch is None else [("batch", batch)])]
     alignment = arguments.optional_whole("--alignment", alignment, 1)
     values, most = agreed("--set", pairs), agreed("--bound", bounds)
-    return ReadOptions(values, window, keep, alignment, most, lookahead)
+    return ReadOptions(values, window, keep, alignment, most, lookahead, module)
 
 
 read_options = gathered(
@@ -139,6 +140,7 @@ read_options = gathered(
         help="The most bytes of a model's tensor whose size depends on data.",
     ),
     click.option("--lookahead", type=COUNT, help="For --offload: the steps that a transfer takes."),
+    click.option("--module", metavar="PATTERN", help="Pick a program in an XLA or IREE dump."),
 )
 """Gives a command `reading: ReadOptions`."""
 

@@ -35,6 +35,8 @@ class Source:
     """If the bytes were an array in C source, its name there."""
     mapping: mmap.mmap | None = None
     """The file, if it was mapped so that its weights stay on disk. `data` is then only its head."""
+    files: tuple[str, ...] = ()
+    """If the input is a folder, the paths of what it holds. `data` is then empty."""
     _parsed: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -78,6 +80,14 @@ class Source:
         return cls(name, data)
 
     @classmethod
+    def open_folder(cls, path: str | os.PathLike[str]) -> Self:
+        """List a folder. Its reader opens the files that it needs, each with `open`."""
+        try:
+            return cls(os.fspath(path), b"", files=tuple(sorted(map(str, Path(path).iterdir()))))
+        except OSError as error:
+            raise _unreadable(os.fspath(path), error) from error
+
+    @classmethod
     def of(cls, name: str, chunks: "bytes | Chunks") -> Self:
         """A file that a writer made.
 
@@ -106,7 +116,11 @@ class Source:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy parses the bytes again, since a parsed model may not be picklable."""
-        return Source, (self.name, self.data, self.array_name, self.mapping)
+        return Source, (self.name, self.data, self.array_name, self.mapping, self.files)
+
+    @property
+    def is_folder(self) -> bool:
+        return bool(self.files)
 
     @property
     def whole(self) -> bytes | mmap.mmap:

@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from fnmatch import translate
-from typing import NamedTuple, Self
+from fnmatch import fnmatchcase, translate
+from typing import NamedTuple, Self, TypeVar
 
 from memplan.core.errors import Fault, InputError, LimitError, Place
 from memplan.core.files import Source
@@ -13,6 +13,8 @@ from memplan.core.text import printable, quoted
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Note, Spec
 from memplan.spec.tensors import Transfer
+
+T = TypeVar("T")
 
 EMPTY = Note("empty", "warning", "The input lists no tensors, so there is nothing to plan.")
 
@@ -74,6 +76,15 @@ class Bounds:
     def unmatched(self, names: Iterable[str]) -> Iterator[str]:
         used = {key for name in (names if self._given else ()) for key in self.keys_for(name)}
         return (key for key in self._given if key not in used)
+
+
+def modules_matching(pattern: str | None, spellings: Mapping[T, Sequence[str]]) -> list[T]:
+    """The programs that `--module` picks, given the names that each goes by; all without it."""
+    return [
+        module
+        for module, names in spellings.items()
+        if pattern is None or any(name == pattern or fnmatchcase(name, pattern) for name in names)
+    ]
 
 
 def bound_remedy(name: str) -> str:

@@ -47,6 +47,10 @@ class Format(NamedTuple):
     """The formats of the files that it can wrap. The spec is that file's, with that `format`."""
     is_mapped: bool = False
     """Whether its reader takes `Source.whole`, so that the file need not be read into memory."""
+    folder: str = ""
+    """A pattern for the names of files that make their folder one input of this format."""
+    has_modules: bool = False
+    """Whether an input can hold several programs, among which `--module` picks."""
 
     def syntax_for(self, path: str) -> str:
         """The suffix, if it asks for another spelling of this format, as `.json` does of YAML."""
@@ -55,6 +59,12 @@ class Format(NamedTuple):
 
 
 _OTHER_SYNTAXES = (".json", ".tsv")
+_HEAD_BYTES = 1 << 16
+
+
+def _in_text(words: bytes) -> bytes:
+    """A pattern for these words in UTF-8, or in the UTF-16 that PowerShell saves."""
+    return rb"\0?".join(re.escape(bytes([byte])) for byte in words)
 
 
 def _in_c(identifier: bytes) -> bytes:
@@ -158,12 +168,23 @@ FORMATS = {
             passes=("reorder",),
             is_mapped=True,
         ),
+        Format(
+            "xla",
+            (),
+            "xla.reader",
+            signature=rb"(?:\xef\xbb\xbf|\xff\xfe)?" + _in_text(b"BufferAssignment:"),
+            title="XLA dumps",
+            folder=r"(?:\d+\.)?module_\d{4,}\..*\.(?:txt|pb)|.*-buffer-assignment\.txt",
+            has_modules=True,
+        ),
     )
 }
 WRITTEN = [name for name, format in FORMATS.items() if format.writer]
 
 
 def open_input(path: str | os.PathLike[str]) -> Source:
+    if is_folder_input(path):
+        return Source.open_folder(path)
     return Source.open(
         path,
         lambda source: bool((found := recognise(source)) and found.is_model),
@@ -171,8 +192,38 @@ def open_input(path: str | os.PathLike[str]) -> Source:
     )
 
 
+def is_folder_input(path: str | os.PathLike[str]) -> bool:
+    """Whether this is a folder that is itself one input, as an XLA dump is."""
+    is_folder = path != "-" and os.path.isdir(path)  # noqa: PTH112 (it never raises)
+    return is_folder and _folder_format(Source.open_folder(path)) is not None
+
+
+def looks_like_input(path: str | os.PathLike[str]) -> bool:
+    """Whether something that was found in a folder is an input, by its name or its first bytes.
+
+    A file that cannot be opened counts, so that reading it says what is wrong.
+    """
+    if not Path(path).is_file():
+        return is_folder_input(path)
+    if not os.access(path, os.R_OK):
+        return True
+    with Path(path).open("rb") as file:
+        found = recognise(source := Source(os.fspath(path), file.read(_HEAD_BYTES)))
+    if found and found.name == "c-array":  # most C source holds no model
+        return bool(re.match(found.likeness, source.data, re.S))
+    return found is not None
+
+
+def _folder_format(folder: Source) -> Format | None:
+    names = [Path(file).name for file in folder.files]
+    formats = (format for format in FORMATS.values() if format.folder)
+    return next((f for f in formats if any(re.fullmatch(f.folder, n) for n in names)), None)
+
+
 def recognise(source: Source) -> Format | None:
     """The format that a file's first bytes or its suffix tell, if they tell one."""
+    if source.is_folder:
+        return _folder_format(source)
 
     def starting(field: str) -> Iterator[Format]:
         for format in FORMATS.values():
@@ -228,6 +279,9 @@ def read(source: Source, options: ReadOptions) -> Schedule:
         schedule = Schedule(spec, reading.excused)
         if not options.is_one_of_several:
             faults += _unmatched_symbols(spec, options)
+            if options.module is not None and not format.has_modules:
+                cause = "--module is for the dumps of XLA and IREE, and this input is not one"
+                faults.append(Fault(cause, "Drop it."))
         faults += _unmatched_bounds(reading, options)
         faults += schedule.faults[:MAX_FAULTS]
         if not faults:

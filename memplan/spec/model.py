@@ -122,6 +122,8 @@ class ReadOptions:
     bounds: Mapping[str, int] = field(default_factory=dict)
     """By name or pattern, the most bytes of a model's tensors whose size depends on data."""
     lookahead: int | None = None
+    module: str | None = None
+    """A name or a pattern that picks among the programs of a dump."""
     is_one_of_several: bool = False
     """Whether a symbol that is set may match nothing here, since it may be for another input."""
 

@@ -15,6 +15,8 @@ from memplan.targets.base import Target, TargetOptions
 _RUNTIMES = {
     "tflm": "memplan.targets.tflm.target:TfliteMicro",
     "executorch": "memplan.targets.executorch.target:ExecuTorch",
+    "xla": "memplan.targets.compilers:Xla",
+    "iree": "memplan.targets.compilers:Iree",
 }
 _ON_DEVICE = "memplan.targets.tflm.on_device:TfliteMicroOnDevice"
 

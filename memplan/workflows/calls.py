@@ -45,12 +45,15 @@ def load(
     recompute: bool = False,
     offload: bool = False,
     lookahead: int | None = None,
+    module: str | None = None,
 ) -> Spec:
-    """Read a spec, a trace or a model. The keywords act as the command line's options do."""
+    """Read a spec, a trace, a model or a dump. The keywords act as the options of those names."""
     _require_path(path)
     ends = None if window is None else arguments.dimensions("window", window)
     if ends is not None and len(ends) != 2:
         raise InputError(f"the window is {window!r}", "Give (first, last); both are included.")
+    if not isinstance(module, str | None):
+        raise InputError(f"the module is {module!r}", "Give a name or a pattern, as text.")
     given = arguments.by_name("symbols", symbols)
     options = ReadOptions(
         symbols={name: arguments.whole(f"symbol {name!r}", n) for name, n in given.items()},
@@ -59,6 +62,7 @@ def load(
         alignment=arguments.optional_whole("alignment", alignment, 1),
         bounds={k: parse_bytes(size) for k, size in arguments.by_name("bounds", bounds).items()},
         lookahead=arguments.optional_whole("lookahead", lookahead, 0),
+        module=module,
     )
     names = "alias", "reorder", "trim", "trail", "recompute", "offload"
     passes = frozenset(compress(names, (alias, reorder, trim, trail, recompute, offload)))

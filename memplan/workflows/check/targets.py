@@ -51,6 +51,7 @@ class Settings(NamedTuple):
     passes: frozenset[str] = frozenset()
     """A config and a baseline give each as a key of its own."""
     lookahead: int | None = None
+    module: str | None = None
     measure: bool = False
     reserve: int | None = None
     device: str | None = None
@@ -98,6 +99,7 @@ class Settings(NamedTuple):
             alignment=self.alignment,
             bounds=self.bounds,
             lookahead=self.lookahead,
+            module=self.module,
         )
 
     @property
@@ -152,6 +154,7 @@ SETTING_PARSERS: Mapping[str, Callable[[object], object]] = {
     "bounds": named(whole),
     **dict.fromkeys(PASSES, flag),
     "lookahead": whole,
+    "module": words,
     "measure": flag,
     "reserve": whole,
     "device": _device,

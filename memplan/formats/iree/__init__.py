@@ -1,0 +1,1 @@
+"""The log that IREE prints before it lays out its slices."""

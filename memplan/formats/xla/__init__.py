@@ -1,0 +1,1 @@
+"""The dumps that XLA writes with `--xla_dump_to`."""
