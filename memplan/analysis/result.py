@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -128,6 +128,15 @@ class RoleShare(NamedTuple):
     tensors: int
     total_bytes: int
     peak_bytes: int
+
+
+class ModuleShare(NamedTuple):
+    module: str
+    tensors: int
+    total_bytes: int
+    peak_bytes: int
+    peak_tensors: int
+    """How many of its tensors are live at the peak."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -327,18 +336,28 @@ class Analysis:
     @cached_property
     def by_role(self) -> list[RoleShare]:
         """As `by_lifespan`, if any tensor has a role."""
-        if not self.schedule.requests.where("role"):
+        return [RoleShare(*share[:-1]) for share in self._shares("role")]
+
+    @cached_property
+    def by_module(self) -> list[ModuleShare]:
+        """As `by_lifespan`, if the input tells where any tensor comes from."""
+        return [ModuleShare(*share) for share in self._shares("module")]
+
+    def _shares(self, field: str) -> list[tuple[Any, int, int, int, int]]:
+        """For each value: its buffers and their bytes, then its bytes and buffers at the peak."""
+        if not self.schedule.requests.where(field):
             return []
-        roles = self.schedule.requests.column("role")
-        counts, totals, at_peak = Counter[Role](), Counter[Role](), Counter[Role]()
+        labels = self.schedule.requests.column(field)
+        counts, totals, peak_bytes, peak_counts = (Counter[str]() for _ in range(4))
         for pool in self.pools:
             for root, size in np.transpose([pool.declared.root, pool.demand.size]).tolist():
-                counts[roles[root]] += 1
-                totals[roles[root]] += size
+                counts[labels[root]] += 1
+                totals[labels[root]] += size
             for root, size in pool.at_peak:
-                at_peak[roles[root]] += size
-        shares = [RoleShare(role, n, totals[role], at_peak[role]) for role, n in counts.items()]
-        return sorted(shares, key=lambda share: (-share.peak_bytes, -share.total_bytes))
+                peak_counts[labels[root]] += 1
+                peak_bytes[labels[root]] += size
+        order = sorted(counts, key=lambda label: (-peak_bytes[label], -totals[label]))
+        return [(x, counts[x], totals[x], peak_bytes[x], peak_counts[x]) for x in order]
 
     def for_export(self) -> Export:
         scope, firmware = self.target.scope, self.target.firmware

@@ -27,8 +27,10 @@ def why_live(analysis: Analysis, tensor: int) -> str:
         return "used only outside the window" if used else "never used"
     for member in members:
         if member.lifespan.is_long:
-            reason = f"live throughout, having lifespan {member.lifespan.label}"
-            return reason + _through(member, members[0])
+            reason = f"having lifespan {member.lifespan.label}{_through(member, members[0])}"
+            if row.pieces is not None:
+                return f"kept throughout, {reason}, but holds its bytes only at some steps"
+            return f"live throughout, {reason}"
     events = [(step, i) for i, member in enumerate(members) for step in uses(member, layout.window)]
     opening, opener = min(events)
     closing, closer = max(event for event in events if event[0] <= end)

@@ -49,6 +49,8 @@ class PlacedTensor(NamedTuple):
     """What it holds, counted in the pool; None if that is its whole extent for its whole life."""
     trails: tuple[Trail, ...] = ()
     """The inputs that it may overlap in this plan, whether it does or not."""
+    module: str = ""
+    """Where it comes from in the user's program, if the input tells."""
 
     def boxes(self) -> tuple[Box, ...]:
         """Its pieces, or the one box of a whole tensor."""
@@ -277,6 +279,7 @@ class TensorLayout:
             shares=Sparse(count, None, {i: names[link.parent] for i, link in children.items()}),
             strides=Sparse(count, None, {i: link.strides for i, link in children.items()}),
             lifespan=Numbers(lifespan, cache(Lifespan)),
+            module=schedule.requests.column("module"),
             **self._occupancy_columns(offset, extent, first, last),
         )
 

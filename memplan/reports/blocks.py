@@ -29,6 +29,10 @@ class Bar(NamedTuple):
 Cell = str | Toned | Bar
 
 
+def text_of(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else "" if isinstance(cell, Bar) else cell.text
+
+
 class Heading(NamedTuple):
     text: str
     tone: Tone = "strong"
@@ -47,7 +51,12 @@ Fact = tuple[str, str | Toned]
 class Facts(NamedTuple):
     """Labelled lines."""
 
-    rows: Sequence[tuple[str, str | Toned]]
+    rows: Sequence[Fact]
+
+    @property
+    def verdicts(self) -> "Facts":
+        """Only the lines that have a tone, such as whether a budget is met."""
+        return Facts([fact for fact in self.rows if isinstance(fact[1], Toned)])
 
 
 class Bullets(NamedTuple):

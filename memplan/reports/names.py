@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from memplan.core.abbreviations import ELLIPSIS, Abbreviations
+from memplan.core.folding import FamilyName
 from memplan.reports.blocks import Block, Bullets, Cell, Facts, Paragraph, Table, Toned
 
 PAGE_WIDTH = 28
@@ -30,11 +31,22 @@ class ShortNames(NamedTuple):
         """A name, with or without a word on how it is used; or sentences that quote names."""
         if len(text) <= self.width:
             return text
+        if isinstance(text, FamilyName):
+            return text if len(text) <= PAGE_WIDTH else self._of_family(text)
         if text in self.names:
             return self.of(text)
         if (relation := _RELATION.match(text)) and text[relation.end() :] in self.names:
             return relation[0] + self.of(text[relation.end() :])
         return _QUOTED.sub(self._requoted, text)
+
+    def _of_family(self, name: FamilyName) -> str:
+        """The stretch of the pattern around its first number, from the start of a part of it."""
+        pattern, room = name.pattern, self.width - len(f" {name.times}{self.mark * 2}")
+        number = pattern.find("{i}")
+        start = max(pattern.rfind("/", 0, number), pattern.rfind(";", 0, number)) + 1
+        start = max(start, number + len("{i}") - room)
+        before, after = (self.mark if cut else "" for cut in (start, pattern[start + room :]))
+        return f"{before}{pattern[start : start + room]}{after} {name.times}"
 
     def _requoted(self, match: re.Match[str]) -> str:
         found = self.names.expand(match[1])  # a message may have cut it already
@@ -57,7 +69,7 @@ class ShortNames(NamedTuple):
                     if isinstance(rows, list):
                         short = list(short)
                         if not is_explained and (is_explained := short != list(map(list, rows))):
-                            note = f"{note} --tensor and --keep take names with {self.mark} too."
+                            note = f"{note} --tensor and --keep accept the shortened names."
                     yield Table([c._replace(least=0) for c in columns], short, note.strip())
                 case _:
                     yield block

@@ -25,6 +25,7 @@ from memplan.reports.blocks import (
     Tone,
     Toned,
     draw_bar,
+    text_of,
 )
 
 _FORCING_A_TERMINAL = ("FORCE_COLOR", "TTY_COMPATIBLE")
@@ -83,22 +84,43 @@ _NARROWEST_PROSE = 24
 _NARROWEST_NAME = 12
 _WIDEST_PADDING = 500
 """A longer name has a line to itself, or it would swell every row."""
+_WIDEST_LEADING_NAME = 40
+"""Where names are kept whole, a table with a longer one puts its figures first."""
 _WIDEST_DRAWING = 120
+_SCREEN_LINES = 23
 _STREAM_SAMPLE = 1000
 _COMMAND_START = re.compile(r"^ *:(?=:)|#(?=#\[)")
 _UNIT_SPACE = re.compile(r"(?<=[0-9]) (?=(?:[KMGTPE]i)?B\b)")  # never break a line there
 
 
 def render_text(blocks: Iterable[Block], terminal: Terminal) -> Iterator[str]:
+    """A report that is longer than a screen ends with its headline and its verdict again."""
     previous: Block | None = None
+    answer: list[Block] = []
+    length = 0
     for block in blocks:
         if previous is not None and (
             isinstance(block, Heading) or not isinstance(previous, Heading)
         ):
+            length += 1
             yield "\n"
-        for line in _lines(block, terminal):
-            yield (_without_commands(line) if "::" in line or "##[" in line else line) + "\n"
+        for line in _safe_lines(block, terminal):
+            length += 1
+            yield line
+        if isinstance(block, Heading) and block.level == 1:
+            answer = [block]
+        elif isinstance(block, Facts) and answer == [previous]:
+            answer.append(block.verdicts)
         previous = block
+    if answer and length >= _SCREEN_LINES:
+        yield "\n"
+        for block in answer:
+            yield from _safe_lines(block, terminal)
+
+
+def _safe_lines(block: Block, terminal: Terminal) -> Iterator[str]:
+    for line in _lines(block, terminal):
+        yield (_without_commands(line) if "::" in line or "##[" in line else line) + "\n"
 
 
 def _without_commands(line: str) -> str:
@@ -146,6 +168,10 @@ def _wrap(text: str, width: int, indent: str = "") -> list[str]:
 def _table(table: Table, terminal: Terminal) -> Iterator[str]:
     rows = iter(table.rows)
     sample = table.rows if isinstance(table.rows, list) else list(islice(rows, _STREAM_SAMPLE))
+    if not terminal.cuts_names and (long := _long_columns(table.columns, sample)):
+        every = sample if sample is table.rows else chain(sample, rows)
+        yield from _table(_with_figures_first(table._replace(rows=every), long), terminal)
+        return
     titles = [Toned(column.title, "quiet") for column in table.columns]
     widths = _widths(table.columns, [titles, *sample], terminal)
     cut = [i for i, c in enumerate(table.columns) if c.kind == "name" and terminal.cuts_names]
@@ -155,6 +181,39 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
         yield from _row(row, shape, thirds, terminal)
     for line in _wrap(table.note, terminal.width - len(_GAP)) if table.note else ():
         yield _GAP + terminal.paint(line, "quiet")
+
+
+def _long_columns(columns: Sequence[Column], rows: list[Sequence[Cell]]) -> list[int]:
+    """If names would push the figures far to the right, the columns that must go to the end."""
+    long = [
+        i
+        for i, column in enumerate(columns)
+        if column.kind in ("name", "tensor", "prose")
+        and max([column.least, *(_length(row[i]) for row in rows)]) > _WIDEST_LEADING_NAME
+    ]
+    if not long or long[0] == len(columns) - 1:
+        return []
+    return [i for i, column in enumerate(columns) if i in long or column.kind == "tensor"]
+
+
+def _with_figures_first(table: Table, moved: Sequence[int]) -> Table:
+    """The moved columns become one, without padding. Each after the first is led by its title."""
+    titles = [column.title for column in table.columns]
+
+    def rearranged(row: Sequence[Cell]) -> list[Cell]:
+        names = [text_of(row[moved[0]])]
+        for i in moved[1:]:
+            if text := text_of(row[i]):  # a cell with a tone is a remark, and needs no title
+                names.append(text if isinstance(row[i], Toned) else f"{titles[i]}: {text}")
+        return [*(cell for i, cell in enumerate(row) if i not in moved), _GAP.join(names)]
+
+    columns = [column for i, column in enumerate(table.columns) if i not in moved]
+    rows = map(rearranged, table.rows)
+    return Table(
+        [*columns, Column(titles[moved[0]], "tensor")],
+        list(rows) if isinstance(table.rows, list) else rows,
+        table.note,
+    )
 
 
 def _row(
@@ -193,7 +252,7 @@ def _widths(columns: Sequence[Column], rows: list[Sequence[Cell]], terminal: Ter
     bars = [i for i, column in enumerate(columns) if column.kind == "bar"]
     spare = terminal.width - sum(widths) - len(_GAP) * len(columns)
     if terminal.cuts_names and spare < 0:
-        return _narrowed(columns, rows, widths, -spare)
+        return _narrowed(columns, widths, -spare)
     for i in bars:
         widths[i] = min(widths[i] + max(spare, 0) // len(bars), _BAR_WIDTHS[1])
     return widths
@@ -204,10 +263,8 @@ def _widest(column: Column, cells: Iterable[Cell]) -> int:
     return max(length for length in chain([0], lengths) if length <= _WIDEST_PADDING)
 
 
-def _narrowed(
-    columns: Sequence[Column], rows: list[Sequence[Cell]], widths: list[int], excess: int
-) -> list[int]:
-    """What gives way, in turn: bars, names, a last column's long cells, all bars, and tensors."""
+def _narrowed(columns: Sequence[Column], widths: list[int], excess: int) -> list[int]:
+    """Bars get shorter first, then names. Then bars are left out, and at last tensors wrap."""
     last = len(columns) - 1
 
     def squeeze(floors: dict[int, int]) -> None:
@@ -221,11 +278,6 @@ def _narrowed(
 
     squeeze(of_kind("bar", _NARROWEST_BAR))
     squeeze(of_kind("name", _NARROWEST_NAME) | of_kind("prose", _NARROWEST_PROSE))
-    room = widths[last] - excess
-    if columns[last].kind == "tensor" and 4 * sum(_length(r[last]) > room for r in rows) < len(
-        rows
-    ):
-        squeeze({last: len(columns[last].title)})
     for i in of_kind("bar", 0):
         if excess > 0:
             excess -= widths[i] + len(_GAP)
@@ -246,9 +298,7 @@ def _where_to_cut(cells: Sequence[tuple[Cell, int]]) -> int:
 
 
 def _length(cell: Cell) -> int:
-    if isinstance(cell, Bar):
-        return 0
-    text = printable(cell if isinstance(cell, str) else cell.text)
+    text = printable(text_of(cell))
     return len(text) if text.isascii() else cell_len(text)
 
 
@@ -260,7 +310,7 @@ def _cell(cell: Cell, column: Column, width: int, thirds: int, terminal: Termina
             return drawn
         styles = {full: "cyan" if cell.tone == "plain" else _STYLES[cell.tone], empty: "dim"}
         return "".join(terminal.style("".join(run), styles[c]) for c, run in groupby(drawn))
-    text, length = printable(cell if isinstance(cell, str) else cell.text), _length(cell)
+    text, length = printable(text_of(cell)), _length(cell)
     if length > width and terminal.cuts_names and column.kind == "name":
         text, length = shortened(text, width, "\u2026" if terminal.unicode else "~", thirds), width
     if not isinstance(cell, str):

@@ -85,17 +85,18 @@ def test_real_models_fit_a_terminal_with_distinct_names(run, public_data, termin
 
 
 @pytest.mark.parametrize("options", [(), ("--overlaps",)])
-def test_a_pipe_keeps_names_whole_and_figures_aligned(options, run, fused):
+def test_a_pipe_keeps_names_whole_and_puts_the_figures_first(options, run, fused):
     rows = section(run("analyze", fused, *options).stdout, "Overlapping" if options else "Offsets")
     given = {tensor["name"] for tensor in json.loads(fused.read_text())["tensors"]}
-    assert len(rows) >= 3 and {row.split()[0] for row in rows} <= given
-    assert len({re.match(r"( +\S+){3}", row).end() for row in rows}) == 1
+    assert len(rows) >= 3 and {re.search(r"model/\S+", row)[0] for row in rows} <= given
+    (column,) = {row.index("model/") for row in rows}
+    assert column < 50
 
 
 def test_a_name_of_any_length_leaves_the_figures_in_place():
     columns = [Column("Tensor", "tensor"), Column("Bytes", "number")]
     lines = "".join(render_text([Table(columns, [["a", "1"], ["b" * 900, "22"]])], Terminal()))
-    assert lines.splitlines()[1:] == ["  a           1", "  " + "b" * 900, "             22"]
+    assert lines.splitlines()[1:] == ["      1  a", "     22  " + "b" * 900]
 
 
 def test_csv_keeps_the_order_of_the_input(run, fused):
@@ -104,7 +105,7 @@ def test_csv_keeps_the_order_of_the_input(run, fused):
 
 
 def test_a_cut_table_says_so_above_and_below(run, write):
-    constants = {f"w{i}": {"size": 99, "lifespan": "unmanaged"} for i in range(50)}
+    constants = {f"w{i}": {"size": 99 - i, "lifespan": "unmanaged"} for i in range(50)}
     placed = {"a": {"size": 1, "exec_order": 0}, "b": {"size": 2, "exec_order": 0}}
     spec = write(json.dumps({"tensors": constants | placed}))
     report = run("analyze", spec).stdout

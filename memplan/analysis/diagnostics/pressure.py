@@ -9,6 +9,7 @@ import numpy as np
 
 from memplan.analysis.result import SEARCHING_PLANNERS, Analysis, Diagnostic
 from memplan.analysis.wording import in_pool, step_label
+from memplan.core.folding import FamilyName, fold
 from memplan.core.text import counted, listed, quoted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.planning.sections import distinct
@@ -21,6 +22,8 @@ _ADVISED = 3
 _CONSIDERED = 2000
 """Advice is sought among this many of the largest tensors at the peak."""
 _PAIRED = 40
+"""Overlaps are sought among this many."""
+_NAMED = 3
 _NAME_LIMIT = 60
 _DISTANT = 3
 """Uses this many steps apart leave two steps free, time enough to move a tensor out and back."""
@@ -29,51 +32,66 @@ _DISTANT = 3
 def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
     for pool, step in _tightest_steps(analysis):
         names = tuple(analysis.schedule.names[root] for root, _ in pool.at_peak)
+        sizes = [size for _, size in pool.at_peak]
+        largest = fold(names, sizes, _NAMED, sizes)
         shares = [
-            f"{quoted(name, _NAME_LIMIT)} ({format_percent(size, pool.live_bytes)})"
-            for name, (_, size) in zip(names[:3], pool.at_peak, strict=False)
+            f"{_quoted(name)} ({format_percent(sum(sizes[i] for i in members), pool.live_bytes)})"
+            for name, members in largest
         ]
-        message = (
+        others = len(names) - sum(len(family.members) for family in largest)
+        sentences = [
             f"At {step_label(analysis, step)}, {format_bytes(pool.live_bytes)} is live"
-            f"{in_pool(analysis, pool)}: {listed(shares, total=len(names))}."
-        )
-        yield Diagnostic(
-            "peak",
-            "info",
-            message + _costliest(analysis, pool),
-            names,
-            (step, step),
-            pool=pool.name,
-        )
+            f"{in_pool(analysis, pool)}: {listed(shares, total=len(shares) + others)}.",
+            *_overlaps_to_change(analysis, pool, [family.name for family in largest]),
+        ]
+        yield Diagnostic("peak", "info", " ".join(sentences), names, (step, step), pool=pool.name)
 
 
-def _costliest(analysis: Analysis, pool: PoolLayout) -> str:
-    """The pair at the peak whose overlap adds most to the live bytes."""
-    best, words = 0, ""
-    lifetimes = {root: pool.live.lifetime(root) for root, _ in pool.at_peak[:_PAIRED]}
-    for (a, _), (b, smaller) in combinations(pool.at_peak[:_PAIRED], 2):
-        if smaller <= best or a in pool.pieces or b in pool.pieces:
-            continue
-        one, other = lifetimes[a], lifetimes[b]
-        first, last = max(one[0], other[0]), min(one[1], other[1])
-        if (cost := pool.live.saving(smaller, first, last)) > best:
-            pair = " with ".join(_named_again(analysis, pool, root) for root in (a, b))
-            best = cost
-            words = (
-                f" The costliest overlap is {pair} at {step_range(first, last)}, "
-                f"which adds {format_bytes(cost)}."
-            )
-    if not words and (others := pool.live.steps_at_peak - 1) and len(pool.at_peak) > 1:
-        return f" As much is live at {counted(others, 'other step')}, so no one overlap sets it."
-    return words
+def _quoted(name: str) -> str:
+    if isinstance(name, FamilyName):
+        return f"{quoted(name.pattern, _NAME_LIMIT)} {name.times}"
+    return quoted(name, _NAME_LIMIT)
 
 
-def _named_again(analysis: Analysis, pool: PoolLayout, root: int) -> str:
+def _overlaps_to_change(analysis: Analysis, pool: PoolLayout, named: list[str]) -> Iterator[str]:
+    """Sentences on the pair at the peak whose overlap adds most to the live bytes.
+
+    A tensor whose lifespan is the whole run overlaps every other, whatever the order, so it is in
+    no pair.
+    """
+    lifespans = analysis.table.column("lifespan")
+    passing = [
+        (r, size) for r, size in pool.at_peak if r in pool.pieces or not lifespans[r].is_long
+    ]
+    if lasting := pool.live_bytes - sum(size for _, size in passing):
+        amount = f"{format_bytes(lasting)} of that" if passing else "All of that"
+        yield f"{amount} lives throughout, so only smaller tensors would lower it."
+    pairs = []
+    whole = [(root, size) for root, size in passing[:_PAIRED] if size and root not in pool.pieces]
+    lifetimes = {root: pool.live.lifetime(root) for root, _ in whole}
+    for (a, _), (b, smaller) in combinations(whole, 2):
+        first = max(lifetimes[a][0], lifetimes[b][0])
+        last = min(lifetimes[a][1], lifetimes[b][1])
+        pairs.append((pool.live.saving(smaller, first, last), smaller, (a, b), (first, last)))
+    if not pairs:
+        return
+    cost, smaller, roots, steps = max(pairs, key=lambda pair: (pair[0], pair[0] or pair[1]))
+    names = (analysis.schedule.names[root] for root in roots)
+    overlap = " with ".join(_named_again(name, named) for name in names)
+    overlap += f" at {step_range(*steps)}"
+    scope = " that can change" if lasting else ""
+    if cost:
+        yield f"The costliest overlap{scope} is {overlap}, which adds {format_bytes(cost)}."
+    else:
+        yield f"The largest overlap{scope} is {overlap}, of {format_bytes(smaller)}."
+        others = counted(pool.live.steps_at_peak - 1, "other step")
+        yield f"As much is live at {others}, so no one overlap sets the peak."
+
+
+def _named_again(name: str, named: list[str]) -> str:
     """A long name that the message has just given is not repeated."""
-    name = analysis.schedule.names[root]
-    for ordinal, (other, _) in zip(("first", "second", "third"), pool.at_peak, strict=False):
-        if other == root and len(name) > _NAME_LIMIT // 2:
-            return f"the {ordinal}"
+    if name in named and len(name) > _NAME_LIMIT // 2:
+        return f"the {('first', 'second', 'third')[named.index(name)]}"
     return quoted(name, _NAME_LIMIT)
 
 

@@ -5,6 +5,7 @@ import click
 from memplan.analysis.neighbours import explain_step, explain_tensor, find_step
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.planning.planners import get_planner
 from memplan.reports.analysis.selection import SORT_KEYS, Selection
@@ -12,7 +13,9 @@ from memplan.reports.registry import ANALYSIS_FORMATS, render_analysis
 from memplan.workflows.advice import run_with_advice
 
 
-@click.command("analyze", short_help="How much memory, where each tensor is, and why.")
+@click.command(
+    "analyze", cls=GroupedCommand, short_help="How much memory, where each tensor is, and why."
+)
 @click.argument("file", type=options.FILE)
 @options.planner_option
 @options.job_options()
@@ -20,9 +23,14 @@ from memplan.workflows.advice import run_with_advice
 @click.option("--step", metavar="N", help="Explain one step, given by number or name.")
 @click.option("--overlaps", is_flag=True, help="List every pair of tensors live together.")
 @click.option("--map", "show_map", is_flag=True, help="Draw the addresses over time.")
-@click.option("--sort", type=click.Choice(list(SORT_KEYS)), help="Order of the offset table.")
+@click.option(
+    "--sort",
+    type=click.Choice(list(SORT_KEYS)),
+    metavar="KEY",
+    help=f"Order the offset table by {', '.join(SORT_KEYS[:-1])} or {SORT_KEYS[-1]}.",
+)
 @click.option("--top", type=options.COUNT, help="Show this many rows.")
-@click.option("--all", "show_all", is_flag=True, help="Show every row.")
+@click.option("--all", "show_all", is_flag=True, help="Show every tensor on a row of its own.")
 @destination_options(ANALYSIS_FORMATS)
 def command(
     file: str,
@@ -39,14 +47,15 @@ def command(
 ) -> None:
     """Plan FILE, and report its peak memory, offsets and diagnostics.
 
-    FILE is a YAML or JSON spec, a CSV trace, a model (.tflite, .onnx, .pt2 or .pte), or - for
-    standard input.
+    FILE is a YAML or JSON spec, a CSV trace, a model (.tflite, .onnx, .pt2 or .pte), a dump of XLA
+    or IREE, or a memory recording of PyTorch. Give - for standard input.
 
     \b
     Examples:
+      memplan analyze spec.yaml
       memplan analyze spec.yaml --batch 8 --budget 2MiB
       memplan analyze spec.yaml --tensor fc1/out
-      memplan analyze model.tflite --measure --budget 96KiB
+      memplan analyze model.tflite --device cortex-m4 --budget 96KiB
     """
     chosen = get_planner(planner)
     with Progress() as progress:

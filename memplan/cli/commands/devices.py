@@ -6,6 +6,7 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.reports.devices import FORMATS, render_devices, render_fittings
@@ -15,7 +16,9 @@ from memplan.workflows.devices import fittings
 from memplan.workflows.job import Job
 
 
-@click.command("devices", short_help="List the devices, or show on which a model fits.")
+@click.command(
+    "devices", cls=GroupedCommand, short_help="List the devices, or show on which a model fits."
+)
 @click.argument("model", type=options.FILE, required=False)
 @options.with_option
 @click.option("--reserve", type=options.SIZE, help="Leave this much RAM for everything else.")

@@ -4,6 +4,7 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.planning.planners import get_planner
@@ -12,7 +13,7 @@ from memplan.workflows.diff.run import diff_sides, open_sides
 from memplan.workflows.job import Job
 
 
-@click.command("diff", short_help="What changed, and which tensors did it.")
+@click.command("diff", cls=GroupedCommand, short_help="What changed, and which tensors did it.")
 @click.argument("old", type=options.FILE)
 @click.argument("new", type=options.FILE)
 @options.runtime_planner_option

@@ -11,6 +11,7 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.core.files import abandon_stdout, atomic_write
@@ -25,7 +26,9 @@ from memplan.reports.text import Terminal, render_text
 from memplan.workflows.export import export_job
 
 
-@click.command("export", short_help="Write the plan in a form that a build can use.")
+@click.command(
+    "export", cls=GroupedCommand, short_help="Write the plan in a form that a build can use."
+)
 @click.argument("file", type=options.FILE)
 @click.option(
     "--to",

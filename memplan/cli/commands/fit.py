@@ -6,6 +6,7 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.formats.registry import open_input
 from memplan.planning.planners import get_planner
@@ -14,7 +15,9 @@ from memplan.workflows.fit import FitSearch
 from memplan.workflows.fit_values import valid_input
 
 
-@click.command("fit", short_help="The largest batch, or other symbol, that fits.")
+@click.command(
+    "fit", cls=GroupedCommand, short_help="The largest batch, or other symbol, that fits."
+)
 @click.argument("file", type=options.FILE)
 @click.option("--symbol", default="batch", metavar="NAME", help="What to vary (default: batch).")
 @options.planner_option

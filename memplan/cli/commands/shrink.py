@@ -6,6 +6,7 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
 from memplan.core.units import parse_percent
@@ -15,7 +16,7 @@ from memplan.workflows.job import DEFAULT_SLOWDOWN
 from memplan.workflows.shrink import flags_for, shrink_job
 
 
-@click.command("shrink", short_help="Make a model or a spec need less memory.")
+@click.command("shrink", cls=GroupedCommand, short_help="Make a model or a spec need less memory.")
 @click.argument("file", type=options.FILE)
 @click.option("-o", "--output", type=options.FILE, metavar="OUT", help="Write the result here.")
 @click.option("--tile", is_flag=True, help="Also run the fullest layers in strips.")

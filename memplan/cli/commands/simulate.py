@@ -5,6 +5,7 @@ from click.core import ParameterSource
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.options import given_layout
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
@@ -15,7 +16,7 @@ from memplan.workflows.pipeline import run
 from memplan.workflows.simulate.run import simulate
 
 
-@click.command("simulate", short_help="Whether the plan holds on real memory.")
+@click.command("simulate", cls=GroupedCommand, short_help="Whether the plan holds on real memory.")
 @click.argument("file", type=options.FILE)
 @options.layout_option
 @click.option(

@@ -4,13 +4,16 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.pool import arguments
 from memplan.reports.tradeoff import FORMATS, render_tradeoff
 from memplan.workflows.tradeoff import find_tradeoff
 
 
-@click.command("tradeoff", short_help="Memory against extra work, and against transfers.")
+@click.command(
+    "tradeoff", cls=GroupedCommand, short_help="Memory against extra work, and against transfers."
+)
 @click.argument("file", type=options.FILE)
 @click.option("--points", type=options.COUNT, default=8, help="Budgets to try (default: 8).")
 @click.option("--pool", metavar="NAME", help="The pool to make smaller (default: the first).")

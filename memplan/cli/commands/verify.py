@@ -4,6 +4,7 @@ import click
 
 from memplan.cli import options
 from memplan.cli.destination import Destination, destination_options
+from memplan.cli.help import GroupedCommand
 from memplan.cli.options import given_layout
 from memplan.cli.progress import Progress
 from memplan.reports.registry import ANALYSIS_FORMATS
@@ -11,7 +12,7 @@ from memplan.reports.verify import render_verification
 from memplan.workflows.pipeline import run
 
 
-@click.command("verify", short_help="Whether a layout made elsewhere is safe.")
+@click.command("verify", cls=GroupedCommand, short_help="Whether a layout made elsewhere is safe.")
 @click.argument("file", type=options.FILE)
 @options.layout_option
 @options.job_options(options.search_options)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from memplan.analysis.neighbours import Pair, StepStory, TensorStory, overlapping_pairs
-from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.result import Analysis, Diagnostic, ModuleShare
 from memplan.formats.plans import moves_text, occupancy_fields
 from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.reports.analysis.arena import arena_document
@@ -35,6 +35,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
             {**share._asdict(), "lifespan": share.lifespan.label} for share in analysis.by_lifespan
         ),
         **({"roles": [share._asdict() for share in analysis.by_role]} if analysis.by_role else {}),
+        **({"modules": map(ModuleShare._asdict, analysis.by_module)} if analysis.by_module else {}),
         "tensors": map(_tensor, analysis.table),
         "diagnostics": map(diagnostic_document, analysis.diagnostics),
         **improvements_document(analysis),
@@ -71,6 +72,8 @@ def _tensor(row: PlacedTensor) -> dict[str, object]:
     entry = dict(zip(_TENSOR_COLUMNS, row, strict=False), lifespan=row.lifespan.label)
     if row.strides:
         entry["strides"] = row.strides
+    if row.module:
+        entry["module"] = row.module
     return entry | occupancy_fields(row.pieces, row.trails)
 
 
@@ -114,7 +117,7 @@ def analysis_rows(
         )
     if selection.step:
         return (*header, "why"), ((*_row(row), why) for row, why in selection.step.live[:limit])
-    rows = [_row(analysis.tensors[i]) for i in selection.tensor_order(analysis.table, None)]
+    rows = [_row(analysis.tensors[i]) for i in selection.csv_rows(analysis.table)]
     if not analysis.is_reordered or not rows:
         return header, rows
     # The plan holds only in its order. The moves are spread over the rows to keep cells short.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis
-from memplan.reports.analysis import summary, tables
+from memplan.reports.analysis import stories, summary, tables
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.blocks import Block, Facts
 from memplan.reports.pictures.chart import chart_blocks
@@ -14,17 +14,18 @@ def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]
     if selection.tensor or selection.step or selection.overlaps:
         yield from _brief_answer(analysis)
         if selection.tensor:
-            yield from tables.tensor_story(analysis, selection.tensor, selection)
+            yield from stories.tensor_story(analysis, selection.tensor, selection)
         if selection.step:
-            yield from tables.step_story(analysis, selection.step, selection)
+            yield from stories.step_story(analysis, selection.step, selection)
         yield from _map(analysis, selection)
         errors = [d for d in analysis.diagnostics if d.severity == "error"]
         yield from diagnostic_blocks(errors, selection.all)
         if selection.overlaps:
-            yield from tables.overlaps(analysis, selection)
+            yield from stories.overlaps(analysis, selection)
         return
     yield from summary.answer(analysis)
     yield from summary.advice_blocks(analysis)
+    yield from tables.module_tables(analysis, selection)
     yield from summary.splits(analysis)
     yield from chart_blocks(analysis)
     yield from _map(analysis, selection)
@@ -39,8 +40,8 @@ def _brief_answer(analysis: Analysis) -> Iterator[Block]:
     for block in summary.answer(analysis):
         if not isinstance(block, Facts):
             yield block
-        elif toned := [fact for fact in block.rows if not isinstance(fact[1], str)]:
-            yield Facts(toned)
+        elif block.verdicts.rows:
+            yield block.verdicts
 
 
 def _map(analysis: Analysis, selection: Selection) -> Iterator[Block]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from memplan.analysis.result import PassRecord
+from memplan.core.folding import fold
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.passes.base import Offloaded, Recomputed
-from memplan.reports.analysis.selection import cut_note
+from memplan.reports.analysis.selection import cut_note, folded_note
 from memplan.reports.blocks import Block, Column, Facts, Heading, Table
 
 _ROWS = 12
@@ -36,13 +37,17 @@ def _reruns(recomputed: Recomputed, show_all: bool) -> Iterator[Block]:
 
 def _transfers(offloaded: Offloaded, show_all: bool) -> Iterator[Block]:
     transfers, moved = offloaded.transfers, offloaded.moved_bytes
-    shown = transfers if show_all else sorted(transfers, key=lambda each: -each.size)[:_ROWS]
+    sizes, limit = [each.size for each in transfers], None if show_all else _ROWS
+    families = fold([each.tensor for each in transfers], sizes, limit, sizes)
+    shown = [transfers[members[0]]._replace(tensor=name) for name, members in families]
     facts = [("Moved", f"{format_exact(moved)} out, and the same back")]
     if least := offloaded.least_bytes:
         bound = f"none that fits moves less than {format_bytes(least)}"
         facts.append(("Bound", "no choice that fits moves less" if least >= moved else bound))
     if any(each.next_use <= each.last_use for each in transfers):
         facts.append(("Carried", "a step marked + is of the next iteration"))
+    if any(members[1:] for _, members in families):
+        facts.append(("Folded", "a row for several tensors gives the size and steps of the first"))
     yield Heading("Transfers")
     yield Facts(facts)
     titles = "Size", "Last use", "Out after", "In at", "Next use"
@@ -59,7 +64,7 @@ def _transfers(offloaded: Offloaded, show_all: bool) -> Iterator[Block]:
             ]
             for name, size, last_use, out, back, next_use in sorted(shown, key=lambda t: t.out)
         ],
-        cut_note(len(shown), len(transfers), "transfers, the largest"),
+        folded_note(families, len(transfers), "transfers, the largest"),
     )
 
 

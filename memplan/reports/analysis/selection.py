@@ -7,6 +7,7 @@ import numpy as np
 
 from memplan.analysis.neighbours import StepStory, TensorStory
 from memplan.core.columns import Columns, Ints, Mask, integers
+from memplan.core.folding import Family, fold
 from memplan.pool.layout import PlacedTensor
 
 SORT_KEYS = ("input", "offset", "size", "first", "lifetime", "name")
@@ -27,31 +28,53 @@ class Selection(NamedTuple):
         """How many rows to show of a list whose usual cut is `default`; None for all."""
         return None if self.all else default if self.top is None else self.top
 
-    def tensor_order(self, tensors: Columns[PlacedTensor], default: int | None) -> list[int]:
-        """The rows of the offset table. Unless told how to sort, a cut table keeps the largest."""
-        limit = self.limit(default)
+    def csv_rows(self, tensors: Columns[PlacedTensor]) -> list[int]:
+        """The rows of the offset table as data. Without --sort, --top keeps the largest."""
+        limit = self.limit(None)
         is_cut = limit is not None and limit < len(tensors)
-        keys = _sort_keys(tensors, self.sort or ("size" if is_cut else "input"))
-        return _first_rows(keys, limit)
+        order = _sorted(tensors, self.sort or ("size" if is_cut else "input"))
+        return list(order[:limit].tolist())
 
-    def reading_order(self, tensors: Columns[PlacedTensor], default: int) -> tuple[list[int], str]:
-        """The same for people, with its key: placed tensors first, unless told to sort by input."""
-        limit, is_unplaced = self.limit(default), tensors.numbers("offset") < 0
-        count = len(tensors) if self.top else np.count_nonzero(~is_unplaced)
-        sort = self.sort or ("size" if limit is not None and limit < count else "input")
-        keys = [is_unplaced] * (self.sort != "input") + _sort_keys(tensors, sort)
-        return _first_rows(keys, limit), sort
+    def offset_rows(self, tensors: Columns[PlacedTensor], default: int) -> list[Family]:
+        """The rows of the offset table for people.
+
+        Without --sort they are in the input's order, and a table that is cut keeps the largest.
+        Tensors with no memory get the rows that are left, unless the order was asked for.
+        """
+        limit, order = self.limit(default), _sorted(tensors, self.sort or "input")
+        if self.sort == "input":
+            return _families(tensors, order, limit, by_size=False)
+        is_placed = tensors.numbers("offset")[order] >= 0
+        rows: list[Family] = []
+        for part in (order[is_placed], order[~is_placed]):
+            room = None if limit is None else limit - len(rows)
+            found = _families(tensors, part, room, by_size=self.sort in (None, "size"))
+            rows += found if self.sort else sorted(found, key=lambda family: family.members[0])
+        return rows
 
 
-def _first_rows(keys: list[Ints | Mask], limit: int | None) -> list[int]:
-    """The start of a stable sort by these keys. Rows that cannot be in it are left unsorted."""
-    rows, tied, wanted = np.arange(0), np.arange(len(keys[0])), limit or 0
-    for key in keys if 0 < wanted < len(tied) else ():
-        own = key[tied].astype(np.int64)
-        edge = np.partition(own, wanted - len(rows) - 1)[wanted - len(rows) - 1]
-        rows, tied = np.append(rows, tied[own < edge]), tied[own == edge]
-    rows = np.append(rows, tied)
-    return list(rows[np.lexsort([key[rows] for key in keys[::-1]])[:limit]].tolist())
+def _families(
+    tensors: Columns[PlacedTensor], rows: Ints, limit: int | None, by_size: bool
+) -> list[Family]:
+    """These rows folded. The members of each family are rows of `tensors`."""
+    if limit == 0:
+        return []
+    positions, names = rows.tolist(), tensors.column("name")
+    sizes = _sizes(tensors)[rows]
+    is_shared = np.isin(rows, tensors.where("shares"))
+    likeness = zip(
+        *(c.tolist() for c in (sizes, tensors.numbers("pool")[rows], is_shared)), strict=True
+    )
+    families = fold([names[i] for i in positions], likeness, limit, sizes if by_size else None)
+    return [Family(name, [positions[i] for i in members]) for name, members in families]
+
+
+def _sizes(table: Columns[PlacedTensor]) -> Ints:
+    return np.maximum(table.numbers("size"), table.numbers("extent"))
+
+
+def _sorted(table: Columns[PlacedTensor], sort: str) -> Ints:
+    return np.lexsort(_sort_keys(table, sort)[::-1])
 
 
 def _sort_keys(table: Columns[PlacedTensor], sort: str) -> list[Ints | Mask]:
@@ -61,7 +84,7 @@ def _sort_keys(table: Columns[PlacedTensor], sort: str) -> list[Ints | Mask]:
         case "offset":
             return [offset < 0, _alphabetical(table.column("pool")), offset, first]
         case "size":
-            return [offset < 0, -np.maximum(table.numbers("size"), table.numbers("extent"))]
+            return [offset < 0, -_sizes(table)]
         case "first":
             return [first < 0, first, last]
         case "lifetime":
@@ -78,3 +101,11 @@ def _alphabetical(names: Sequence[str | None]) -> Ints:
 
 def cut_note(shown: int, total: int, what: str) -> str:
     return f"Showing {shown:,} of {total:,} {what}. --all shows every one." if shown < total else ""
+
+
+def folded_note(rows: Sequence[Family], total: int, what: str) -> str:
+    """As `cut_note`, for a table whose rows may each stand for several tensors."""
+    shown = sum(len(row.members) for row in rows)
+    if len(rows) < shown == total:
+        return "Tensors that differ only in a number share a row. --all shows every one."
+    return cut_note(shown, total, what)

@@ -1,0 +1,123 @@
+"""Folding the tensors of repeated layers, so that a table that is cut still shows what matters.
+
+Names that differ only in their numbers, such as `l0.k` to `l31.k`, are a *family*, which takes one
+row as `l{i}.k x32`. One of the numbers must take three values or more: `conv1` and `conv2` are two
+layers, not a repeated one. A number after a colon is a line of code, and is never folded.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from itertools import count
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from memplan.core.columns import Ints, integers
+
+_NUMBER = re.compile(r"[0-9](?<![:0-9].)[0-9]*")
+_LEAST_REPEATS = 3
+_LETTERS = "ijklmn"
+
+
+class FamilyName(str):
+    """`l{i}.k x32`, with its two parts, so that a report can abbreviate the pattern."""
+
+    pattern: str
+    times: str
+
+    def __new__(cls, pattern: str, members: int) -> Self:
+        self = super().__new__(cls, f"{pattern} x{members:,}")
+        self.pattern, self.times = pattern, f"x{members:,}"
+        return self
+
+
+class Family(NamedTuple):
+    """One row of a folded table. A tensor that is like no other is a family of one."""
+
+    name: str
+    members: list[int]
+    """Their positions among the names that were given, ascending."""
+
+
+def fold(
+    names: Sequence[str],
+    likeness: Iterable[Hashable],
+    limit: int | None,
+    weights: Sequence[int] | Ints | None = None,
+    *,
+    cover_the_rest: bool = False,
+) -> list[Family]:
+    """At most `limit` rows for these names. If they all fit, each has its own, in their order.
+
+    Only names of equal `likeness`, such as their size, are folded together, so a layer that is
+    unlike the others stands out. The families with the largest total weight are kept, the largest
+    first; without weights, those whose members come first.
+
+    `cover_the_rest` is for tables that account for a total. If there are still too many families,
+    up to half of the rows then fold the smaller ones by their names alone.
+    """
+    if limit is None or len(names) <= limit:
+        return [Family(name, [i]) for i, name in enumerate(names)]
+    weight = np.zeros(len(names)) if weights is None else np.array(weights, dtype=float)
+    stems = _codes(map(partial(_NUMBER.sub, "\0"), names))
+    leaders = _leaders(names, stems * len(names) + _codes(likeness), np.arange(len(names)))
+    ranked = _ranked(leaders, weight)
+    if cover_the_rest and len(ranked) > limit:
+        smaller = np.flatnonzero(~np.isin(leaders, ranked[: (limit + 1) // 2]))
+        kept = max(limit - len(set(_leaders(names, stems, smaller).tolist())), (limit + 1) // 2)
+        smaller = np.flatnonzero(~np.isin(leaders, ranked[:kept]))
+        leaders[smaller] = _leaders(names, stems, smaller)
+        ranked = _ranked(leaders, weight)
+    families = (np.flatnonzero(leaders == leader).tolist() for leader in ranked[:limit])
+    return [Family(_name_of([names[i] for i in members]), members) for members in families]
+
+
+def _codes(values: Iterable[Hashable]) -> Ints:
+    """For each value, the position at which it first occurs."""
+    return integers(map(dict[Hashable, int]().setdefault, values, count()))
+
+
+def _leaders(names: Sequence[str], keys: Ints, rows: Ints) -> Ints:
+    """For each of these rows, the first row of its family. Rows with equal keys may form one."""
+    leaders, order = rows.copy(), np.argsort(keys[rows], kind="stable")
+    starts = np.flatnonzero(np.diff(keys[rows[order]], prepend=-1, append=-1))
+    for run in np.flatnonzero(np.diff(starts) >= _LEAST_REPEATS).tolist():
+        alike = order[starts[run] : starts[run + 1]]
+        if _is_repeated(map(names.__getitem__, rows[alike])):
+            leaders[alike] = rows[alike[0]]
+    return leaders
+
+
+def _is_repeated(names: Iterable[str]) -> bool:
+    seen = defaultdict[int, set[str]](set)
+    for name in names:
+        if name.isdigit():
+            return False  # the ids of a trace name no layer
+        for position, number in enumerate(_NUMBER.findall(name)):
+            seen[position].add(number)
+            if len(seen[position]) == _LEAST_REPEATS:
+                return True
+    return False
+
+
+def _ranked(leaders: Ints, weight: np.ndarray) -> Ints:
+    distinct = np.flatnonzero(leaders == np.arange(len(leaders)))
+    return distinct[np.argsort(-np.bincount(leaders, weight)[distinct], kind="stable")]
+
+
+def _name_of(names: Sequence[str]) -> str:
+    """Numbers that are equal in every name stay. Those that always agree share a letter."""
+    if len(names) == 1:
+        return names[0]
+    letters: dict[tuple[str, ...], str] = {}
+    spelt = []
+    for numbers in zip(*map(_NUMBER.findall, names), strict=False):
+        if len(set(numbers)) == 1:
+            spelt.append(numbers[0])
+        else:
+            letter = letters.setdefault(numbers, _LETTERS[min(len(letters), len(_LETTERS) - 1)])
+            spelt.append(f"{{{letter}}}")
+    replacements = iter(spelt)
+    return FamilyName(_NUMBER.sub(lambda at: next(replacements, at[0]), names[0]), len(names))
