@@ -19,6 +19,7 @@ from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
 from memplan.core.files import Chunks, Source, refuse_outputs_among
 from memplan.core.text import listed, quoted
 from memplan.formats.base import Export, Reading, Unwrapped, unmatched_symbol
+from memplan.formats.recordings.signatures import RECORDING
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Spec
 
@@ -169,6 +170,15 @@ FORMATS = {
             is_mapped=True,
         ),
         Format(
+            "recording",
+            (),
+            "recordings.reader",
+            signature=RECORDING,
+            is_model=True,
+            title="PyTorch's memory snapshots and traces",
+            is_mapped=True,
+        ),
+        Format(
             "xla",
             (),
             "xla.reader",
@@ -294,7 +304,7 @@ def _refuse_foreign(source: Source, format: Format) -> None:
     """A reader's advice misses the point if the file is of another kind altogether."""
     from memplan.formats import foreign
 
-    if format.name != "pt2":  # its reader looks into zips and pickles itself
+    if format.name not in ("pt2", "recording"):  # their readers look into archives and pickles
         foreign.refuse_binary(source)
     if format.name == "yaml":
         readable = listed([each.title for each in FORMATS.values() if each.reader], len(FORMATS))

@@ -9,6 +9,7 @@ from memplan.core.columns import Columns
 from memplan.core.errors import Place
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
+from memplan.spec.recording import Recording
 from memplan.spec.tensors import PoolSpec, Requests, TensorRequest, Window
 from memplan.spec.tensors import Trail as Trail
 
@@ -73,6 +74,8 @@ class Note(NamedTuple):
 
 UNSUPPORTED = "unsupported"
 """The code of a note that the input's runtime would refuse or misread it."""
+OUT_OF_MEMORY = "out-of-memory"
+"""The code of a note that a recorded run ended in an out-of-memory error."""
 DAMAGED_PLAN = "damaged-plan"
 """The code of a note that the plan stored in the input cannot be used, and was not read."""
 
@@ -172,6 +175,8 @@ class Spec:
     """Whether each byte of a group lives only from the first to the last use that covers it."""
     lookahead: int = 0
     """The steps that it takes to move a tensor out of its pool, or back."""
+    recording: Recording = field(default_factory=dict)
+    """If the input is a recording of an allocator, what else that tells of each device."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tensors", Columns.of(TensorRequest, self.tensors))

@@ -104,6 +104,8 @@ class Target:
     firmware: Firmware | None = None
     states_arena = False
     """Whether the file states the arena's size, so that a budget needs no other option."""
+    planning_effort = 1.0
+    """The share of the effort asked for that a plan gets."""
     shrinking_effort = 1.0
     """The share of the usual effort that each of the many plans of `shrink` gets."""
 

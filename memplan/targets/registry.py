@@ -11,6 +11,7 @@ from memplan.passes.base import MILDEST_FIRST
 from memplan.passes.step import PLAN
 from memplan.spec.model import Spec
 from memplan.targets.base import Target, TargetOptions
+from memplan.targets.recorded.target import RecordedAllocator
 
 _RUNTIMES = {
     "tflm": "memplan.targets.tflm.target:TfliteMicro",
@@ -33,7 +34,7 @@ def target_for(spec: Spec, options: TargetOptions) -> Target:
         flag = "--measure" if options.measure else "--reserve"
         cause = f"{flag} is for TFLite models, and {quoted(spec.name)} is not one"
         raise InputError(cause, "Drop it.", spec.place)
-    return Target(spec, options)
+    return (RecordedAllocator if spec.recording else Target)(spec, options)
 
 
 def sdk_named(name: str) -> str:

@@ -35,6 +35,8 @@ class _Idea(NamedTuple):
 def run_with_advice(job: Job) -> Analysis:
     """`run`, and for a layout that is safe but over budget, the changes that would help."""
     analysis = run(job)
+    if job.spec.recording:
+        return analysis  # no plan changes what an allocator took
     if analysis.over_budget and analysis.valid and not analysis.layout.interrupted:
         return replace(analysis, advice=_advise(analysis, job))
     return analysis

@@ -23,7 +23,7 @@ from memplan.planning.planners import PlannerLike, get_planner
 from memplan.pool.layout import GIVEN, TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule
-from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Note
+from memplan.spec.model import DAMAGED_PLAN, OUT_OF_MEMORY, UNSUPPORTED, Note
 from memplan.spec.tensors import PoolSpec
 from memplan.targets.base import Stored, Target, TargetOptions
 from memplan.targets.usage import FLASH, Judgement, Usage
@@ -137,16 +137,15 @@ class Pipeline:
     def plan(self, planner: PlannerLike, record: bool = False) -> Plan:
         """With `record`, it also finds what each pass saves, which takes more planning."""
         job, is_runtime_planner = self.job, self._is_runtime_planner(planner)
+        search = replace(job.search, effort=job.search.effort * self.target.planning_effort)
 
         def place(schedule: Schedule) -> TensorLayout:
-            layout = plan_layout(
-                schedule, planner, job.search, keep_interrupted=job.keep_interrupted
-            )
+            layout = plan_layout(schedule, planner, search, keep_interrupted=job.keep_interrupted)
             if is_runtime_planner or not layout.valid or layout.interrupted:
                 return layout
             if self._keeps_interface:
                 interface = job.original.interface(job.passes)
-                layout = preserving(interface, layout, get_planner(planner), job.search)
+                layout = preserving(interface, layout, get_planner(planner), search)
             return self.target.as_loaded(layout)
 
         layout, records = self.stages(is_runtime_planner).plan(place, record, self._object_to_order)
@@ -222,7 +221,8 @@ class Pipeline:
     def notes(self, layout: TensorLayout, is_as_is: bool = False) -> list[Note]:
         """What the reader and the target find. Those that invalidate the result are errors."""
         target = self.target
-        errors = {UNSUPPORTED: self.must_run, DAMAGED_PLAN: layout.planner == target.planner}
+        errors = dict.fromkeys((UNSUPPORTED, OUT_OF_MEMORY), self.must_run)
+        errors[DAMAGED_PLAN] = layout.planner == target.planner
         of_stored_plan = target.stored_plan_notes(self.job.passes, is_shown=is_as_is)
         return [
             note._replace(severity="error") if errors.get(note.code) else note

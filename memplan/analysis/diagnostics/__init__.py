@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import compress, count
 
-from memplan.analysis.diagnostics import budget, pressure, safety, transformers, usage
+from memplan.analysis.diagnostics import budget, pressure, recording, safety, transformers, usage
 from memplan.analysis.result import Analysis, Diagnostic
 
 _CHECKS = (
@@ -24,13 +24,14 @@ _CHECKS = (
     pressure.idle_tensors,
     pressure.fragmentation,
 )
+_RECORDING_CHECKS = (safety.overlaps, safety.misalignments, recording.overflows, recording.peaks)
 SEVERITIES = ("error", "warning", "info")
 
 
 def diagnosed(analysis: Analysis) -> Analysis:
     """The analysis with its diagnostics, the most severe first, each placed at its first tensor."""
     found = [Diagnostic(*note) for note in analysis.spec.notes]
-    for check in _CHECKS:
+    for check in _RECORDING_CHECKS if analysis.spec.recording else _CHECKS:
         found += check(analysis)
     schedule = analysis.schedule
     places, named = schedule.requests.column("place"), {d.tensors[0] for d in found if d.tensors}

@@ -1,0 +1,1 @@
+"""Recordings of PyTorch's allocators: memory snapshots and profiler traces."""
