@@ -305,6 +305,8 @@ class Analysis:
                 self.layout.cannot_fit or FLASH in hopeless or (hopeless and is_only_schedule)
             )
             return "cannot fit" if is_proved else "not found"
+        if any(device.fatal_failure for device in self.spec.recording.values()):
+            return "does not run"
         if not self.fits_as_is and self.usage.is_arena_known:
             return "fits once exported"
         return "tensors fit" if self.usage.is_partial else "fits"
@@ -336,20 +338,25 @@ class Analysis:
     @cached_property
     def by_role(self) -> list[RoleShare]:
         """As `by_lifespan`, if any tensor has a role."""
-        return [RoleShare(*share[:-1]) for share in self._shares("role")]
+        return [RoleShare(*share[:-1]) for share in self._shares("role", self.pools)]
 
     @cached_property
     def by_module(self) -> list[ModuleShare]:
         """As `by_lifespan`, if the input tells where any tensor comes from."""
-        return [ModuleShare(*share) for share in self._shares("module")]
+        return self.modules_in(self.pools)
 
-    def _shares(self, field: str) -> list[tuple[Any, int, int, int, int]]:
+    def modules_in(self, pools: Sequence[PoolLayout]) -> list[ModuleShare]:
+        return [ModuleShare(*share) for share in self._shares("module", pools)]
+
+    def _shares(
+        self, field: str, pools: Sequence[PoolLayout]
+    ) -> list[tuple[Any, int, int, int, int]]:
         """For each value: its buffers and their bytes, then its bytes and buffers at the peak."""
         if not self.schedule.requests.where(field):
             return []
         labels = self.schedule.requests.column(field)
         counts, totals, peak_bytes, peak_counts = (Counter[str]() for _ in range(4))
-        for pool in self.pools:
+        for pool in pools:
             for root, size in np.transpose([pool.declared.root, pool.demand.size]).tolist():
                 counts[labels[root]] += 1
                 totals[labels[root]] += size

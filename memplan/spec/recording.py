@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 BEFORE = 0
 """The step of a recording at which the blocks that existed before it begin."""
+PARTIAL_RECORDING = "partial-recording"
+"""The code of a note on something that a recording does not tell."""
 
 
 class FailedRequest(NamedTuple):

@@ -1,6 +1,5 @@
 """For a recording of an allocator, in place of the diagnostics that speak of plans."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from memplan.analysis.result import Analysis, Diagnostic
@@ -34,20 +33,17 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def peaks(analysis: Analysis) -> Iterator[Diagnostic]:
-    names, modules = analysis.schedule.names, analysis.schedule.requests.column("module")
     for pool in analysis.pools:
         if (step := pool.peak_step) is None:
             continue
-        by_line = Counter[str]()
-        for root, size in pool.at_peak:
-            by_line[modules[root]] += size
+        lines = [share for share in analysis.modules_in([pool]) if share.peak_bytes]
         shares = [
-            f"{quoted(line)} ({format_percent(size, pool.live_bytes)})"
-            for line, size in by_line.most_common(_NAMED)
+            f"{quoted(line.module)} ({format_percent(line.peak_bytes, pool.live_bytes)})"
+            for line in lines[:_NAMED]
         ]
         message = (
             f"At step {step}, {format_bytes(pool.live_bytes)} is live{in_pool(analysis, pool)}, "
-            f"from {listed(shares, total=len(by_line))}."
+            f"from {listed(shares, total=len(lines))}."
         )
-        tensors = tuple(names[root] for root, _ in pool.at_peak)
+        tensors = tuple(analysis.schedule.names[root] for root, _ in pool.at_peak)
         yield Diagnostic("peak", "info", message, tensors, (step, step), pool=pool.name)

@@ -18,7 +18,7 @@ from memplan.core.limits import INT_LIMIT, MAX_TENSORS
 from memplan.formats.base import EMPTY
 from memplan.formats.recordings.origins import Labels, Origin
 from memplan.spec.model import Note, Severity, Spec
-from memplan.spec.recording import BEFORE, FailedRequest, RecordedDevice
+from memplan.spec.recording import BEFORE, PARTIAL_RECORDING, FailedRequest, RecordedDevice
 from memplan.spec.tensors import PoolSpec, TensorRequest
 
 
@@ -89,7 +89,7 @@ class Timeline:
 
     def lacks(self, severity: Severity, message: str) -> None:
         """Notes something that the recording does not tell."""
-        self._notes.append(Note("partial-recording", severity, message))
+        self._notes.append(Note(PARTIAL_RECORDING, severity, message))
 
     def spec(self, name: str) -> Spec:
         devices = {n: d for n, d in self.devices.items() if d.blocks or d.failures or d.reserved}

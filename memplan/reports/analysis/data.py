@@ -8,6 +8,7 @@ from memplan.analysis.result import Analysis, Diagnostic, ModuleShare
 from memplan.formats.plans import moves_text, occupancy_fields
 from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.reports.analysis.arena import arena_document
+from memplan.reports.analysis.recording import recording_document
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvements_document
 
@@ -30,6 +31,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         "total_bytes": analysis.total_bytes,
         "unmanaged_bytes": analysis.unmanaged_bytes,
         **arena_document(analysis),
+        **recording_document(analysis),
         "pools": map(_pool, analysis.pools),
         "lifespans": (
             {**share._asdict(), "lifespan": share.lifespan.label} for share in analysis.by_lifespan

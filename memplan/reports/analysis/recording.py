@@ -7,7 +7,7 @@ from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.pool.layout import GIVEN, PoolLayout
 from memplan.reports.blocks import Block, Cell, Column, Fact, Facts, Heading, Table, Toned
-from memplan.spec.recording import BEFORE, FailedRequest
+from memplan.spec.recording import BEFORE, PARTIAL_RECORDING, FailedRequest
 from memplan.targets.recorded import failures
 from memplan.targets.usage import pool_part
 
@@ -19,7 +19,7 @@ _VERDICTS = {
 }
 
 
-def main_pool(analysis: Analysis) -> PoolLayout:
+def _main_pool(analysis: Analysis) -> PoolLayout:
     """The device that ran out of memory, or else the accelerator with the most live."""
 
     def rank(pool: PoolLayout) -> tuple[bool, bool, int]:
@@ -30,7 +30,7 @@ def main_pool(analysis: Analysis) -> PoolLayout:
 
 
 def answer(analysis: Analysis) -> Iterator[Block]:
-    pool = main_pool(analysis)
+    pool = _main_pool(analysis)
     has_failed = analysis.spec.recording[pool.name].fatal_failure
     findings = {
         "UNSAFE": not analysis.valid,
@@ -41,6 +41,8 @@ def answer(analysis: Analysis) -> Iterator[Block]:
     peak = f"{analysis.name}: peak {format_exact(pool.live_bytes)} live on {pool.name}"
     yield Heading(", ".join([peak, *found]), "bad" if found else "strong", 1)
     yield Facts([*_findings(analysis), *_figures(analysis, pool)])
+    if analysis.pools[1:]:
+        yield _device_table(analysis)
 
 
 def _findings(analysis: Analysis) -> Iterator[Fact]:
@@ -53,6 +55,9 @@ def _findings(analysis: Analysis) -> Iterator[Fact]:
             yield "Cause", failures.why_it_failed(device.failures[-1])
         if device.fatal_failure:
             yield "Remedy", failures.remedy(device)
+    for note in analysis.spec.notes:
+        if (note.code, note.severity) == (PARTIAL_RECORDING, "warning"):
+            yield "Caution", Toned(note.message, "warning")
     if rooms := analysis.judgement.rooms:
         words, tone = _VERDICTS[analysis.verdict or "fits"]
         if len(analysis.pools) == 1 and (analysis.over_budget or tone == "good"):
@@ -99,7 +104,7 @@ def _room(room: int | None) -> Toned:
     return Toned(f"{format_bytes(room)} to spare", "good")
 
 
-def device_table(analysis: Analysis) -> Table:
+def _device_table(analysis: Analysis) -> Table:
     rooms, rows = analysis.judgement.rooms, list[list[Cell]]()
     for pool in analysis.pools:
         device = analysis.spec.recording[pool.name]
@@ -128,6 +133,7 @@ def recording_document(analysis: Analysis) -> dict[str, object]:
             "most_reserved_bytes": device.most_reserved_bytes,
             "before_bytes": device.before_bytes,
             "before_at_peak_bytes": _before_at_peak(analysis, pool),
+            "modules": [share._asdict() for share in analysis.modules_in([pool])],
             "out_of_memory": list(map(_failure_document, device.failures)),
         }
         for pool, device in zip(analysis.pools, recording.values(), strict=True)

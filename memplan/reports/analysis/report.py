@@ -30,7 +30,8 @@ def analysis_blocks(analysis: Analysis, selection: Selection) -> Iterator[Block]
     yield from chart_blocks(analysis)
     yield from _map(analysis, selection)
     yield from tables.peak_tables(analysis, selection)
-    yield from tables.offset_table(analysis, selection)
+    if not analysis.spec.recording or selection.sort or selection.all or selection.map:
+        yield from tables.offset_table(analysis, selection)  # no allocator follows these offsets
     yield from diagnostic_blocks(analysis.diagnostics, selection.all)
     yield from summary.pass_blocks(analysis, selection.all)
 

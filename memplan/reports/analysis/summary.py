@@ -8,6 +8,7 @@ from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.formats.plans import moves_text
 from memplan.passes.base import PASSES
 from memplan.pool.layout import PoolLayout
+from memplan.reports.analysis import recording
 from memplan.reports.analysis.arena import arena_facts, budget_rooms
 from memplan.reports.analysis.device import device_blocks, device_headline
 from memplan.reports.analysis.schedule import schedule_blocks, schedule_document
@@ -30,6 +31,9 @@ _VERDICTS = {
 
 
 def answer(analysis: Analysis) -> Iterator[Block]:
+    if analysis.spec.recording:
+        yield from recording.answer(analysis)
+        return
     standing, tone = _standing(analysis)
     peak = f"peak {format_exact(analysis.peak_bytes)}"
     scope = " for tensors alone" if analysis.arena else ""
@@ -147,6 +151,8 @@ def _room(pool: PoolLayout) -> Toned:
 
 
 def splits(analysis: Analysis) -> Iterator[Block]:
+    if analysis.spec.recording:
+        return
     yield from device_blocks(analysis)
     yield from pool_tables(analysis)
     if roles := analysis.by_role:
@@ -157,7 +163,7 @@ def splits(analysis: Analysis) -> Iterator[Block]:
 
 
 def pool_tables(analysis: Analysis) -> Iterator[Block]:
-    if len(analysis.pools) > 1:
+    if len(analysis.pools) > 1 and not analysis.spec.recording:
         numbers = (Column(title, "number") for title in ("Peak", "Bound", "Capacity"))
         yield Table(
             [Column("Pool", "name"), *numbers, Column("Room"), Column("Use", "bar")],

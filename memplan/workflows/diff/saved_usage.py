@@ -17,6 +17,11 @@ def read_usage(
     """`peaks` and `capacities` are by pool. The words say what the arena's figure holds for."""
     usage = Usage.of_pools(peaks)
     parts, asked = dict(usage.parts), {pool_part(name): n for name, n in capacities.items()}
+    if "recording" in report:  # its limits hold for what the allocator took
+        for device in reader.records(report, "recording"):
+            part = pool_part(reader.require(device, "pool", words) or "")
+            parts[part] = reader.require(device, "needed_bytes", whole) or 0
+        return usage._replace(parts=parts, total_bytes=sum(parts.values())), Limits(asked), ""
     if not (arena := reader.get(report, "arena", reader.record)):
         return usage, Limits(asked), ""
 
