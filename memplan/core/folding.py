@@ -65,13 +65,21 @@ def fold(
     leaders = _leaders(names, stems * len(names) + _codes(likeness), np.arange(len(names)))
     ranked = _ranked(leaders, weight)
     if cover_the_rest and len(ranked) > limit:
-        smaller = np.flatnonzero(~np.isin(leaders, ranked[: (limit + 1) // 2]))
-        kept = max(limit - len(set(_leaders(names, stems, smaller).tolist())), (limit + 1) // 2)
-        smaller = np.flatnonzero(~np.isin(leaders, ranked[:kept]))
-        leaders[smaller] = _leaders(names, stems, smaller)
-        ranked = _ranked(leaders, weight)
+        half = (limit + 1) // 2
+        smaller = np.flatnonzero(~np.isin(leaders, ranked[:half]))
+        kinds = len(set(_leaders(names, stems, smaller).tolist()))
+        if kinds > 1:  # one row for all the rest would say no more than the table's note
+            smaller = np.flatnonzero(~np.isin(leaders, ranked[: max(limit - kinds, half)]))
+            leaders[smaller] = _leaders(names, stems, smaller)
+            ranked = _ranked(leaders, weight)
     families = (np.flatnonzero(leaders == leader).tolist() for leader in ranked[:limit])
     return [Family(_name_of([names[i] for i in members]), members) for members in families]
+
+
+def left_out(families: Iterable[Family], values: Sequence[int]) -> list[int]:
+    """Given a value for each name, those of the names that have no row."""
+    shown = {i for family in families for i in family.members}
+    return [value for i, value in enumerate(values) if i not in shown]
 
 
 def _codes(values: Iterable[Hashable]) -> Ints:

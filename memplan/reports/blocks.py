@@ -67,9 +67,10 @@ class Bullets(NamedTuple):
 
 class Column(NamedTuple):
     title: str
-    kind: Literal["text", "number", "name", "tensor", "prose", "bar"] = "text"
+    kind: Literal["text", "number", "name", "tensor", "prose", "aside", "bar"] = "text"
     """Numbers go to the right, and a bar takes the room left. To fit a terminal, names may be cut
-    and prose, which comes last, wrapped. A tensor's name is only ever abbreviated: see `names`."""
+    and prose, which comes last, wrapped. A tensor's name is only ever abbreviated: see `names`.
+    An aside comes after all of those. It is cut as a name is, or left out if there is no room."""
     least: int = 0
     """The width of cells that a streamed table's first rows may not show."""
 
@@ -80,6 +81,10 @@ class Table(NamedTuple):
     """If this is not a list it is streamed, and its first rows set the widths."""
     note: str = ""
     """A line below, such as how the table was cut."""
+
+    def without_column(self, index: int) -> "Table":
+        columns = [*self.columns[:index], *self.columns[index + 1 :]]
+        return Table(columns, [[*row[:index], *row[index + 1 :]] for row in self.rows], self.note)
 
 
 class Ink(NamedTuple):

@@ -1,7 +1,8 @@
 """The report of a `Diff`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from memplan.core.folding import fold, left_out
 from memplan.core.text import counted
 from memplan.core.units import format_bytes, format_exact
 from memplan.formats.plans import occupancy_fields
@@ -104,14 +105,20 @@ def _tone(change_bytes: int, otherwise: Tone = "plain") -> Tone:
 
 def changes_table(diff: Diff, limit: int | None) -> Table:
     """Each tensor's effect in bytes, then the rest, so that the column adds up to the total."""
-    shown, hidden = diff.changes[:limit], () if limit is None else diff.changes[limit:]
-    rows: list[list[Cell]] = [[_effect(c.effect_bytes), c.name, describe(c)] for c in shown]
+    changes, effects = diff.changes, [change.effect_bytes for change in diff.changes]
+    likeness = ((change.kinds, change.effect_bytes, _sizes(change)) for change in changes)
+    names, weights = [change.name for change in changes], list(map(abs, effects))
+    families = fold(names, likeness, limit, weights, cover_the_rest=True)
+    rows: list[list[Cell]] = [
+        [_effect(sum(effects[i] for i in members)), name, _words([changes[i] for i in members])]
+        for name, members in families
+    ]
 
     def add(effect: int, name: str, words: str) -> None:
         rows.append([_effect(effect), Toned(name, "quiet"), Toned(words, "quiet")])
 
-    if hidden:
-        add(sum(c.effect_bytes for c in hidden), f"({len(hidden):,} more)", "--all lists them")
+    if hidden := left_out(families, effects):
+        add(sum(hidden), f"({len(hidden):,} more)", "--all lists them")
     has_trails = diff.has_trails
     for pool in diff.pools:
         where = f" in {pool.name}" if len(diff.pools) > 1 else ""
@@ -127,6 +134,21 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
     return Table(
         [Column("Effect", "number"), Column("Tensor", "tensor"), Column("Change", "prose")], rows
     )
+
+
+def _sizes(change: Change) -> tuple[int, int]:
+    return change.old.size if change.old else 0, change.new.size if change.new else 0
+
+
+def _words(family: Sequence[Change]) -> str:
+    """What happened to one tensor, or to a family of them."""
+    first = describe(family[0])
+    if all(describe(change) == first for change in family):
+        return f"each {first}" if family[1:] else first
+    kinds = ", ".join(dict.fromkeys(kind for change in family for kind in change.kinds))
+    old, new = map(sum, zip(*map(_sizes, family), strict=True))
+    sizes = " to ".join(format_bytes(size) for size in dict.fromkeys([old, new]) if size)
+    return f"{kinds}: {sizes} in all" if sizes else kinds
 
 
 def _effect(count: int) -> Toned:

@@ -82,6 +82,8 @@ _BAR_WIDTHS = 10, 40
 _NARROWEST_BAR = 8
 _NARROWEST_PROSE = 24
 _NARROWEST_NAME = 12
+_NARROWEST_ASIDE = 20
+_CUT = "name", "aside"
 _WIDEST_PADDING = 500
 """A longer name has a line to itself, or it would swell every row."""
 _WIDEST_LEADING_NAME = 40
@@ -172,9 +174,12 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
         every = sample if sample is table.rows else chain(sample, rows)
         yield from _table(_with_figures_first(table._replace(rows=every), long), terminal)
         return
+    if table.columns[-1].kind == "aside" and not _has_room_for_aside(table, terminal):
+        yield from _table(table.without_column(len(table.columns) - 1), terminal)
+        return
     titles = [Toned(column.title, "quiet") for column in table.columns]
     widths = _widths(table.columns, [titles, *sample], terminal)
-    cut = [i for i, c in enumerate(table.columns) if c.kind == "name" and terminal.cuts_names]
+    cut = [i for i, c in enumerate(table.columns) if c.kind in _CUT and terminal.cuts_names]
     thirds = _where_to_cut([(row[i], widths[i]) for row in sample[:_STREAM_SAMPLE] for i in cut])
     shape = list(zip(table.columns, widths, strict=True))
     for row in chain([titles], sample, () if sample is table.rows else rows):
@@ -183,17 +188,30 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
         yield _GAP + terminal.paint(line, "quiet")
 
 
+def _has_room_for_aside(table: Table, terminal: Terminal) -> bool:
+    """Whether it fits beside the other columns, whole, once their bars are left out."""
+    *others, aside = (
+        len(_GAP) + _widest(column, [column.title, *(row[i] for row in table.rows)])
+        for i, column in enumerate(table.columns)
+        if column.kind != "bar"
+    )
+    least = min(aside, len(_GAP) + _NARROWEST_ASIDE)
+    return not terminal.cuts_names or sum(others) + least <= terminal.width
+
+
 def _long_columns(columns: Sequence[Column], rows: list[Sequence[Cell]]) -> list[int]:
     """If names would push the figures far to the right, the columns that must go to the end."""
     long = [
         i
         for i, column in enumerate(columns)
-        if column.kind in ("name", "tensor", "prose")
+        if column.kind in ("name", "tensor", "prose", "aside")
         and max([column.least, *(_length(row[i]) for row in rows)]) > _WIDEST_LEADING_NAME
     ]
     if not long or long[0] == len(columns) - 1:
         return []
-    return [i for i, column in enumerate(columns) if i in long or column.kind == "tensor"]
+    return [
+        i for i, column in enumerate(columns) if i in long or column.kind in ("tensor", "aside")
+    ]
 
 
 def _with_figures_first(table: Table, moved: Sequence[int]) -> Table:
@@ -277,6 +295,7 @@ def _narrowed(columns: Sequence[Column], widths: list[int], excess: int) -> list
         return {i: floor for i, column in enumerate(columns) if column.kind == kind}
 
     squeeze(of_kind("bar", _NARROWEST_BAR))
+    squeeze(of_kind("aside", _NARROWEST_ASIDE))
     squeeze(of_kind("name", _NARROWEST_NAME) | of_kind("prose", _NARROWEST_PROSE))
     for i in of_kind("bar", 0):
         if excess > 0:
@@ -311,7 +330,7 @@ def _cell(cell: Cell, column: Column, width: int, thirds: int, terminal: Termina
         styles = {full: "cyan" if cell.tone == "plain" else _STYLES[cell.tone], empty: "dim"}
         return "".join(terminal.style("".join(run), styles[c]) for c, run in groupby(drawn))
     text, length = printable(text_of(cell)), _length(cell)
-    if length > width and terminal.cuts_names and column.kind == "name":
+    if length > width and terminal.cuts_names and column.kind in _CUT:
         text, length = shortened(text, width, "\u2026" if terminal.unicode else "~", thirds), width
     if not isinstance(cell, str):
         text = terminal.paint(text, cell.tone)

@@ -8,11 +8,12 @@ from memplan.core.units import format_bytes
 from memplan.pool.boxes import joined
 from memplan.pool.layout import PlacedTensor
 from memplan.reports.analysis.selection import folded_note
-from memplan.reports.blocks import Bar, Cell, Column, Table, Toned
+from memplan.reports.blocks import Bar, Cell, Column, Table, Toned, text_of
 
 NAME = Column("Tensor", "tensor")
 LIFETIME = Column("Steps", "number"), Column("Lifetime", "bar")
-SOURCE = Column("From", "prose")
+SOURCE = Column("From", "aside")
+_TOTAL = Column("")
 
 _VARIOUS = Toned("various", "quiet")
 _DRAWN = 1000
@@ -94,15 +95,15 @@ def placed_table(
     cells = []
     for family in families:
         members = [rows[i] for i in family.members]
-        remarks = filter(None, [source_of(members), family_total(family, members[0])])
-        cells.append([*placed_cells(analysis, family, members), "; ".join(remarks)])
-    has_sources = any(source_of([rows[family.members[0]]]) for family in families)
-    columns = [*placed_columns(analysis), SOURCE if has_sources else Column("", "prose")]
-    return without_empty_end(Table(columns, cells, folded_note(families, len(rows), what)))
+        total = Toned(family_total(family, members[0]), "quiet")
+        cells.append([*placed_cells(analysis, family, members), total, source_of(members)])
+    columns = [*placed_columns(analysis), _TOTAL, SOURCE]
+    return without_empty_columns(Table(columns, cells, folded_note(families, len(rows), what)))
 
 
-def without_empty_end(table: Table) -> Table:
-    """Drops the last column if it has nothing to say."""
-    if any(row[-1] for row in table.rows):
-        return table
-    return Table(table.columns[:-1], [row[:-1] for row in table.rows], table.note)
+def without_empty_columns(table: Table) -> Table:
+    """Drops the totals and the sources where there are none."""
+    for i, column in reversed(list(enumerate(table.columns))):
+        if column in (_TOTAL, SOURCE) and not any(text_of(row[i]) for row in table.rows):
+            table = table.without_column(i)
+    return table

@@ -7,7 +7,7 @@ import numpy as np
 from memplan.analysis.neighbours import previous_holders
 from memplan.analysis.result import Analysis
 from memplan.analysis.wording import overlapped_lead, step_label, trail_texts
-from memplan.core.folding import Family, fold
+from memplan.core.folding import Family, fold, left_out
 from memplan.core.text import counted, quoted, step_range
 from memplan.core.units import format_bytes, format_percent
 from memplan.pool.boxes import Box
@@ -22,10 +22,10 @@ from memplan.reports.analysis.rows import (
     placed_columns,
     sample,
     source_of,
-    without_empty_end,
+    without_empty_columns,
 )
 from memplan.reports.analysis.selection import Selection, folded_note
-from memplan.reports.blocks import Block, Bullets, Cell, Column, Heading, Table, Toned, text_of
+from memplan.reports.blocks import Block, Bullets, Cell, Column, Heading, Table, Toned
 
 DEFAULT_ROWS = 40
 _PEAK_ROWS = 8
@@ -39,16 +39,15 @@ def module_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     if not any(share.module for share in shares):
         return
     sizes, live = [share.peak_bytes for share in shares], analysis.live_bytes
-    names = [share.module or "(other)" for share in shares]
+    names = [share.module or "(unknown)" for share in shares]
     families = fold(names, sizes, selection.limit(_PEAK_ROWS), sizes, cover_the_rest=True)
     rows = []
     for name, members in families:
         count = sum(shares[i].peak_tensors for i in members)
         rows.append([*_share_cells(sum(sizes[i] for i in members), live), f"{count:,}", name])
     yield Heading("Where the bytes at the peak come from")
-    yield Table(
-        [*_SHARE, Column("Tensors", "number"), SOURCE], rows, _rest_note(families, sizes, "--all")
-    )
+    columns = [*_SHARE, Column("Tensors", "number"), Column("From", "prose")]
+    yield Table(columns, rows, _rest_note(families, sizes, "--all"))
 
 
 def peak_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
@@ -70,7 +69,7 @@ def _peak_table(analysis: Analysis, pool: PoolLayout, limit: int | None) -> Tabl
         share = _share_cells(sum(sizes[i] for i in members), pool.live_bytes)
         rows.append([name, *share, *lifetime_cells(analysis, tensors), source_of(tensors)])
     note = _rest_note(families, sizes, f"--step {pool.peak_step}")
-    return without_empty_end(Table([NAME, *_SHARE, *LIFETIME, SOURCE], rows, note))
+    return without_empty_columns(Table([NAME, *_SHARE, *LIFETIME, SOURCE], rows, note))
 
 
 def _share_cells(size: int, total: int) -> tuple[str, str]:
@@ -78,7 +77,7 @@ def _share_cells(size: int, total: int) -> tuple[str, str]:
 
 
 def _rest_note(shown: Sequence[Family], sizes: Sequence[int], option: str) -> str:
-    rest = np.delete(sizes, [i for family in shown for i in family.members]).tolist()
+    rest = left_out(shown, sizes)
     return (
         f"and {len(rest):,} more, {format_bytes(sum(rest))}. {option} lists them." if rest else ""
     )
@@ -88,25 +87,19 @@ def offset_table(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     tensors = analysis.table
     families = selection.offset_rows(tensors, DEFAULT_ROWS)
     members = [sample(analysis, family.members) for family in families]
-    has_sources = any(map(source_of, members))
     alone = {family.members[0] for family in families if len(family.members) == 1}
-    holders = previous_holders(analysis, alone) if analysis.valid and not has_sources else {}
-    rows = []
-    for family, own in zip(families, members, strict=True):
-        remark = _remark(analysis, family, holders)
-        if source := source_of(own):
-            remark = "; ".join(filter(None, [source, text_of(remark)]))
-        rows.append([*placed_cells(analysis, family, own), remark])
+    holders = previous_holders(analysis, alone) if analysis.valid else {}
+    rows = [
+        [*placed_cells(analysis, family, own), _remark(analysis, family, holders), source_of(own)]
+        for family, own in zip(families, members, strict=True)
+    ]
     shown = [i for family in families for i in family.members]
     what = f"tensors, by {selection.sort}" if selection.sort else "tensors, the largest"
     if not selection.sort and (np.delete(tensors.numbers("offset"), shown) < 0).all():
         what = "tensors; the others take no pool memory"
     yield Heading(titled("Offsets", len(shown), len(tensors)))
-    yield Table(
-        [*placed_columns(analysis), SOURCE if has_sources else Column("Reuses", "tensor")],
-        rows,
-        folded_note(families, len(tensors), what),
-    )
+    columns = [*placed_columns(analysis), Column("Reuses", "tensor"), SOURCE]
+    yield without_empty_columns(Table(columns, rows, folded_note(families, len(tensors), what)))
     sharing = [
         (Toned(row.name, "strong"), words)
         for row, *_ in members

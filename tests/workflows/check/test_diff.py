@@ -87,6 +87,18 @@ def test_a_cut_table_still_adds_up(spec, run):
     assert sum(parts) == total and "(27 more)" in lines[3]
 
 
+def test_a_cut_table_folds_repeated_layers(spec, run):
+    for name, size in ("old.yaml", 1024), ("new.yaml", 2048):
+        spec(name, **{f"l{i}.{kind}": (size, 0, 1) for i in range(32) for kind in "kv"})
+    lines = run("diff", "old.yaml", "new.yaml").stdout.split("Change\n")[1].splitlines()
+    assert [" ".join(line.split()) for line in lines] == [
+        "+32,768 l{i}.k x32 each resized: 1 KiB to 2 KiB",
+        "+32,768 l{i}.v x32 each resized: 1 KiB to 2 KiB",
+        "+65,536 (total) +64 KiB",
+    ]
+    assert "l31.v" in run("diff", "old.yaml", "new.yaml", "--all").stdout
+
+
 def test_another_planner_is_the_cause(spec, run, data):
     run("analyze", spec(**CHAIN), "--planner", "basic", "-o", "basic.json")
     report = data("diff", "spec.yaml", "basic.json")
