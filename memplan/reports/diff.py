@@ -117,9 +117,14 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
     def add(effect: int, name: str, words: str) -> None:
         rows.append([_effect(effect), Toned(name, "quiet"), Toned(words, "quiet")])
 
+<<<<<<< Updated upstream
     if hidden := left_out(families, effects):
         add(sum(hidden), f"({len(hidden):,} more)", "--all lists them")
     has_trails = diff.has_trails
+=======
+    if hidden:
+        add(sum(c.effect_bytes for c in hidden), f"({len(hidden):,} more)", "--all lists them")
+>>>>>>> Stashed changes
     for pool in diff.pools:
         where = f" in {pool.name}" if len(diff.pools) > 1 else ""
         if pool.shift_bytes < 0:
@@ -127,7 +132,9 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
         elif pool.shift_bytes:
             add(pool.shift_bytes, "(peak moved)", f"another step is now the tightest{where}")
         if pool.holes_bytes:
-            causes = "trails, holes and alignment" if has_trails else "holes and alignment"
+            causes = "holes and alignment"
+            if diff.overlap_bytes is None:
+                causes = f"overlaps, {causes}"
             add(pool.holes_bytes, "(planner)", f"{causes}{where}")
     total = f"{diff.change_bytes:+,}" if diff.change_bytes else "0"
     rows.append([Toned(total, "strong"), Toned("(total)", "strong"), signed(diff.change_bytes)])
@@ -172,7 +179,7 @@ def _side_document(side: Snapshot) -> dict[str, object]:
 
 def figures_document(diff: Diff | None) -> dict[str, object]:
     """The change, split by its cause and then by where it shows. All null without a diff."""
-    keys = "change", "model", "planner", "tensors", "shift", "holes"
+    keys = "change", "model", "planner", "overlap", "tensors", "shift", "holes"
     return {f"{key}_bytes": diff and getattr(diff, f"{key}_bytes") for key in keys}
 
 

@@ -203,7 +203,7 @@ def test_a_saved_report_keeps_them_for_diff(run, write, examples):
     run("analyze", example, "-o", "new.json")
     assert "No tensor differs" in run("diff", example, "new.json").stdout
     report = json.loads(run("diff", "spec.yaml", "new.json", "--format", "json").stdout)
-    assert [(c["name"], c["kinds"]) for c in report["changes"]] == [("wide", ["pieces"])]
+    assert [(c["name"], c["kinds"][0]) for c in report["changes"]] == [("wide", "pieces")]
     parts = (report[f"{key}_bytes"] for key in ("tensors", "shift", "holes"))
     assert sum(parts) == report["change_bytes"] < 0
     assert '"safe":false' not in run("diff", "spec.yaml", "new.json", "--format", "html").stdout

@@ -274,9 +274,10 @@ def growth(diff: Diff, old: Entry, new: Entry, tolerance: Tolerance) -> Iterator
 def responsible(diff: Diff) -> list[Change]:
     """The tensors that push the peak the way it went, the hardest first.
 
-    There are none if the model, taken as a whole, did not push that way.
+    There are none if the model and its overlaps, taken as a whole, did not push that way.
     """
-    way = diff.change_bytes if diff.model_bytes * diff.change_bytes > 0 else 0
+    push = diff.model_bytes + (diff.overlap_bytes or 0)
+    way = diff.change_bytes if push * diff.change_bytes > 0 else 0
     return [change for change in diff.changes if change.effect_bytes * way > 0]
 
 

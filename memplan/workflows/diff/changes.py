@@ -1,21 +1,23 @@
 """What changed between two snapshots, with figures that add up to the change in the peak.
 
-Each pool is compared at one step: the tightest of the side that has more bytes live, against the
-same step of the other side. The change in the peak is then the sum of three things:
+The bytes *in use* at a step are the live bytes, less those that outputs share with the inputs that
+they trail. Each pool is compared at one step: the tightest of the side that has more bytes in use,
+against the same step of the other side. The change in the peak is then the sum of three things:
 
-    the tensors' effects   what each adds to or takes from the bytes live at that step
+    the tensors' effects   what each adds to or takes from the bytes in use at that step
     the shift              how far that step is below the tightest on the other side
-    the holes              the change in what the peak has beyond its live bytes
+    the holes              the change in what the peak has beyond the most bytes in use
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.pool.boxes import Box
 from memplan.pool.layout import PlacedTensor
+from memplan.workflows.diff.overlaps import Overlap, overlaps_in
 from memplan.workflows.diff.snapshot import Snapshot
 from memplan.workflows.diff.steps import StepMap
 
@@ -34,9 +36,9 @@ Kind = Literal[
     "joined",
     "left",
 ]
-"""`moved` is in time, and `regrouped` is a change of `shares`. `pieces` and `trails` are
-changes of those fields. `joined` and `left` are for a tensor that is itself the same, but is live
-at the compared step on one side only."""
+"""`moved` is in time, and `regrouped` is a change of `shares`. `pieces` is a change of
+that field, and `trails` a change in the bytes that it shares with its inputs. `joined` and `left`
+are for a tensor that is itself the same, but is live at the compared step on one side only."""
 
 _Pair = tuple[PlacedTensor | None, PlacedTensor | None]
 
@@ -48,6 +50,9 @@ class Change(NamedTuple):
     effect_bytes: int
     old: PlacedTensor | None
     new: PlacedTensor | None
+    old_overlap_bytes: int | None = 0
+    new_overlap_bytes: int | None = 0
+    """What it shares with the inputs that it trails; None if a baseline does not say."""
 
 
 class PoolChange(NamedTuple):
@@ -69,6 +74,9 @@ class Diff(NamedTuple):
     changes: Sequence[Change]
     """The largest effect first."""
     pools: Sequence[PoolChange]
+    overlap_bytes: int | None = 0
+    """The part of `planner_bytes` that comes from outputs lying over their inputs. It is None if
+    a side has trails but no offsets. `holes_bytes` then includes what the overlaps save."""
 
     @property
     def change_bytes(self) -> int:
@@ -95,13 +103,58 @@ class Diff(NamedTuple):
     def holes_bytes(self) -> int:
         return sum(pool.holes_bytes for pool in self.pools)
 
-    @property
-    def has_trails(self) -> bool:
-        """Then the peak can lie below the live bytes, and `holes_bytes` counts that too."""
-        return any(row.trails for side in (self.old, self.new) for row in side.tensors)
-
     def shortened(self) -> list[Change]:
         return [change for change in self.changes if "shorter" in change.kinds]
+
+
+class _Side:
+    """A snapshot, with the overlaps that are taken off its live bytes."""
+
+    def __init__(self, snapshot: Snapshot, overlaps: Sequence[Overlap]) -> None:
+        self.snapshot = snapshot
+        self._overlaps = defaultdict[str, list[Overlap]](list)
+        for overlap in overlaps:
+            self._overlaps[overlap.output.name].append(overlap)
+
+    def spells(self, row: PlacedTensor) -> list[tuple[int, int, int]]:
+        """What a tensor adds to the bytes in use, as (first step, last step, bytes).
+
+        A group counts on its root, and shared bytes are taken off the output.
+        """
+        held = [(a, b, stop - start) for a, b, start, stop in (() if row.shares else row.boxes())]
+        return held + [(o.step, o.step, -o.shared_bytes) for o in self._overlaps.get(row.name, ())]
+
+    def bytes_at(self, row: PlacedTensor | None, pool: str, step: int) -> int:
+        if row is None or row.pool != pool:
+            return 0
+        return sum(count for first, last, count in self.spells(row) if first <= step <= last)
+
+    def total_at(self, pool: str, step: int) -> int:
+        return sum(self.bytes_at(row, pool, step) for row in self.snapshot.tensors)
+
+    def tightest(self, pool: str) -> tuple[int, int]:
+        """The most bytes in use in the pool at one step, and the first such step."""
+        rises: Counter[int] = Counter()
+        for row in self.snapshot.tensors:
+            for first, last, count in self.spells(row) if row.pool == pool else ():
+                rises[first] += count
+                rises[last + 1] -= count
+        used, most, when = 0, 0, self.snapshot.window[0]
+        for step in sorted(rises):
+            used += rises[step]
+            if used > most:
+                most, when = used, step
+        return most, when
+
+    def saving(self) -> int:
+        """How far the overlaps lower the tightest steps."""
+        pools = self.snapshot.pools if self._overlaps else ()
+        apart = _Side(self.snapshot, ())
+        return sum(apart.tightest(name)[0] - self.tightest(name)[0] for name, _ in pools)
+
+    def within(self, step: int) -> int:
+        start, end = self.snapshot.window
+        return min(max(step, start), end)
 
 
 def diff_snapshots(old: Snapshot, new: Snapshot) -> Diff:
@@ -114,28 +167,66 @@ def diff_snapshots(old: Snapshot, new: Snapshot) -> Diff:
     pairs = [*kept, *_pair_renamed(gone, fresh, steps)]
     new_names = {was.name: now.name for was, now in pairs if was and now}
     pool_names = dict.fromkeys(pool.name for pool in (*new.pools, *old.pools))
-    pools = [_compare_pool(name, old, new, steps) for name in pool_names]
+    overlaps = [overlaps_in(side.tensors) for side in (old, new)]
+    are_known = None not in overlaps
+    old_side, new_side = (
+        _Side(side, found if found and are_known else ())
+        for side, found in zip((old, new), overlaps, strict=True)
+    )
+    old_shared, new_shared = map(_shared_bytes, (old, new), overlaps)
+    pools = [_compare_pool(name, old_side, new_side, steps) for name in pool_names]
     changes = []
     for was, now in pairs:
-        effect = 0
-        for pool in pools:
-            effect += _bytes_at(now, pool.name, pool.new_step) if now else 0
-            effect -= _bytes_at(was, pool.name, pool.old_step) if was else 0
+        effect = sum(
+            new_side.bytes_at(now, pool.name, pool.new_step)
+            - old_side.bytes_at(was, pool.name, pool.old_step)
+            for pool in pools
+        )
+        shared = (
+            old_shared.get(was.name, 0) if was else 0,
+            new_shared.get(now.name, 0) if now else 0,
+        )
         kinds = tuple(_kinds(was, now, steps, new_names))
+        if was and now and _overlap_changed(was, now, *shared, effect):
+            kinds += ("trails",)
         if effect and not kinds:
             kinds = ("joined",) if effect > 0 else ("left",)
         if kinds and (row := now or was):
-            changes.append(Change(row.name, kinds, effect, was, now))
+            changes.append(Change(row.name, kinds, effect, was, now, *shared))
     sign = -1 if new.peak_bytes < old.peak_bytes else 1
     changes.sort(key=lambda change: _rank(change, sign))
-    return Diff(old, new, changes, pools)
+    overlap_bytes = old_side.saving() - new_side.saving() if are_known else None
+    return Diff(old, new, changes, pools, overlap_bytes)
+
+
+def _shared_bytes(side: Snapshot, overlaps: Sequence[Overlap] | None) -> Mapping[str, int | None]:
+    """By output, the bytes that it shares with its inputs, or None if that is unknown."""
+    if overlaps is None:
+        return {row.name: None for row in side.tensors if row.trails}
+    shared = Counter[str]()
+    for overlap in overlaps:
+        shared[overlap.output.name] += overlap.shared_bytes
+    return shared
+
+
+def _overlap_changed(
+    old: PlacedTensor, new: PlacedTensor, old_bytes: int | None, new_bytes: int | None, effect: int
+) -> bool:
+    """Other offsets alone are no change, unless they have an effect on the peak.
+
+    Where the bytes are unknown, only a trail that came or went is sure to be a change.
+    """
+    if old_bytes is None or new_bytes is None:
+        return bool(old.trails) != bool(new.trails)
+    return old_bytes != new_bytes and (effect != 0 or old.trails != new.trails)
 
 
 def _rank(change: Change, sign: int) -> tuple[object, ...]:
     """Among equal effects, those in the direction of the whole change come first."""
-    sizes = [row.size if row else 0 for row in (change.old, change.new)]
+    old, new = (row.size if row else 0 for row in (change.old, change.new))
+    own = (new - (change.new_overlap_bytes or 0)) - (old - (change.old_overlap_bytes or 0))
     effect = change.effect_bytes
-    return -abs(effect), -sign * effect, -abs(sizes[0] - sizes[1]), -max(sizes), change.name
+    return -abs(effect), -sign * effect, -abs(own), -max(old, new), change.name
 
 
 def _pair_renamed(
@@ -180,8 +271,6 @@ def _kinds(
         yield "regrouped"
     if both_live and _shape(old, steps) != _shape(new, StepMap()):
         yield "pieces"
-    if {t._replace(input=new_names.get(t.input, t.input)) for t in old.trails} != set(new.trails):
-        yield "trails"
 
 
 def _shape(row: PlacedTensor, steps: StepMap) -> list[Box] | None:
@@ -196,45 +285,17 @@ def _length(row: PlacedTensor) -> int:
     return 0 if row.first is None or row.last is None else row.last - row.first + 1
 
 
-def _compare_pool(name: str, old: Snapshot, new: Snapshot, steps: StepMap) -> PoolChange:
-    (old_most, old_step), (new_most, new_step) = _tightest(old, name), _tightest(new, name)
+def _compare_pool(name: str, old: _Side, new: _Side, steps: StepMap) -> PoolChange:
+    (old_most, old_step), (new_most, new_step) = old.tightest(name), new.tightest(name)
     if new_most >= old_most:
-        old_step = _within(steps.inverse(new_step), old)
-        shift = sum(_bytes_at(row, name, old_step) for row in old.tensors) - old_most
+        old_step = old.within(steps.inverse(new_step))
+        shift = old.total_at(name, old_step) - old_most
     else:
-        new_step = _within(steps(old_step), new)
-        shift = new_most - sum(_bytes_at(row, name, new_step) for row in new.tensors)
-    old_peak, new_peak = (dict(side.pools).get(name, 0) for side in (old, new))
+        new_step = new.within(steps(old_step))
+        shift = new_most - new.total_at(name, new_step)
+    old_peak, new_peak = (dict(side.snapshot.pools).get(name, 0) for side in (old, new))
     holes = (new_peak - new_most) - (old_peak - old_most)
     return PoolChange(name, old_peak, new_peak, old_step, new_step, shift, holes)
-
-
-def _bytes_at(row: PlacedTensor, pool: str, step: int) -> int:
-    """What it adds to the bytes live in a pool at a step; a group counts on its root."""
-    if row.first is None or row.last is None or row.shares is not None:
-        return 0
-    if row.pool == pool and row.pieces is not None:
-        return sum(stop - start for first, last, start, stop in row.pieces if first <= step <= last)
-    return row.extent if row.pool == pool and row.first <= step <= row.last else 0
-
-
-def _within(step: int, side: Snapshot) -> int:
-    return min(max(step, side.window[0]), side.window[1])
-
-
-def _tightest(side: Snapshot, pool: str) -> tuple[int, int]:
-    """The most bytes that the side's rows hold in the pool at one step, and the first such step."""
-    rises: Counter[int] = Counter()
-    for row in side.tensors:
-        for first, last, start, stop in row.boxes() if row.pool == pool and not row.shares else ():
-            rises[first] += stop - start
-            rises[last + 1] -= stop - start
-    live, most, when = 0, 0, side.window[0]
-    for step in sorted(rises):
-        live += rises[step]
-        if live > most:
-            most, when = live, step
-    return most, when
 
 
 def diff(old: Analysis, new: Analysis) -> Diff:

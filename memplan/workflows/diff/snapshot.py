@@ -21,6 +21,7 @@ from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.spec.tensors import NO_LIMIT, Gap, PoolSpec, TensorRequest, Trail, Window, as_steps
 from memplan.targets.usage import Budget, Limits, Usage
+from memplan.workflows.diff.overlaps import overlaps_in, root_of
 from memplan.workflows.diff.saved_usage import read_usage
 from memplan.workflows.pipeline import analysis_of
 
@@ -250,23 +251,12 @@ def replay(saved: Snapshot) -> Analysis:
 
 
 def _trails_of_roots(saved: Snapshot) -> dict[str, list[Trail]]:
-    """Each pair of buffers at the one lead that it has, if that suits a trail of their tensors."""
+    """For each pair of buffers that overlap safely, a trail that allows just their lead."""
     rows, found = {row.name: row for row in saved.tensors}, dict[str, list[Trail]]()
-
-    def root_of(row: PlacedTensor) -> PlacedTensor:
-        for _ in rows:  # a damaged report may go in a circle
-            if row.shares not in rows:
-                break
-            row = rows[row.shares]
-        return row
-
-    for row in saved.tensors:
-        for trail in (trail for trail in row.trails if trail.input in rows):
-            output, input = root_of(row), root_of(rows[trail.input])
-            is_kept = trail.allows((rows[trail.input].offset or 0) - (row.offset or 0))
-            if is_kept and output.name != input.name and input.first is not None:
-                lead = (input.offset or 0) - (output.offset or 0)
-                found.setdefault(output.name, []).append(Trail(input.name, lead, lead))
+    for overlap in overlaps_in(saved.tensors) or ():
+        output, input = root_of(overlap.output, rows), root_of(overlap.input, rows)
+        lead = (input.offset or 0) - (output.offset or 0)
+        found.setdefault(output.name, []).append(Trail(input.name, lead, lead))
     return found
 
 

@@ -26,20 +26,26 @@ def change_text(old: int, new: int) -> str:
 
 
 def cause(diff: Diff) -> str:
-    """Whether the model or the planner changed the peak; empty if neither did."""
-    model = f"live bytes {'rose' if diff.model_bytes > 0 else 'fell'} by "
-    model += format_bytes(abs(diff.model_bytes))
-    planner = f"the layout wastes {format_bytes(abs(diff.planner_bytes))} "
-    planner += f"{'more' if diff.planner_bytes > 0 else 'less'} on holes and alignment"
-    if diff.has_trails and diff.planner_bytes:
-        verb = "add" if diff.planner_bytes > 0 else "take off"
-        trails = f"trails, holes and alignment {verb} {format_bytes(abs(diff.planner_bytes))}"
-        return f"{model if diff.model_bytes else 'live bytes are the same'}, and {trails}"
-    if diff.model_bytes and diff.planner_bytes:
-        return f"the model and the planner: {model}, and {planner}"
-    if diff.planner_bytes:
-        return f"the planner: live bytes are the same, and {planner}"
-    return f"the model: {model}" if diff.model_bytes else ""
+    """Whether the model, overlaps or the planner changed the peak; empty if none of them did."""
+    overlaps = diff.overlap_bytes or 0
+    rest, causes = diff.planner_bytes - overlaps, {}
+    if diff.model_bytes:
+        verb = "rose" if diff.model_bytes > 0 else "fell"
+        causes["the model"] = f"live bytes {verb} by {format_bytes(abs(diff.model_bytes))}"
+    if overlaps:
+        causes["overlaps"] = f"outputs that lie over their inputs save {_more_or_less(-overlaps)}"
+    if rest and diff.overlap_bytes is None:
+        causes["the planner"] = f"overlaps, holes and alignment account for {signed(rest)}"
+    elif rest:
+        causes["the planner"] = f"the layout wastes {_more_or_less(rest)} on holes and alignment"
+    if not causes:
+        return ""
+    *clauses, last = ([] if diff.model_bytes else ["live bytes are the same"]) + [*causes.values()]
+    return f"{listed(list(causes))}: {', '.join([*clauses, f'and {last}']) if clauses else last}"
+
+
+def _more_or_less(count: int) -> str:
+    return f"{format_bytes(abs(count))} {'more' if count > 0 else 'less'}"
 
 
 def other_symbols(diff: Diff) -> str:
@@ -57,6 +63,8 @@ def _describe(change: Change, kind: Kind) -> Iterator[str]:
     old, new = change.old, change.new
     if old is None or new is None:
         yield from (f"{kind}: {format_bytes(r.size)}, {_steps(r)}" for r in (old, new) if r)
+        if shared := change.new_overlap_bytes or change.old_overlap_bytes:
+            yield f"{'overlaps' if new else 'overlapped'} its input by {format_bytes(shared)}"
     elif kind == "renamed":
         yield f"renamed from {quoted(old.name)}"
     elif kind == "resized":
@@ -71,16 +79,16 @@ def _describe(change: Change, kind: Kind) -> Iterator[str]:
     elif kind == "regrouped":
         yield "has its own buffer" if new.shares is None else f"lies in {quoted(new.shares)}"
     elif kind == "pieces":
-        yield f"holds {_pieces(new)}, held {_pieces(old)}"
+        yield f"holds {_pieces(new)}; before, it held {_pieces(old)}"
     elif kind == "trails":
-        yield f"trails {_trails(new)}, was {_trails(old)}"
+        yield _overlap(change.old_overlap_bytes, change.new_overlap_bytes)
     else:
-        yield f"unchanged; {kind} the peak"
+        yield f"unchanged, but {'now' if kind == 'joined' else 'no longer'} live at the peak"
 
 
 def _pieces(row: PlacedTensor) -> str:
     if row.pieces is None:
-        return "it all"
+        return "all its bytes throughout"
     sizes = [
         f"{format_bytes(stop - start)} at {step_range(a, b)}"
         for a, b, start, stop in row.pieces[:3]
@@ -88,8 +96,13 @@ def _pieces(row: PlacedTensor) -> str:
     return listed(sizes, total=len(row.pieces)) if sizes else "nothing"
 
 
-def _trails(row: PlacedTensor) -> str:
-    return " or ".join(f"{quoted(t.input)} by {t.distances}" for t in row.trails) or "nothing"
+def _overlap(old: int | None, new: int | None) -> str:
+    if old is None or new is None:
+        return f"may {'now' if new is None else 'no longer'} overlap its input"
+    if not new:
+        return f"no longer overlaps its input, which saved {format_bytes(old)}"
+    was = f", was {format_bytes(old)}" if old else ""
+    return f"overlaps its input by {format_bytes(new)}{was}"
 
 
 def _steps(row: PlacedTensor) -> str:
