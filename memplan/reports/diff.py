@@ -117,14 +117,8 @@ def changes_table(diff: Diff, limit: int | None) -> Table:
     def add(effect: int, name: str, words: str) -> None:
         rows.append([_effect(effect), Toned(name, "quiet"), Toned(words, "quiet")])
 
-<<<<<<< Updated upstream
     if hidden := left_out(families, effects):
         add(sum(hidden), f"({len(hidden):,} more)", "--all lists them")
-    has_trails = diff.has_trails
-=======
-    if hidden:
-        add(sum(c.effect_bytes for c in hidden), f"({len(hidden):,} more)", "--all lists them")
->>>>>>> Stashed changes
     for pool in diff.pools:
         where = f" in {pool.name}" if len(diff.pools) > 1 else ""
         if pool.shift_bytes < 0:
