@@ -9,6 +9,8 @@ from typing import NamedTuple
 from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
 from memplan.core.text import listed, quoted
+from memplan.formats.iree.log import COMPILE_MLIR
+from memplan.formats.xla.files import DUMP_FLAGS
 
 _LOOKED_AT = 1 << 16
 
@@ -19,12 +21,17 @@ class _Kind(NamedTuple):
     advice: str = ""
 
 
-_AS_TRACE = "Write its buffers as a CSV trace with the columns id, lower, upper and size."
+_DUMP_XLA = f"Compile with {DUMP_FLAGS}, and give that folder."
 _KINDS = (
     _Kind(
-        "an XLA dump",
-        r"^(?:BufferAssignment:|HloModule\s|allocation \d+: (?:0x\w+, )?size \d+)",
-        _AS_TRACE,
+        "one part of an XLA dump",
+        r"^(?:BufferAssignment:|allocation \d+: (?:0x\w+, )?size \d+|HloLiveRange |Used values:"
+        r"|Total bytes(?: used)?: \d+ \()",
+        "Give the dump's folder, or the whole of its *-buffer-assignment.txt.",
+    ),
+    _Kind("XLA's HLO text, which has no offsets", r"^HloModule\s", _DUMP_XLA),
+    _Kind(
+        "one of XLA's protos", r"^(?:hlo_module|logical_buffers|buffer_allocations) \{", _DUMP_XLA
     ),
     _Kind(
         "a log of TFLite Micro",
@@ -32,7 +39,7 @@ _KINDS = (
         r"allocate (?:tail|temp) memory)|Arena size is too small",
         "Give the model itself, with --device NAME for its arena on your board.",
     ),
-    _Kind("MLIR", r"^\s*(?:module\b[^:\n]*\{\s*$|func\.func\s)", "Give the model it came from."),
+    _Kind("MLIR", r"^\s*(?:module\b[^:\n]*\{\s*$|(?:func|util)\.func\s)", COMPILE_MLIR),
     _Kind("a linker map", r"^(?:Linker script and memory map|Memory Configuration)$"),
     _Kind("a web page or XML", r"(?i)\A\s*<(?:!doctype|html|\?xml)", "Download the raw file."),
     _Kind(
@@ -53,6 +60,7 @@ _KINDS = (
         r"|^Traceback \(most recent call last\)",
     ),
 )
+_XLA_PROTO = re.compile(r"(?:\.hlo|buffer.assignment|memory-usage-report)\.pb(?:\.gz)?$")
 _SPEC_KEY = re.compile(r"""(?:^|[{,])\s*["']?(?:tensors|ops)["']?\s*:""", re.I | re.M)
 _KEY = re.compile(r"^([\w-]+)[ \t]*:", re.M)
 _MODEL = r"\.(?:tflite|onnx|b?pte|pt2)"
@@ -159,6 +167,8 @@ def refuse_text(source: Source, readable: str, is_named_spec: bool) -> None:
 
 def refuse_binary(source: Source) -> None:
     """Say what a file that could not be read is, if its first bytes tell."""
+    if _XLA_PROTO.search(source.name):
+        raise InputError("this seems to be one of XLA's protos", _DUMP_XLA, Place(source.name))
     head = source.data[:_LOOKED_AT].decode("latin-1")
     for kind in _BINARY_KINDS:
         if re.match(kind.pattern, head, re.S):

@@ -187,6 +187,16 @@ FORMATS = {
             folder=r"(?:\d+\.)?module_\d{4,}\..*\.(?:txt|pb)|.*-buffer-assignment\.txt",
             has_modules=True,
         ),
+        Format(
+            "iree",
+            (".mlir",),
+            "iree.reader",
+            # Warnings may come before the first function.
+            likeness=rb".{0,1000000}?(?:%s|%s)"
+            % (_in_text(b"-// IR Dump "), _in_text(b"= stream.resource.pack")),
+            title="IREE's logs",
+            has_modules=True,
+        ),
     )
 }
 WRITTEN = [name for name, format in FORMATS.items() if format.writer]

@@ -65,6 +65,11 @@ class Policy(NamedTuple):
     """Offsets of an offline plan inside a model file act as pins."""
     bodies_apart: bool = False
     """The tensors of branches and loops get memory of their own, by the problem's `depth`."""
+    stored_by: tuple[str, ...] | None = None
+    """The runtimes whose stored plans it obeys, with "" for a plain spec; None for all."""
+
+    def obeys_plan_of(self, runtime: str) -> bool:
+        return self.obeys_stored_plan and (self.stored_by is None or runtime in self.stored_by)
 
 
 NO_POLICY = Policy()

@@ -116,7 +116,7 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
             "Move the pin, or use another planner, such as 'best'.",
             requests[root[i]].place,
         )
-    if policy.obeys_stored_plan:
+    if policy.obeys_plan_of(schedule.spec.runtime):
         pin = np.where(pin >= 0, pin, _stored_offsets(schedule)[root])
     return Buffers(
         root,

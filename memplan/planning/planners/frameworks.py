@@ -83,7 +83,7 @@ TFLM = Planner(
     "tflm",
     place_tflm,
     "TensorFlow Lite Micro: first fit, largest first",
-    Policy(pad_to=16, alignment=16, obeys_stored_plan=True),
+    Policy(pad_to=16, alignment=16, obeys_stored_plan=True, stored_by=("", "tflm")),
     framework="TensorFlow Lite Micro at commit 90b983c2b3f1",
     differences=(
         ROUNDS_UP,
@@ -182,6 +182,28 @@ XLA = Planner(
 )
 
 
+def place_iree(problem: Problem, options: SearchOptions) -> Placement:
+    """Upstream takes the slices in the order of the pack, and does not sort them by size."""
+    order = np.flatnonzero(problem.size)
+    return best_fit(problem, order, offered_from=common_alignment(problem))
+
+
+IREE = Planner(
+    "iree",
+    place_iree,
+    "IREE: best fit, in the order given",
+    Policy(pad_to=64, alignment=64, obeys_stored_plan=True, stored_by=("iree",)),
+    framework="IREE 3.14",
+    differences=(
+        ROUNDS_UP,
+        PINS_FIRST,
+        "Upstream stacks slices of dynamic size above the rest. Only IREE's log says which those "
+        "are, so it is the only input whose stored plan is obeyed.",
+        "Upstream can be told to align to less than 64 bytes.",
+    ),
+)
+
+
 def _first_visits(problem: Problem) -> Ints:
     """Visiting sections by falling load, the turn at which each buffer is first seen."""
     _, load, lo, hi = problem.sections
@@ -233,6 +255,7 @@ FRAMEWORKS = (
     LITERT,
     EXECUTORCH,
     XLA,
+    IREE,
     GREEDY_BY_SIZE,
     GREEDY_BY_BREADTH,
 )

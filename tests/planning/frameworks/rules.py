@@ -113,6 +113,10 @@ def xla(buffers, alignment=1):
     return min(plans, key=lambda plan: max(o + b[2] for o, b in zip(plan, buffers, strict=True)))
 
 
+def iree(buffers, alignment=1):
+    return walk(buffers, range(len(buffers)), True, alignment, keeps_slack=True)
+
+
 def greedy_by_size(buffers):
     return walk(buffers, by(buffers, lambda i, first, last, size: -size), True)
 

@@ -51,7 +51,7 @@ def test_nntrainer_v2_follows_the_rules_even_into_overlaps():
     assert safe == {True, False}
 
 
-@pytest.mark.parametrize("name", ["litert", "xla"])
+@pytest.mark.parametrize("name", ["litert", "xla", "iree"])
 @pytest.mark.parametrize("alignment", [8, 64])
 def test_gaps_are_measured_as_upstream_measures_them(name, alignment):
     for _, buffers in cases():
