@@ -106,7 +106,7 @@ def test_a_pin_off_the_frameworks_alignment_is_refused_by_name(write):
 
 
 def test_each_states_its_framework_and_where_it_can_differ():
-    assert len({planner.name for planner in FRAMEWORKS}) == 11
+    assert len({planner.name for planner in FRAMEWORKS}) == 12
     assert all("commit" in planner.framework and planner.differences for planner in FRAMEWORKS)
 
 
