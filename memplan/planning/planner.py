@@ -90,3 +90,5 @@ class Planner:
     """Where its layout can differ from that framework's."""
     uses_pieces: bool = False
     """It is given pieces and distances, and with them any base. Others see whole buffers only."""
+    runs_apart: bool = False
+    """It runs in another process, and its options say how long memplan waits for each answer."""

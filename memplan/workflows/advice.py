@@ -34,6 +34,7 @@ class _Idea(NamedTuple):
 
 def run_with_advice(job: Job) -> Analysis:
     """`run`, and for a layout that is safe but over budget, the changes that would help."""
+    job = replace(job, planner=get_planner(job.planner))
     analysis = run(job)
     if job.spec.recording:
         return analysis  # no plan changes what an allocator took

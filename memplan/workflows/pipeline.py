@@ -136,6 +136,7 @@ class Pipeline:
 
     def plan(self, planner: PlannerLike, record: bool = False) -> Plan:
         """With `record`, it also finds what each pass saves, which takes more planning."""
+        planner = get_planner(planner)
         job, is_runtime_planner = self.job, self._is_runtime_planner(planner)
         search = replace(job.search, effort=job.search.effort * self.target.planning_effort)
 

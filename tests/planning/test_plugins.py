@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from click.shell_completion import ShellComplete
 import memplan
 from memplan.cli.main import cli
 from memplan.planning.planner import Placement, Planner
+from memplan.planning.planners import get_planner
 
 SPEC = """
     tensors:
@@ -59,13 +61,9 @@ MINE = '''
 
 
 @pytest.fixture(autouse=True)
-def mine(write, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def mine(write):
     write(SPEC)
     write(MINE, "mine.py")
-    yield
-    for name in ("mine", "kit", "kit.mine"):
-        sys.modules.pop(name, None)
 
 
 @pytest.fixture
@@ -130,13 +128,19 @@ def test_a_planner_object_brings_its_policy(run):
         ("shrinks", "unsafe", "'a' overlaps 'b' at step 1"),
     ],
 )
-def test_a_faulty_planner_gets_a_row_and_the_others_run(run, name, status, reason):
-    rows = results(run, f"mine:{name}", "tflm")
-    assert list(rows) == ["tflm", f"mine:{name}"]
-    row = rows[f"mine:{name}"]
-    assert (row["status"], row["valid"], row["optimal"]) == (status, False, False)
-    assert reason in row["reason"]
-    assert rows["tflm"]["valid"]
+def test_a_faulty_planner_gets_a_row_and_the_others_run(tmp_path, name, status, reason):
+    function = runpy.run_path(str(tmp_path / "mine.py"))[name]
+    [compared] = memplan.compare(memplan.load(tmp_path / "spec.yaml"), [function, "tflm"]).inputs
+    other, row = compared.results
+    assert (row.planner, row.status, row.valid, row.optimal) == (name, status, False, False)
+    assert reason in row.reason
+    assert other.valid
+
+
+def test_a_named_planners_faults_are_reported_from_its_process(run):
+    rows = results(run, "mine:raises", "mine:nothing", "tflm")
+    assert "raised ZeroDivisionError at mine.py:14" in rows["mine:raises"]["reason"]
+    assert "not a list of offsets" in rows["mine:nothing"]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -211,3 +215,49 @@ def test_what_is_printed_past_python_cannot_spoil_a_report(write, tmp_path):
 def test_the_shell_completes_installed_planners(installed, words):
     completion = ShellComplete(cli, {}, "memplan", "_MEMPLAN_COMPLETE")
     assert [item.value for item in completion.get_completions(words.split(), "br")] == ["broken"]
+
+
+UNRULY = """
+    import os, signal, time
+
+    def aborts(problem):
+        os.abort()
+
+    def hangs(problem):
+        while True:
+            time.sleep(1)
+
+    def is_killed_by_three(problem):
+        if len(problem) == 3:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return [0]
+"""
+
+
+def test_a_plugin_that_hangs_or_aborts_gets_a_failed_row(report, write):
+    write(UNRULY, "unruly.py")
+    write("import os; os.abort()", "unloadable.py")
+    names = "unruly:aborts", "unruly:hangs", "unloadable:place", "best"
+    document = report("compare", "spec.yaml", "--time-limit=0", *(f"--planner={n}" for n in names))
+    rows = document["inputs"][0]["results"]
+    assert [row["status"] for row in rows] == ["optimal", "failed", "failed", "failed"]
+    assert rows[2]["reason"] == "planner 'unruly:hangs' was stopped after 1 s"
+
+
+def test_a_plugin_is_started_again_after_a_crash(run, write):
+    write(UNRULY, "unruly.py")
+    planner = get_planner("unruly:is_killed_by_three")
+    with pytest.raises(memplan.PlannerError, match="15"):
+        memplan.analyze(memplan.load("spec.yaml"), planner)
+    assert memplan.plan([0], [0], [4], planner=planner).tolist() == [0]
+
+
+def test_a_function_that_is_passed_to_the_api_runs_in_the_callers_process(tmp_path):
+    seen = []
+
+    def place(problem):
+        seen.append(len(problem))
+        return stack(problem)
+
+    memplan.compare(memplan.load(tmp_path / "spec.yaml"), place, time_limit=0)
+    assert seen == [3]

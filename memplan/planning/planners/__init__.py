@@ -17,7 +17,8 @@ from memplan.planning.problem import Problem
 _OWN = (BEST, SEARCH, SKYLINE, BASIC)
 
 PlannerLike = Planner | str | Callable[[Problem], ArrayLike]
-"""A planner, its name, `package.module:name`, or a function that returns an offset per buffer."""
+"""A planner, its name, `package.module:name`, `cmd:PROGRAM ARGS`, or a function that returns an
+offset per buffer."""
 
 
 def built_in_planners() -> tuple[Planner, ...]:
@@ -28,7 +29,8 @@ def built_in_planners() -> tuple[Planner, ...]:
 
 def all_planners() -> tuple[Planner, ...]:
     """The built-in planners, then the installed ones whose names are free."""
-    from memplan.planning.planners.plugins import installed_planner, installed_points
+    from memplan.planning.planners.hosting import installed_planner
+    from memplan.planning.planners.plugins import installed_points
 
     built_in = built_in_planners()
     taken = {planner.name for planner in built_in}
@@ -37,6 +39,7 @@ def all_planners() -> tuple[Planner, ...]:
 
 
 def get_planner(planner: PlannerLike) -> Planner:
+    """Naming a Python plug-in starts its process, so keep the result for as long as it is used."""
     if isinstance(planner, Planner):
         return planner
     if isinstance(planner, str):
@@ -55,21 +58,19 @@ def _named(name: str, planners: tuple[Planner, ...]) -> Planner | None:
 
 
 def _users_planner(planner: object) -> Planner:
-
-    from memplan.planning.planners import plugins
+    from memplan.planning.planners import hosting, plugins, programs
 
     if callable(planner):
         return plugins.as_planner(planner, getattr(planner, "__name__", type(planner).__name__))
     name = str(planner).strip()
+    if name.startswith(programs.PREFIX):
+        return programs.program_planner(name)
     if ":" in name:
-        return plugins.imported_planner(name)
+        return hosting.imported_planner(name)
     points = plugins.installed_points()
     if name.lower() in points:
-        return plugins.installed_planner(points[name.lower()])
+        return hosting.installed_planner(points[name.lower()])
     known = [*(planner.name for planner in built_in_planners()), *points]
-    remedy = suggest(name, known, f"Use one of: {', '.join(known)}; or your own, as module:name.")
+    own = "or your own, as module:name or 'cmd:PROGRAM ARGS'"
+    remedy = suggest(name, known, f"Use one of: {', '.join(known)}; {own}.")
     raise InputError(f"unknown planner {quoted(name)}", remedy)
-
-
-def is_built_in(name: str) -> bool:
-    return _built_in(name) is not None

@@ -1,16 +1,18 @@
-"""Users' planners: a function, `package.module:name`, or an installed entry point.
+"""Finding and calling a user's Python planner: a function, `module:name`, or an entry point.
 
-Their code is not trusted to be right. It gets a copy of the problem, whatever it raises becomes
-a `PlannerError`, and only the verifier says whether its layout is safe or optimal.
+The user's code is not trusted to be right. It gets a copy of the problem, whatever it raises
+becomes a `PlannerError`, and only the verifier says whether its layout is safe or optimal.
+
+A function that a program passes to the API is called in that program. A planner that is given by
+name is loaded in a process of its own, which `hosting` starts.
 """
 
-import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module, invalidate_caches
+from importlib import import_module
 from inspect import getdoc
 from operator import attrgetter
 from pathlib import Path
@@ -21,7 +23,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from memplan.core.errors import InputError, PlannerError, suggest
-from memplan.core.files import refuse_outputs_among
 from memplan.core.text import quoted
 from memplan.planning.planner import Placement, Planner, SearchOptions
 from memplan.planning.problem import Problem
@@ -36,20 +37,22 @@ _FORM = "Write package.module:name or file.py:name."
 
 
 def as_planner(found: Planner | Callable[..., Any], name: str) -> Planner:
-    """A user's function or `Planner`, guarded, under this name."""
+    """A user's function or `Planner` under this name, with its errors turned into memplan's."""
 
     def place(problem: Problem, options: SearchOptions) -> Placement:
         copy = problem.select(np.arange(len(problem)))
         with _reported(f"planner {quoted(name)}", _CONTRACT):
             answer = found.place(copy, options) if isinstance(found, Planner) else found(copy)
-        return Placement(answer.offsets if isinstance(answer, Placement) else answer)
+            return Placement(
+                np.asarray(answer.offsets if isinstance(answer, Placement) else answer)
+            )
 
     if isinstance(found, Planner):
         return replace(found, name=name, place=place)
     return Planner(name, place, (getdoc(found) or "").partition("\n")[0].rstrip("."))
 
 
-def imported_planner(reference: str) -> Planner:
+def load_reference(reference: str) -> Planner:
     """The planner at `package.module:name` or `file.py:name`."""
     where, _, attribute = reference.rpartition(":")
     if not where or not attribute:
@@ -63,7 +66,7 @@ def imported_planner(reference: str) -> Planner:
             f"{getattr(module, '__file__', None) or quoted(where)} has no {quoted(attribute)}",
             suggest(attribute, public, "Name a function in it."),
         ) from None
-    return _loaded(found, reference)
+    return _checked(found, reference)
 
 
 def installed_points() -> dict[str, "EntryPoint"]:
@@ -74,54 +77,27 @@ def installed_points() -> dict[str, "EntryPoint"]:
     return {point.name.lower(): point for point in points}
 
 
-def installed_planner(point: "EntryPoint") -> Planner:
-    """One that cannot be loaded fails when it is run, so that it stops no other."""
-    try:
-        with (
-            _reported(f"loading planner {quoted(point.name)}", "Mend or remove its package."),
-            _chatter_to_stderr(),
-        ):
-            found = point.load()
-        return _loaded(found, point.name)
-    except PlannerError as error:
-        faults = error.faults
-
-    def fail(problem: Problem, options: SearchOptions) -> Placement:
-        raise PlannerError.of(faults)
-
-    return Planner(point.name, fail, f"Unusable: {faults[0].cause}")
+def load_entry_point(point: "EntryPoint") -> Planner:
+    with _reported(f"loading planner {quoted(point.name)}", "Fix or remove its package."):
+        found = point.load()
+    return _checked(found, point.name)
 
 
-def _loaded(found: object, name: str) -> Planner:
-    """What it prints goes to standard error, where it cannot spoil a report."""
+def _checked(found: object, name: str) -> Planner:
     if not isinstance(found, Planner) and not callable(found):
         raise PlannerError(f"planner {quoted(name)} is not a function", _CONTRACT)
-    planner = as_planner(found, name)
-    modules = [*sys.modules.values()]  # it may have imported others of the user's files
-    files = (vars(module).get("__file__") for module in modules if isinstance(module, ModuleType))
-    refuse_outputs_among(file for file in files if isinstance(file, str))
-
-    def place(problem: Problem, options: SearchOptions) -> Placement:
-        with _chatter_to_stderr():
-            return planner.place(problem, options)
-
-    return replace(planner, place=place)
+    return as_planner(found, name)
 
 
 def _import(where: str) -> ModuleType:
-    """Look first in the current directory, or the file's; afterwards it is searched last."""
+    """The module is looked for first in the current folder, or for `file.py` in its own."""
     path = Path(where)
     is_file = path.suffix == ".py" and path.is_file()
     folder, name = (path.absolute().parent, path.stem) if is_file else (Path.cwd(), where)
     sys.path.insert(0, str(folder))
-    invalidate_caches()
-    try:
-        with _reported(f"importing {quoted(where)}", "Mend it."), _chatter_to_stderr():
-            module = _import_if_present(name)
-    finally:
-        sys.path.remove(str(folder))
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+    with _reported(f"importing {quoted(where)}", "Fix the error in the module."):
+        module = _import_if_present(name)
+    sys.path.append(sys.path.pop(sys.path.index(str(folder))))  # its files must hide no library
     if module is None:
         raise InputError(
             f"{quoted(where)} is neither installed nor in the current directory", _FORM
@@ -141,30 +117,8 @@ def _import_if_present(name: str) -> ModuleType | None:
 
 
 @contextmanager
-def _chatter_to_stderr() -> Iterator[None]:
-    """A compiled solver or a child process writes past `sys.stdout`, so move the descriptor too."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # a stream is closed
-            stack.callback(os.close, saved := os.dup(1))
-            _flush_stdout()
-            stack.callback(os.dup2, saved, 1)
-            stack.callback(_flush_stdout)
-            os.dup2(2, 1)
-        stack.enter_context(redirect_stdout(sys.stderr))
-        yield
-
-
-def _flush_stdout() -> None:
-    """Python's buffer and C's."""
-    if sys.__stdout__ and not sys.__stdout__.closed:
-        sys.__stdout__.flush()
-    if os.name == "posix":
-        ctypes.CDLL(None).fflush(None)
-
-
-@contextmanager
 def _reported(what: str, remedy: str) -> Iterator[None]:
-    """Turn whatever users' code raises into an error that names its last line."""
+    """Turn whatever the user's code raises into an error that names the line that raised it."""
     try:
         with _exit_as_error():
             yield
@@ -184,7 +138,7 @@ def _reported(what: str, remedy: str) -> Iterator[None]:
 
 @contextmanager
 def _exit_as_error() -> Iterator[None]:
-    """`os._exit(0)` would end the command as a success. A process that the code forks may exit."""
+    """Bar `os._exit`, which would end the caller silently. A forked child may still call it."""
     real, process = os._exit, os.getpid()
 
     def guarded(status: int) -> NoReturn:

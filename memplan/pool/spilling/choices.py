@@ -42,7 +42,8 @@ class Choices:
         options: SearchOptions,
     ) -> None:
         self.buffers, self.pools, self._planner = buffers, pools, planner
-        self._trial_options = SearchOptions(min(options.effort, 1) * _TRIAL_EFFORT)
+        brief = SearchOptions(min(options.effort, 1) * _TRIAL_EFFORT)
+        self._trial_options = options if planner.runs_apart else brief
         self.allowed: list[tuple[int, ...]] = buffers.allowed.tolist()
         self.preferred, self.touches = buffers.preferred, touches
         self.capacity = [INT_LIMIT if pool.capacity is None else pool.capacity for pool in pools]
