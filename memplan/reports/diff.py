@@ -91,7 +91,10 @@ def _side(side: Snapshot) -> str:
     words = [format_exact(side.peak_bytes), counted(len(side.tensors), "tensor")]
     if side.arena_bytes is not None:
         words[0] = f"arena {format_exact(side.arena_bytes)} {side.arena_scope}, peak {words[0]}"
-    words.append(f"planner {side.planner}")
+    if side.usage.is_recorded:
+        words.append(f"the allocator needed {format_bytes(side.usage.total_bytes)}")
+    else:
+        words.append(f"planner {side.planner}")
     if not side.valid:
         words.append("unsafe")
     if side.excess_bytes:

@@ -61,6 +61,8 @@ class Usage(NamedTuple):
     breakdown: Breakdown | None = None
     header: str = ""
     """A file that the firmware must include for these figures to hold."""
+    is_recorded: bool = False
+    """Whether the parts are what an allocator took in a recorded run, whatever the layout."""
 
     @classmethod
     def of_pools(cls, peaks: Mapping[str, int]) -> "Usage":

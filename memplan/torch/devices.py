@@ -18,8 +18,8 @@ from memplan.torch.tape import Geometry
 
 CPU = torch.device("cpu")
 _SNAPSHOT = (
-    "For the memory of a step on a GPU, record PyTorch's allocator with "
-    "torch.cuda.memory._record_memory_history() and _dump_snapshot()."
+    "For the memory of a step on a GPU, record it with torch.cuda.memory._record_memory_history() "
+    "and _dump_snapshot(FILE), and run 'memplan analyze FILE'."
 )
 
 

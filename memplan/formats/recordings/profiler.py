@@ -34,7 +34,7 @@ _ABOVE_ALL_ADDRESSES = 1 << 65
 
 class _Event(NamedTuple):
     time: float
-    thread: Any
+    thread: str
     device: tuple[int, int]
     address: int | None
     """None for a request that failed."""
@@ -54,6 +54,9 @@ def replay(entries: Iterable[Any], place: Place) -> Timeline:
             "Record it with torch.profiler.profile(profile_memory=True, with_stack=True).",
             place,
         )
+    if len({event.thread.partition(" ")[0] for event in events}) > 1:
+        cause = "this trace has the memory events of several processes, whose addresses would mix"
+        raise InputError(cause, "Give the trace of one process.", place)
     events.sort(key=lambda event: event.time)
     calls.sort(key=lambda span: (span.start, -span.end))
     calls.reverse()
@@ -115,7 +118,8 @@ def _time(value: Any) -> float:
 
 
 def _thread(entry: Any) -> str:
-    return sys.intern(str(entry.get("tid")))
+    """The process and the thread, with a space between."""
+    return sys.intern(f"{entry.get('pid')} {entry.get('tid')}")
 
 
 def _pool_name(kind: int, number: int) -> str:

@@ -168,8 +168,8 @@ def _reserves(event: Any) -> bool:
 
 
 def _cache_of(segment: Any) -> tuple[int, ...]:
-    first, second = segment.get("segment_pool_id", (0, 0))
-    return tuple(map(as_address, (segment.get("stream", 0), first, second)))
+    pool = segment.get("segment_pool_id", (0, 0))
+    return tuple(map(as_address, (segment.get("stream", 0), pool[0], pool[1])))
 
 
 def _active_blocks(segments: list[Any]) -> Iterator[tuple[int, int, Any]]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memplan.formats.recordings.origins import (
     BACKWARD,
@@ -24,7 +24,7 @@ class Span(NamedTuple):
 
     start: float
     end: float
-    thread: Any
+    thread: str
     category: str
     name: str
     sequence: int | None
@@ -48,7 +48,7 @@ class Spans:
 
     def __init__(self) -> None:
         self.has_python = False
-        self._open: defaultdict[Any, list[_Context]] = defaultdict(lambda: [_Context()])
+        self._open: defaultdict[str, list[_Context]] = defaultdict(lambda: [_Context()])
         self._forward: dict[int, _Context] = {}
         self._function = cache(_function)
 
@@ -58,7 +58,7 @@ class Spans:
             stack.pop()
         stack.append(self._inside(stack[-1]._replace(end=span.end), span))
 
-    def origin(self, thread: Any, time: float) -> Origin:
+    def origin(self, thread: str, time: float) -> Origin:
         stack = self._open[thread]
         while stack[-1].end < time:
             stack.pop()

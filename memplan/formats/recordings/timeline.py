@@ -94,7 +94,7 @@ class Timeline:
     def spec(self, name: str) -> Spec:
         devices = {n: d for n, d in self.devices.items() if d.blocks or d.failures or d.reserved}
         if not devices:
-            return Spec(name, (), notes=[EMPTY])
+            return Spec(name, (), notes=[EMPTY, *self._notes])
         for device in devices.values():
             device.blocks.sort(key=self._order)
         blocks = [block for device in devices.values() for block in device.blocks]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from memplan.analysis.neighbours import previous_holders
-from memplan.analysis.result import Analysis
+from memplan.analysis.result import Analysis, ModuleShare
 from memplan.analysis.wording import overlapped_lead, step_label, trail_texts
 from memplan.core.folding import Family, fold, left_out
 from memplan.core.text import counted, quoted, step_range
@@ -35,17 +35,28 @@ _SHARE = Column("Size", "number"), Column("Share", "number")
 
 def module_tables(analysis: Analysis, selection: Selection) -> Iterator[Block]:
     """The live bytes by the part of the user's program that made them, if the input tells."""
-    shares = [share for share in analysis.by_module if share.peak_bytes]
+    if analysis.spec.recording and analysis.pools[1:]:  # each device has its own peak
+        for pool in analysis.pools:
+            yield from _module_table(analysis.modules_in([pool]), f" of {pool.name}", selection)
+    else:
+        yield from _module_table(analysis.by_module, "", selection)
+
+
+def _module_table(
+    modules: Sequence[ModuleShare], where: str, selection: Selection
+) -> Iterator[Block]:
+    shares = [share for share in modules if share.peak_bytes]
     if not any(share.module for share in shares):
         return
-    sizes, live = [share.peak_bytes for share in shares], analysis.live_bytes
+    sizes = [share.peak_bytes for share in shares]
+    live = sum(sizes)
     names = [share.module or "(unknown)" for share in shares]
     families = fold(names, sizes, selection.limit(_PEAK_ROWS), sizes, cover_the_rest=True)
     rows = []
     for name, members in families:
         count = sum(shares[i].peak_tensors for i in members)
         rows.append([*_share_cells(sum(sizes[i] for i in members), live), f"{count:,}", name])
-    yield Heading("Where the bytes at the peak come from")
+    yield Heading(f"Where the bytes at the peak{where} come from")
     columns = [*_SHARE, Column("Tensors", "number"), Column("From", "prose")]
     yield Table(columns, rows, _rest_note(families, sizes, "--all"))
 

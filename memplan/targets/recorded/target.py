@@ -22,7 +22,7 @@ class RecordedAllocator(Target):
     def usage(self, layout: TensorLayout, strip: bool = False) -> Usage:
         devices = self.spec.recording
         needs = {p.name: _needed_bytes(devices[p.name], p.live_bytes) for p in layout.pools}
-        return Usage.of_pools(needs)._replace(peak_bytes=layout.peak_bytes)
+        return Usage.of_pools(needs)._replace(peak_bytes=layout.peak_bytes, is_recorded=True)
 
     def least_usage(self, layout: TensorLayout) -> Usage:
         """What an allocator that wasted nothing would need."""

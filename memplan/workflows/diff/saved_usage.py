@@ -21,7 +21,8 @@ def read_usage(
         for device in reader.records(report, "recording"):
             part = pool_part(reader.require(device, "pool", words) or "")
             parts[part] = reader.require(device, "needed_bytes", whole) or 0
-        return usage._replace(parts=parts, total_bytes=sum(parts.values())), Limits(asked), ""
+        usage = usage._replace(parts=parts, total_bytes=sum(parts.values()), is_recorded=True)
+        return usage, Limits(asked), ""
     if not (arena := reader.get(report, "arena", reader.record)):
         return usage, Limits(asked), ""
 
