@@ -1,9 +1,10 @@
 """XLA and IREE as targets. A dump gives the compiler's own layout, and cannot take a new one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
+from memplan.passes.step import PLAN, Step
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
 from memplan.spec.tensors import PoolSpec
@@ -47,8 +48,15 @@ class Compiler(ModelTarget):
         parts = {part: every[part] for part in self.parts}
         return Usage(parts, total, pools.peak_bytes, self.not_in_peak, reserve=reserve)
 
-    def why_fixed(self) -> str:
-        return f"{self.title} makes its own layout, and a dump cannot take another"
+    @property
+    def steps(self) -> list[Step]:
+        return [PLAN]
+
+    def require(self, passes: Container[str]) -> None:
+        for name in filter(passes.__contains__, ("recompute", "offload")):
+            cause = f"--{name} changes the schedule, which {self.title} would not follow"
+            remedy = "To see what it could save, export the dump with --to yaml, and give that."
+            raise InputError(cause, remedy, self.spec.place)
 
 
 class Xla(Compiler):

@@ -50,7 +50,9 @@ def _outlook(analysis: Analysis, part: str) -> str:
         as_is = format_exact(arena.as_is.usage.parts[part])
         return f"Only this plan is known not to fit. The file as it is needs {as_is}."
     if arena and (arena.best_peak_bytes or analysis.usage.peak_bytes) < analysis.usage.peak_bytes:
-        command = analysis.target.export_command
+        if not (command := analysis.target.export_command):
+            title = analysis.target.title
+            return f"A tighter layout than {title}'s exists; 'memplan analyze' shows it."
         return (
             f"Only this plan is known not to fit. '{command}' writes a tighter one into the model."
         )

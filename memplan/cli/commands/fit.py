@@ -20,13 +20,18 @@ from memplan.workflows.fit_values import valid_input
 )
 @click.argument("file", type=options.FILE)
 @click.option("--symbol", default="batch", metavar="NAME", help="What to vary (default: batch).")
-@options.planner_option
+@click.option(
+    "--planner",
+    metavar="NAME",
+    shell_complete=options.planner_names,
+    help="Default: best; for IREE's log, iree.",
+)
 @options.job_options()
 @destination_options(FORMATS)
 def command(
     file: str,
     symbol: str,
-    planner: str,
+    planner: str | None,
     given: options.JobOptions,
     destination: Destination,
 ) -> None:
@@ -37,9 +42,12 @@ def command(
       memplan fit spec.yaml --budget 2MiB
       memplan fit model.onnx --symbol sequence_length --batch 1 --budget 16MiB
     """
-    chosen = get_planner(planner)
     with Progress(f"Reading {file}") as progress:
         job = valid_input(open_input(file), given.reading, symbol).with_target(given.target)
+        # No plan can be written into a dump, so only its compiler's own says what fits.
+        chosen = get_planner(
+            planner or ("best" if job.target.export_command else job.target.planner)
+        )
         job = replace(job, planner=chosen, **given.choices(progress))
         fitting = FitSearch(job, symbol, lambda value: progress.show(f"Trying {symbol}={value}"))
         fit = fitting.largest()

@@ -21,6 +21,8 @@ from memplan.spec.model import Note, ReadOptions, Spec
 from memplan.spec.tensors import Gap, PoolSpec, TensorRequest, as_steps
 
 _LEAST_ALIGNMENT, _CPU_ALIGNMENT, _GPU_ALIGNMENT = 16, 64, 256
+_POOL_NAMES = {0: "temp", 5: "temp-host"}
+"""By color, which is XLA's number for a memory space."""
 _ARRAY = re.compile(r"(\w+)\[((?:\d{1,18},?)*)\]")
 _ELEMENT_TYPES = {"pred": "bool", "c64": "complex64", "c128": "complex128"}
 _DUMPED_FILE = re.compile(r"(?:\d+\.)?module_\d+\.")
@@ -37,7 +39,8 @@ def read(source: Source, options: ReadOptions) -> Reading:
         own = [tensor for buffer in sharing.buffers for tensor in _buffer(buffer, dump)]
         tensors += (t._replace(pools=(name,)) for t in (*own, *_padding(heap, name)))
         assumed += sharing.assumed
-    tensors += (_unmanaged(each, dump) for each in dump.allocations if not each.is_heap)
+    others = [each for each in dump.allocations if not each.is_heap and not each.is_thread_local]
+    tensors += (_unmanaged(each, dump) for each in others)
     return Reading(
         Spec(
             module.name,
@@ -56,7 +59,7 @@ def _pool_names(heaps: Sequence[Allocation]) -> Iterator[str]:
     seen = Counter[int]()
     for heap in heaps:
         seen[heap.color] += 1
-        name = f"temp-color{heap.color}" if heap.color else "temp"
+        name = _POOL_NAMES.get(heap.color, f"temp-color{heap.color}")
         yield name if seen[heap.color] == 1 else f"{name}-{seen[heap.color]}"
 
 
@@ -116,8 +119,7 @@ def _unmanaged(allocation: Allocation, dump: Dump) -> TensorRequest:
 
 def _tensor(value: Value, size: int, dump: Dump) -> TensorRequest:
     """It has dims only if they give XLA's size, which they do not for a tuple or a tiled layout."""
-    instruction = dump.instructions.get(value.defined_at.instruction)
-    module = instruction.op_name if instruction else ""
+    module = _origin(value, dump)
     tensor = TensorRequest(value.name, size=size, module=module, place=value.place)
     if not (array := _ARRAY.match(value.shape)):
         return tensor
@@ -128,6 +130,15 @@ def _tensor(value: Value, size: int, dump: Dump) -> TensorRequest:
     dims = tuple(map(int, re.findall(r"\d+", array[2])))
     is_dense = len(dims) <= MAX_RANK and dtype.bytes_for(dims) == size
     return tensor._replace(dims=dims, dtype=dtype, size=0) if is_dense else tensor
+
+
+def _origin(value: Value, dump: Dump) -> str:
+    """The operation that it came from. A copy that XLA added is named for what it copies."""
+    instruction = dump.instructions.get(value.defined_at.instruction)
+    if instruction and instruction.opcode == "copy" and not instruction.op_name:
+        copied = dump.instructions.get(instruction.operand)
+        return f"copy of {copied.op_name}" if copied and copied.op_name else ""
+    return instruction.op_name if instruction else ""
 
 
 def _assumed_note(values: Sequence[Value], dump: Dump) -> Note:

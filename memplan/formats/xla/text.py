@@ -73,6 +73,11 @@ class Allocation(NamedTuple):
         return ", preallocated-temp" in self.properties
 
     @property
+    def is_thread_local(self) -> bool:
+        """Whether it is a kernel's own variable, such as the running sum of a reduction."""
+        return ", thread-local" in self.properties
+
+    @property
     def color(self) -> int:
         """Its memory space. That of the device's main memory is 0."""
         found = re.search(rf", color ({_NUMBER})", self.properties)
@@ -89,6 +94,8 @@ class Instruction(NamedTuple):
     opcode: str
     op_name: str
     """The framework's operation that it came from, such as `jit(step)/dot_general`."""
+    operand: str
+    """The name of its first, if it has one."""
 
 
 def parse_allocations(text: str, file: str) -> list[Allocation]:
@@ -145,9 +152,15 @@ def parse_live_ranges(text: str) -> tuple[dict[int, str], dict[Position, tuple[i
 def parse_instructions(text: str) -> dict[str, Instruction]:
     """From the HLO text, or from the instructions that the list of used values quotes."""
     return {
-        found["name"]: Instruction(found["opcode"], _op_name(found["rest"]))
+        found["name"]: Instruction(
+            found["opcode"], _op_name(found["rest"]), _operand(found["rest"])
+        )
         for found in _INSTRUCTION.finditer(text)
     }
+
+
+def _operand(operands: str) -> str:
+    return found[1] if (found := re.search(rf"%({_NAME})", operands)) else ""
 
 
 def _op_name(attributes: str) -> str:

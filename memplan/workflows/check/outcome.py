@@ -235,6 +235,11 @@ def _findings(analysis: Analysis, budgeted: Analysis, limits: Limits) -> list[Di
             f"budget. It fits once '{budgeted.target.export_command}', with the same options, has "
             "written this plan into it."
         )
+        if not budgeted.target.export_command:
+            message = (
+                f"{budgeted.target.title}'s own layout needs {format_exact(as_is.parts[part])}"
+                f"{which}, which is over budget. Only this plan fits."
+            )
         found.append(Diagnostic("fits-once-exported", "warning", message))
     return found
 
