@@ -93,11 +93,12 @@ def transpose(shape, order, type="int8"):
     return g
 
 
-def svdf(has_bias):
+def svdf(has_bias, state="int16", **more):
     g = Graph()
-    operands = [g.input([1, 4], "int8"), weights(g, [2, 4]), weights(g, [2, 3], "int16")]
+    operands = [g.input([1, 4], "int8"), weights(g, [2, 4]), weights(g, [2, 3], state)]
     operands += biases(g, 2, "int32") if has_bias else [-1]
-    g.apply("SVDF", [*operands, g.tensor([1, 6], "int16", variable=True)], [1, 2], options=[1])
+    operands.append(g.tensor([1, 6], state, variable=True, **more))
+    g.apply("SVDF", operands, [1, 2], options=[1])
     return g
 
 

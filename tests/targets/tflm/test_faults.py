@@ -11,8 +11,9 @@ from memplan.formats.tflite.schema import Model
 from memplan.targets.tflm.build import HOST, portable_builds, possible_builds, sdk_builds
 from memplan.targets.tflm.faults import findings
 from memplan.targets.tflm.overlaps import trails_of
-from tests.targets.tflm.arena_models import build
-from tests.targets.tflm.fault_layers import FORMS, dense_after
+from tests.targets.tflm import arena_layers
+from tests.targets.tflm.arena_models import Graph, build
+from tests.targets.tflm.fault_layers import FORMS, biases, dense_after, svdf, weights
 from tests.targets.tflm.rewrites.networks import Network
 from tests.targets.tflm.trail_layers import SAME, VALID
 
@@ -77,14 +78,59 @@ def test_a_finding_is_a_diagnostic(run, write, name, severity, exit_code):
     assert result.exit_code == exit_code
 
 
-def test_no_public_model_has_a_finding(public_data):
+def test_public_models_have_findings_only_for_their_quantized_state(public_data):
+    stateful = "lstm_int8", "micro_speech_lstm", "dtln_noise_suppression", "scrambled_8bit"
     paths = list(public_data.glob("*models/*.tflite"))
     assert paths
     for path in paths:
         model = Model(Source(path.name, path.read_bytes()))
-        assert not list(findings(model, [HOST, *portable_builds("cortex-m4", sdk="upstream")])), (
-            path
-        )
+        notes = findings(model, [HOST, *portable_builds("cortex-m4", sdk="upstream")])
+        expected = {"results-differ"} if path.stem.endswith(stateful) else set()
+        assert {note.code for note in notes} == expected, path
+
+
+@pytest.mark.parametrize(
+    ("layer", "differs"),
+    [
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM-int8", True),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM-int16", True),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM-float32", False),
+        ("SVDF-int8", True),
+        ("SVDF-int16", False),
+    ],
+)
+def test_state_that_cmsis_nn_treats_differently_gets_a_warning(run, write, layer, differs):
+    """These follow from CMSIS-NN's source. The model still loads and runs, so it still fits."""
+    model = Model(Source("model.tflite", data := arena_layers.model(layer, 0)))
+    assert codes(model, "cortex-m4") == ({"results-differ"} if differs else set())
+    assert not codes(model, "cortex-m4", "reference") and not codes(model, "esp32")
+    result = run("analyze", write(data, "m.tflite"), "--device", "nrf52840", "--sdk", "upstream")
+    assert result.exit_code == 0 and ("warning[results-differ]" in result.stdout) == differs
+
+
+def test_an_svdf_says_when_the_zero_point_of_its_state_is_ignored():
+    for zero_point, words in (0, "wraps around"), (-13, "zero point CMSIS-NN ignores"):
+        model = model_of(svdf(True, "int8", zero_point=zero_point))
+        (note,) = findings(model, possible_builds("cortex-m4", sdk="upstream"))
+        assert words in note.message
+
+
+def long_convolution(channels, bias=None, bias_type=0):
+    g = Graph()
+    operands = [g.input([1, 1, 1, channels], "int16"), weights(g, [2, 1, 1, channels])]
+    options = [VALID, 1, 1, 0, 1, 1, bias_type]
+    g.apply("CONV_2D", operands + biases(g, 2, bias), [1, 1, 1, 2], options=options)
+    return model_of(g)
+
+
+def test_an_int16_convolution_without_a_bias_is_named_where_its_sum_can_overflow():
+    assert 512 * 127 * 32768 < 2**31 <= 513 * 128 * 32768
+    for build_of in ["cortex-m4"], ["esp32"], ["cortex-m4", "reference", "zephyr-4.1"]:
+        assert codes(long_convolution(513), *build_of) == {"results-differ"}
+        assert not codes(long_convolution(512), *build_of)
+        assert not codes(long_convolution(513, "int64"), *build_of)
+        assert not codes(long_convolution(513, bias_type=2), *build_of)  # it asks for 32 bits
+    assert not codes(long_convolution(513), "cortex-m4", "reference")
 
 
 def one_row(kind, width, size, stride, padding, channels=1, filters=2):

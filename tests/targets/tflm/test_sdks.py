@@ -49,8 +49,6 @@ def notes_of(name, builds):
 
 # One input channel: the real scratch depends on a stride that the runtime leaves unset.
 UNSET_STRIDE = {("network-int8", "1", f"{sdk} cortex-m55") for sdk in ("zephyr-4.1", "infineon")}
-# This kernel needs the intermediate tensors that the converter writes and our builder does not.
-NO_INTERMEDIATES = "UNIDIRECTIONAL_SEQUENCE_LSTM-int8", "arduino/1 cortex-m4"
 MOST_UNNOTICED_BYTES = 96
 """A runtime also loads in an arena in which its tail has grown over temporary descriptors."""
 
@@ -63,9 +61,10 @@ def test_generated_models_have_the_recorded_arenas():
             arena = arena_of([load := loader.load(recorded_build(column))])
             assert not arena.unknown_operators, (key, column)
             real = [int(figure) for figure in figures.split()]
-            if not real and (key[0], column) != NO_INTERMEDIATES:
+            if not real:
                 build = with_assertions(recorded_build(column))
-                assert any(findings(Model(Source("model.tflite", data)), [build])), (key, column)
+                notes = findings(Model(Source("model.tflite", data)), [build])
+                assert {note.code for note in notes} - {"results-differ"}, (key, column)
             if real and (*key, column) not in UNSET_STRIDE:
                 assert arena.used == real[0], (key, column)
             if real[1:]:

@@ -9,6 +9,11 @@ MAY_HALT = "may-halt"
 """The code of a note that an assertion fails, unless the runtime is built with `NDEBUG`."""
 READS_PAST_INPUT = "reads-past-input"
 UNREAD_COLUMNS = "unread-columns"
+RESULTS_DIFFER = "results-differ"
+"""The code of a note that an operator runs, but may not give the reference kernel's results.
+
+Whether it matters depends on the inputs, or on how the firmware calls the model.
+"""
 NEEDS_SDK = "needs-sdk"
 """The code of a note that some of the SDKs refuse or misread the model."""
 

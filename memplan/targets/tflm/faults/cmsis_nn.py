@@ -12,6 +12,7 @@ from memplan.targets.tflm.faults.base import (
     DENSE_SCALES_REMEDY,
     MAY_HALT,
     READS_PAST_INPUT,
+    RESULTS_DIFFER,
     UNREAD_COLUMNS,
     Check,
     Fault,
@@ -27,7 +28,12 @@ _MVE_GATHERED_ROWS = 8
 _RELU, _RELU6 = 1, 3
 _LOWEST_INT8 = -128
 _LSTM_WEIGHTS_AND_BIASES = (*range(1, 9), *range(12, 16))
-_OR_REFERENCE = "or build with the reference kernels and give --kernels reference."
+_SVDF_STATE = 4
+_INT32_TYPE_CODE = 2
+_MOST_INT16_PRODUCTS = 512
+"""How many products of an int16 value and an int8 weight an int32 sum can always hold."""
+_USE_REFERENCE = "build with the reference kernels and give --kernels reference."
+_OR_REFERENCE = f"or {_USE_REFERENCE}"
 
 
 def _unsupported(cause: str, remedy: str) -> Fault:
@@ -86,9 +92,27 @@ def one_row_faults(call: Call, conv: Convolution) -> Iterator[Fault]:
         )
 
 
+def int16_sum_overflow(call: Call) -> Iterator[Fault]:
+    """Checks an int16 convolution without a bias, which these kernels sum in 32 bits.
+
+    ESP-NN's kernel and older reference kernels do so too. Upstream's reference kernel sums in 64
+    bits, unless the operator's options ask for 32.
+    """
+    wants_64_bits = call.optional(2) is None and call.options["bias_type"] != _INT32_TYPE_CODE
+    is_long = prod(call.input(1).shape[1:]) > _MOST_INT16_PRODUCTS
+    if call.input().type == "int16" and wants_64_bits and is_long:
+        yield Fault(
+            RESULTS_DIFFER,
+            "is int16 without a bias, so its kernel adds in 32 bits. Its filters have more than "
+            f"{_MOST_INT16_PRODUCTS} weights, so large inputs can overflow that sum",
+            "Give it an int64 bias of zeros.",
+        )
+
+
 def _convolution(call: Call) -> Iterator[Fault]:
     conv, x, weights = Convolution.of(call), call.input(), call.input(1)
     yield from one_row_faults(call, conv)
+    yield from int16_sum_overflow(call)
     if x.type == "float32":
         return
     if conv.channels != conv.filter_channels:
@@ -255,6 +279,23 @@ def _lstm(call: Call) -> Iterator[Fault]:
     if not all(call.input(position).is_constant for position in _LSTM_WEIGHTS_AND_BIASES):
         cause = "has weights or biases that are not constants, which CMSIS-NN does not load"
         yield _unsupported(cause, "Freeze them")
+    elif call.input().type != "float32":  # the kernel keeps its state in scratch, and clears it
+        yield Fault(
+            RESULTS_DIFFER,
+            "starts from a zero state in every call with CMSIS-NN, whereas the reference kernel "
+            "carries its state over. That does no harm if each call gets a whole sequence",
+            f"To feed it a stream, {_USE_REFERENCE}",
+        )
+
+
+def _svdf(call: Call) -> Iterator[Fault]:
+    """Its kernel for an int8 state takes no zero point for it, and clamps it to int16's range."""
+    state = call.input(_SVDF_STATE)
+    if state.type == "int8":
+        cause = "has an int8 state, which CMSIS-NN wraps around where the reference kernel clamps"
+        if state.zero_point:
+            cause = "has an int8 state whose zero point CMSIS-NN ignores, so its results are wrong"
+        yield Fault(RESULTS_DIFFER, cause, f"Quantize its state to int16, {_OR_REFERENCE}")
 
 
 CHECKS: Mapping[str, Check] = {
@@ -266,6 +307,7 @@ CHECKS: Mapping[str, Check] = {
     "MINIMUM": _extremum,
     "PAD": _pad,
     "PADV2": _pad,
+    "SVDF": _svdf,
     "TRANSPOSE": _transpose,
     "TRANSPOSE_CONV": _transpose_convolution,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,

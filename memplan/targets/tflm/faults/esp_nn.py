@@ -6,6 +6,7 @@ from memplan.core.units import align_up
 from memplan.formats.tflite.tensors import ALIGNMENT
 from memplan.spec.model import UNSUPPORTED
 from memplan.targets.tflm.faults.base import Check, Fault
+from memplan.targets.tflm.faults.cmsis_nn import int16_sum_overflow
 from memplan.targets.tflm.faults.older import dense_scales, int16_dense
 from memplan.targets.tflm.kernels.base import Call, Convolution
 from memplan.targets.tflm.quirks import Quirk
@@ -30,6 +31,7 @@ def _no_bias(call: Call) -> Iterator[Fault]:
 def _convolution(call: Call) -> Iterator[Fault]:
     yield from _no_bias(call)
     yield from _grouped(call)
+    yield from int16_sum_overflow(call)
 
 
 def _softmax(call: Call) -> Iterator[Fault]:

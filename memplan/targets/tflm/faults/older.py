@@ -20,6 +20,7 @@ _IMAGE_RANK = 4
 _MOST_OLD_RANK = 5
 _MOST_REDUCED_AXES = 2
 _LSTM_WEIGHTS = range(1, 9)
+_LSTM_INTERMEDIATES = 5
 
 
 def missing_kernel(call: Call) -> Iterator[Fault]:
@@ -203,6 +204,9 @@ def _lstm(call: Call) -> Iterator[Fault]:
     if call.input().type == "int16":
         cause = "is int16, which its kernel does not take"
         yield Fault(UNSUPPORTED, cause, "Quantize it to int8.")
+    elif call.input().type == "int8" and len(call.node.intermediates) != _LSTM_INTERMEDIATES:
+        cause = f"lacks the {_LSTM_INTERMEDIATES} intermediate tensors that its kernel needs"
+        yield Fault(UNSUPPORTED, cause, "Convert it with TensorFlow's converter, which adds them.")
 
 
 def _lstm_scales(call: Call) -> Iterator[Fault]:
@@ -230,6 +234,7 @@ CHECKS: Mapping[Quirk, Mapping[str, Check]] = {
         "SQUARED_DIFFERENCE": _broadcasts(4),
         **_each("DIV MAXIMUM MINIMUM SELECT_V2", _broadcasts(5)),
         "BATCH_MATMUL": _matmul,
+        "CONV_2D": cmsis_nn.int16_sum_overflow,
     },
     Quirk.BEFORE_MID_2025: {
         "FULLY_CONNECTED": int16_dense,
