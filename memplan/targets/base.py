@@ -252,6 +252,10 @@ class Target:
         cause = f"--strip is for TFLite models, and {quoted(self.spec.name)} is not one"
         raise InputError(cause, "Drop it.", self.spec.place)
 
+    def objection_to_strip(self) -> str:
+        """Why the names cannot be dropped from this file; empty if they can."""
+        return ""
+
     def header(self) -> Header | None:
         """One that the firmware must include to run this file in the arena that is reported."""
         return None

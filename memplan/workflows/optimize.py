@@ -104,6 +104,9 @@ def optimize(
     Given the `optional` steps that were not asked for, the result says what they would reach.
     """
     job, cautions = _with_sound_plan(replace(job, must_run=True, passes=frozenset()))
+    why_not_stripped = job.target.objection_to_strip() if job.strip else ""
+    if why_not_stripped:
+        job = replace(job, strip=False)
     stripped = job.target.stripped() if job.strip else None
     pipeline = Pipeline(job)
     before = pipeline.baseline()
@@ -141,6 +144,8 @@ def optimize(
             found = replace(
                 found, further=[(flags, plan.usage.total_bytes) for flags, plan in ahead]
             )
+    if why_not_stripped:
+        found = _without_strip(found, why_not_stripped)
     cautions += found.analysis.target.cautions([step.name for step in found.steps])
     if intact := pipeline.intact_inputs:
         names = listed([quoted(name) for name in intact[:3]], total=len(intact))
@@ -223,8 +228,7 @@ def _with_strip(
         tell("Comparing outputs")
         outputs = job.target.compare_outputs(source, (), job.reuse_io, job.spec)
         if outputs.differs:
-            objections = [*found.objections, ("strip", outputs.words)]
-            return replace(found, dropped=[*found.dropped, "strip"], objections=objections)
+            return _without_strip(found, outputs.words)
         analysis = read_back(job, FORMATS[job.spec.format], source, has_offsets=True)
         found = replace(
             found, content=stripped, analysis=analysis or found.analysis, outputs=outputs
@@ -232,3 +236,8 @@ def _with_strip(
     cost = "reports and debuggers lose the names"
     step = KeptStep("strip", found.after_bytes, cost, found.after_instructions)
     return replace(found, steps=[*found.steps, step])
+
+
+def _without_strip(found: Shrinking, why: str) -> Shrinking:
+    objections = [*found.objections, ("strip", why)]
+    return replace(found, dropped=[*found.dropped, "strip"], objections=objections)

@@ -289,6 +289,16 @@ class TfliteMicro(ModelTarget):
     def stripped(self) -> bytes:
         return stripped(self.model) if self._has_model else super().stripped()
 
+    def objection_to_strip(self) -> str:
+        ends = {number for graph in self.model.graphs for number in graph.inputs + graph.outputs}
+        has_names = any(t.name for n, t in enumerate(self.model.tensors) if n not in ends)
+        if has_names and self.stripped() == self.model.data:
+            return (
+                "cannot drop anything: the file has a damaged part, or fields that are newer than "
+                "memplan and may point anywhere in it"
+            )
+        return ""
+
     def header(self) -> Header | None:
         if self._has_model and tables.has_tables(self.model):
             return Header(tables.HEADER_NAME, tables.header_text(), tables.is_own_header)

@@ -168,6 +168,16 @@ def test_unknown_fields_keep_their_values_and_what_they_lead_to():
     assert shrunk > 50
 
 
+def test_shrink_says_when_a_file_cannot_be_stripped(run, write, without_interpreter):
+    files = (with_newer_fields(number) for number in range(4, 4000, 4))
+    stuck = next(data for data in files if stripped(model_of(data)) == data)
+    result = run("shrink", write(stuck, "stuck.tflite"), "--strip")
+    assert result.exit_code == 0 and "strip, which cannot drop anything" in result.stdout
+    assert "Cost of strip" not in result.stdout
+    again = run("shrink", write(stripped(model_of(quantized())), "bare.tflite"), "--strip")
+    assert "cannot drop" not in again.stdout
+
+
 def test_a_buffer_goes_with_its_last_user(tflm):
     graph = models.chain(8, 8, 8, 8)
     graph.tensors[3] = ("the same weights", *graph.tensors[1][1:])
