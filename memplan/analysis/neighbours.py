@@ -10,9 +10,8 @@ from memplan.analysis.wording import overlapped_lead, why_live
 from memplan.core.abbreviations import Abbreviations, ambiguity
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import quoted
-from memplan.planning.problem import Problem
 from memplan.planning.sections import Ints
-from memplan.pool.boxes import joined
+from memplan.pool.boxes import joined, runs_without
 from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 
 _FEW = 100
@@ -59,7 +58,7 @@ class TopBuffer(NamedTuple):
     rests_on: PlacedTensor | None
     """The highest buffer below it while it is live."""
     free_bytes: int
-    """At least this much below it is unused at every step of its life."""
+    """The largest hole below it: bytes in one stretch that are free at all of its steps."""
 
 
 class StepStory(NamedTuple):
@@ -138,13 +137,13 @@ def top_buffer(layout: TensorLayout, pool: PoolLayout) -> TopBuffer:
     i = np.lexsort((stop - start, top, stop > start))[-1]
     below = np.flatnonzero((first <= last[i]) & (first[i] <= last) & (bottom < bottom[i]))
     below = below[(buffer[below] != buffer[i]) & (start[below] < stop[below])]
-    sizes = np.minimum(top[below], bottom[i]) - bottom[below]
-    used = Problem(first[below], last[below], sizes).live_bytes if len(below) else 0
+    used = zip(bottom[below].tolist(), top[below].tolist(), strict=True)
+    holes = runs_without([(0, bottom.item(i))], used)
     under = below[top[below].argmax()] if len(below) else None
     return TopBuffer(
         layout.table[pool.roots.item(buffer[i])],
         None if under is None else layout.table[pool.roots.item(buffer[under])],
-        max(bottom.item(i) - used, 0),
+        max((end - begin for begin, end in holes), default=0),
     )
 
 

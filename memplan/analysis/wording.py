@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.core.text import bytes_text, listed, quoted
+from memplan.core.text import bytes_text, listed, quoted, step_range
+from memplan.pool.boxes import joined
 from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.pool.lifetimes import uses, why_held
 from memplan.spec.tensors import TensorRequest, Trail
@@ -14,6 +15,15 @@ def step_label(analysis: Analysis, step: int) -> str:
     """`step 3`, or `step 3 (conv2)` when the step has a name."""
     name = analysis.schedule.step_name(step)
     return f"step {step} ({name})" if name else f"step {step}"
+
+
+def held_steps(row: PlacedTensor) -> str:
+    """The steps at which a tensor holds bytes: `steps 1-5`, or with a gap, `steps 1-2 and 5`."""
+    spells = joined((box.first, box.last + 1) for box in row.boxes())
+    if len(spells) == 1:
+        return step_range(spells[0][0], spells[0][1] - 1)
+    spans = [str(first) if stop == first + 1 else f"{first}-{stop - 1}" for first, stop in spells]
+    return f"steps {listed(spans)}" if spans else "no steps"
 
 
 def why_live(analysis: Analysis, tensor: int) -> str:

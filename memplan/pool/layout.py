@@ -1,6 +1,6 @@
 """A pool's plan: where every tensor is, and what the verifier made of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from memplan.spec.tensors import PoolSpec, Trail, Window
 
 GIVEN = "given"
 """The planner's name in a layout whose offsets were made elsewhere."""
+_NAMED_HAZARDS = 3
 
 
 class PlacedTensor(NamedTuple):
@@ -221,20 +222,31 @@ class TensorLayout:
         return list(clobbers(self.schedule))
 
     def first_hazard(self) -> str:
-        """One reason why the layout is not valid, in a few words; empty if it is valid."""
+        """One reason why the layout is not valid; empty if it is valid."""
+        return next(self._hazards(), "")
 
+    def hazards_text(self) -> str:
+        """The first few reasons why the layout is not valid, and how many more there are."""
+        unlisted = sum(p.verdict.overlap_count - len(p.verdict.overlaps) for p in self.pools)
+        hazards = list(self._hazards())
+        shown = hazards[:_NAMED_HAZARDS]
+        more = len(hazards) + unlisted - len(shown)
+        return "; ".join(shown) + (f"; and {more:,} more" if more else "")
+
+    def _hazards(self) -> Iterator[str]:
         def name(tensor: int) -> str:
             return quoted(self.schedule.names[tensor])
 
         for clobber in self.clobbers:
-            return f"{name(clobber.writer)} overwrites {name(clobber.victim)} too early"
+            yield f"{name(clobber.writer)} overwrites {name(clobber.victim)} too early"
         for pool in self.pools:
             for overlap in pool.verdict.overlaps:
                 a, b = (name(pool.roots.item(i)) for i in (overlap.a, overlap.b))
-                return f"{a} overlaps {b} at {step_range(*overlap.steps)}"
+                yield f"{a} overlaps {b} at {step_range(*overlap.steps)}"
             for i in pool.verdict.misaligned:
-                return f"{name(pool.roots.item(i))} is misaligned"
-        return "a transfer is wrong" if self.wrong_transfers else ""
+                yield f"{name(pool.roots.item(i))} is misaligned"
+        if self.wrong_transfers:
+            yield "a transfer is wrong"
 
     @cached_property
     def tensors(self) -> list[PlacedTensor]:

@@ -176,9 +176,31 @@ def test_compare_names_the_tensor_that_sets_the_other_planners_peak(run, write):
         run("compare", spec, "--planner", "best", "--against", "basic").stdout.split()
     )
     assert (
-        "Cause 'c' (8 B, step 1) sets the peak of basic, at offset 48 above 'b', with 32 B or more "
-        "unused below it" in report
+        "Cause 'c' (8 B, step 1) sets the peak of basic, at offset 48 above 'b'. The largest hole "
+        "below it that is free at all of its steps is 32 B" in report
     )
+
+
+def test_the_room_below_the_top_tensor_is_free_at_all_of_its_steps(run, write):
+    """At each step 40 bytes below it are unused, but only 8 of them at both."""
+    spec = write("""
+        tensors:
+          idle: {size: 8, exec_order: 2}
+          a: {size: 32, exec_order: 0}
+          b: {size: 32, exec_order: 1}
+          top: {size: 16, exec_order: [0, 1]}
+    """)
+    report = run("compare", spec, "--planner", "best", "--against", "basic").stdout
+    assert "all of its steps is 8 B, which is too small for it" in " ".join(report.split())
+
+
+def test_the_header_names_every_error_and_explains_live_bytes_above_the_peak(run, examples):
+    unsafe, sharing = (
+        " ".join(run("analyze", examples / f"{name}.yaml").stdout.split())
+        for name in ("unsafe", "sharing")
+    )
+    assert "'h2' too early; 'x' overlaps 'h2' at steps 2-4; 'y' is misaligned Lower" in unsafe
+    assert "at the tightest step; this counts twice the 4.50 KiB where an output" in sharing
 
 
 def test_the_room_in_a_budget_says_which_plan_it_is_for(run, public_data):

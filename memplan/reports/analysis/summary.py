@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from memplan.analysis.overlaps import safe_overlaps
 from memplan.analysis.result import Advice, Analysis, LifespanShare, PassRecord, RoleShare
 from memplan.core.text import counted, step_range
 from memplan.core.units import format_bytes, format_exact, format_percent
@@ -78,12 +79,12 @@ def _standing(analysis: Analysis) -> Toned:
 def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
     peak, bound, total = analysis.peak_bytes, analysis.lower_bound_bytes, analysis.total_bytes
     if not analysis.valid:
-        yield "Unsafe", Toned(analysis.layout.first_hazard(), "bad")
+        yield "Unsafe", Toned(analysis.layout.hazards_text(), "bad")
     yield from budget_facts(analysis)
     yield from arena_facts(analysis)
     yield "Lower bound", format_exact(bound) + _beside_bound(analysis)
     if analysis.live_bytes != bound:
-        yield "Live bytes", f"{format_exact(analysis.live_bytes)} at the tightest step"
+        yield "Live bytes", _live_words(analysis)
     saving = "this layout saves nothing"
     if peak < total:
         saving = f"reuse saves {format_bytes(total - peak)} ({format_percent(total - peak, total)})"
@@ -95,6 +96,17 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str | Toned]]:
     tensors = counted(len(analysis.schedule.requests), "tensor")
     yield "Input", f"{tensors}, {step_range(*analysis.window)}{symbols}"
     yield "Planner", ", ".join(filter(None, [analysis.planner, _STOPS.get(analysis.stop)]))
+
+
+def _live_words(analysis: Analysis) -> str:
+    """Says why the live bytes can be more than the peak."""
+    words = f"{format_exact(analysis.live_bytes)} at the tightest step"
+    tightest = {(pool.name, pool.peak_step) for pool in analysis.pools}
+    overlaps = safe_overlaps(analysis.layout)
+    if twice := sum(o.shared_bytes for o in overlaps if (o.output.pool, o.step) in tightest):
+        words += f"; this counts twice the {format_bytes(twice)} where an output lies safely "
+        words += "over its input"
+    return words
 
 
 def _beside_bound(analysis: Analysis) -> str:

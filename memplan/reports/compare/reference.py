@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from memplan.analysis.neighbours import TopBuffer, top_buffer
-from memplan.core.text import quoted, step_range
+from memplan.analysis.wording import held_steps
+from memplan.core.text import quoted
 from memplan.core.units import format_bytes, format_exact
 from memplan.workflows.comparison import InputComparison, PlannerResult
 
@@ -37,9 +38,12 @@ def reference_facts(compared: InputComparison, against: str | None) -> Iterator[
         row, under, free = cause
         words = (
             f"{quoted(row.name)} ({format_bytes(row.extent)}, "
-            f"{step_range(row.first or 0, row.last or 0)}) sets the peak of {reference.planner}, "
+            f"{held_steps(row)}) sets the peak of {reference.planner}, "
             f"at offset {row.offset:,}"
         )
         words += f" above {quoted(under.name)}" if under else ""
-        words += f", with {format_bytes(free)} or more unused below it" if free else ""
+        if free:
+            words += ". The largest hole below it that is free at all of its steps is "
+            words += format_bytes(free)
+            words += ", which is too small for it" if free < row.extent else ""
         yield "Cause", words

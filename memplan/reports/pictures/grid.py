@@ -79,9 +79,12 @@ class _Grid:
             self.areas[buffer].append(cell)
 
     def _sample(self) -> Iterator[tuple[Cell, int]]:
+        """Where buffers overlap, the cell goes to the smaller, so that both can be named."""
         scene = self.scene
+        areas = (scene.right - scene.left).astype(float) * (scene.top - scene.bottom)
         for column, step in enumerate(self._steps):
             live = np.flatnonzero((scene.left <= step) & (step < scene.right))
+            live = live[np.argsort(-areas[live], kind="stable")]
             bottom, top = scene.bottom[live], scene.top[live]
             for row, address in enumerate(self._addresses):
                 for buffer in live[(bottom <= address) & (address < top)][-1:].tolist():
@@ -154,7 +157,7 @@ class _Grid:
     def _write(self, text: str, area: list[Cell]) -> bool:
         """In the middle, and between spaces if some of the pattern is left on both sides."""
         (bottom, left), (top, right) = min(area), max(area)
-        if self.scene.shared and len(area) != (top + 1 - bottom) * (right + 1 - left):
+        if self.scene.own_parts and len(area) != (top + 1 - bottom) * (right + 1 - left):
             rows = sorted({row for row, _ in area})
             bottom = top = rows[len(rows) // 2]
             left, right = (end(c for r, c in area if r == top) for end in (min, max))
@@ -181,9 +184,9 @@ class _Grid:
         if _UNSAFE in drawn:
             yield "X  unsafe"
         if _SHARED in drawn:
-            yield "/  output over its input"
+            yield "/  output over its input (safe)"
         if _AWAY in drawn:
-            yield ".  free during a gap"
+            yield ".  free until its tensor returns"
         if _SMALL in drawn:
             yield ":  small tensors"
         if any(scene.members(scene.roots[buffer]) for buffer in self.areas):
@@ -197,7 +200,8 @@ class _Grid:
             else:
                 yield f"--- {words}"
         if hidden := len({*scene.roots} - {scene.roots[buffer] for buffer in self.areas}):
-            yield f"{counted(hidden, 'buffer')} too small to draw"
+            why = "too small or hidden by an overlap" if scene.hazards else "too small to draw"
+            yield f"{counted(hidden, 'buffer')} {why}"
 
     def _row_of(self, address: int) -> int:
         return min(max(int(self.addresses.share(address) * _ROWS), 0), _ROWS - 1)

@@ -1,11 +1,14 @@
 """What a map of one pool shows, whichever way it is drawn."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from heapq import nlargest
 from typing import NamedTuple
 
 import numpy as np
 
+from memplan.analysis.overlaps import safe_overlaps
 from memplan.analysis.result import Analysis
 from memplan.core.abbreviations import Abbreviations
 from memplan.core.text import printable
@@ -16,6 +19,7 @@ from memplan.reports.names import NARROWEST, ShortNames
 from memplan.reports.pictures.axes import Axis, address_axis, time_axis
 
 _MOST_RUNS = 32
+_MOST_OWN_PARTS = 3
 _BUDGET_REACH = 2
 """A budget above this many times the peak would flatten the map, so it stays off the scale."""
 
@@ -31,6 +35,8 @@ class Hazard(NamedTuple):
 
 
 class Shared(NamedTuple):
+    """Bytes at which an output lies safely over an input that it trails."""
+
     output: int
     input: int
     lead: int
@@ -53,17 +59,30 @@ class Scene:
 
     @cached_property
     def shared(self) -> list[Shared]:
-        """Where an output lies over an input that it trails, at a distance that will do."""
-        found = []
-        for each in self.pool.trails:
-            output, input = (self.analysis.table[i] for i in (each.output, each.input))
-            low, high = output.offset or 0, input.offset or 0
-            box = Box(
-                each.step, each.step, max(low, high), min(low + output.size, high + input.size)
+        index = self.analysis.schedule.index
+        return [
+            Shared(index[each.output.name], index[each.input.name], each.lead, box)
+            for each in sorted(safe_overlaps(self.analysis.layout), key=lambda each: each.step)
+            if each.output.pool == self.pool.name
+            for box in each.boxes
+        ]
+
+    @cached_property
+    def own_parts(self) -> dict[int, list[Box]]:
+        """For each root that overlaps another, the largest parts that it has to itself."""
+        schedule, contested = self.analysis.schedule, defaultdict[int, list[Box]](list)
+        for each in self.shared:
+            for tensor in each.output, each.input:
+                contested[schedule.groups.root_of(tensor)].append(each.box)
+        for overlap in self.pool.verdict.overlaps:
+            for buffer in overlap.a, overlap.b:
+                contested[self.pool.roots.item(buffer)].append(Box(*overlap.steps, *overlap.bytes))
+        return {
+            root: nlargest(
+                _MOST_OWN_PARTS, boxes_without(self.analysis.table[root].boxes(), others), key=_area
             )
-            if not box.is_empty and any(trail.allows(high - low) for trail in each.trails):
-                found.append(Shared(each.output, each.input, high - low, box))
-        return found
+            for root, others in contested.items()
+        }
 
     @cached_property
     def absences(self) -> list[tuple[int, Box]]:
@@ -107,6 +126,10 @@ class Scene:
         words += f"{format_bytes(peak)} of {format_bytes(capacity)}"
         is_head = arena and self.pool is self.analysis.pools[0]
         return f"{words} left for tensors" if is_head else words
+
+
+def _area(box: Box) -> int:
+    return (box.last + 1 - box.first) * (box.stop - box.start)
 
 
 def scenes_of(analysis: Analysis, short: ShortNames | None = None) -> list[Scene]:

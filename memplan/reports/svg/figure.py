@@ -15,7 +15,7 @@ from memplan.reports.pictures.palette import Colour, lifespan_colours
 from memplan.reports.pictures.scene import Scene, scenes_of
 from memplan.reports.svg import plot, shapes
 from memplan.reports.svg.plot import Plot, Style
-from memplan.reports.svg.shapes import ALARM, INK, QUIET, Box
+from memplan.reports.svg.shapes import ALARM, INK, QUIET, SAFE, Box
 
 _WIDTH = 960
 _MARGIN, _LEFT, _RIGHT = 16, 96, 156
@@ -27,8 +27,8 @@ _HATCH = (
 )
 _STRIPES = (
     '<defs><pattern id="shared" width="6" height="6" patternUnits="userSpaceOnUse" '
-    f'patternTransform="rotate(45)"><rect width="1.5" height="6" fill="{INK}" '
-    'fill-opacity="0.4"/></pattern></defs>\n'
+    'patternTransform="rotate(-45)"><rect width="6" height="6" fill="#dcf3e2"/>'
+    f'<rect width="1.5" height="6" fill="{SAFE}" fill-opacity="0.5"/></pattern></defs>\n'
 )
 _RUNS = (
     '<defs><pattern id="runs" width="4" height="4" patternUnits="userSpaceOnUse">'
@@ -132,11 +132,11 @@ def _legend(
     if any(scene.members(root) for scene in scenes for root in scene.roots):
         yield "view or in-place tensor", plot.MEMBER, False
     if any(each.has_fine_strides for each in plots):
-        yield "strided view, in part of these bytes", plot.STRIDED, False
+        yield "strided view, which has only some of these bytes", plot.STRIDED, False
     if any(scene.shared for scene in scenes):
-        yield "output over its input", plot.SHARED, False
+        yield "output over its input (safe)", plot.SHARED, False
     if any(scene.absences for scene in scenes):
-        yield "away in a gap", plot.AWAY, False
+        yield "free until its tensor returns", plot.AWAY, False
     if any(scene.hazards for scene in scenes):
         yield "unsafe", plot.HAZARD, False
     if any(each.time.folds or each.addresses.folds for each in plots):

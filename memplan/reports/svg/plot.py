@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from memplan.analysis.wording import step_label
+from memplan.analysis.wording import held_steps, step_label
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import bytes_text, printable, step_range
 from memplan.core.units import format_bytes, format_exact
@@ -15,7 +15,7 @@ from memplan.pool.layout import PlacedTensor
 from memplan.reports.pictures.palette import Colour, tinted
 from memplan.reports.pictures.scene import Scene, shared_axes, strided_runs
 from memplan.reports.svg import shapes
-from memplan.reports.svg.shapes import ALARM, INK, QUIET, RULE, Box, label, line, rect, text
+from memplan.reports.svg.shapes import ALARM, INK, QUIET, RULE, SAFE, Box, label, line, rect, text
 
 Style = dict[str, str | float]
 
@@ -25,7 +25,7 @@ PEAK_STEP: Style = {"stroke": INK, "stroke_dasharray": "1 3", "stroke_opacity": 
 MEMBER: Style = {"fill": "none", "stroke": INK, "stroke_opacity": 0.45, "stroke_dasharray": "3 2"}
 STRIDED: Style = {**MEMBER, "fill": "url(#runs)"}
 HAZARD: Style = {"fill": "url(#hatch)", "stroke": ALARM, "stroke_width": 2}
-SHARED: Style = {"fill": "url(#shared)", "stroke": INK, "stroke_width": 0.6}
+SHARED: Style = {"fill": "url(#shared)", "stroke": SAFE, "stroke_width": 1}
 AWAY: Style = {"fill": "none", "stroke": INK, "stroke_dasharray": "1 2"}
 FOLD: Style = {"fill": QUIET, "fill_opacity": 0.18}
 
@@ -127,15 +127,14 @@ class Plot:
         boxes = np.column_stack([area.x + left, area.bottom - high, right - left, high - low])
         slivers: dict[str, list[str]] = defaultdict(list)
         outlined, thin = [], []
-        covered: dict[int, list[Box]] = defaultdict(list)
-        for each in scene.shared:
-            for tensor in (each.output, each.input):
-                covered[scene.analysis.schedule.groups.root_of(tensor)].append(self._area(each.box))
+        # The labels of buffers that overlap must also keep clear of one another.
+        contested = [self._area(each.box) for each in scene.shared]
         for root, box in zip(scene.roots, map(Box._make, boxes.tolist()), strict=True):
             fill = tinted(colours[tensors[root].lifespan], root)
             if min(box.width, box.height) >= _SMALLEST_OUTLINED:
+                taken = contested if root in scene.own_parts else []
                 outlined.append(rect(box, _tip(tensors[root]), fill=fill))
-                outlined.extend(self._contents(root, box, labels, covered.get(root, [])))
+                outlined.extend(self._contents(root, box, labels, taken))
             elif len(boxes) <= _MOST_TIPS:
                 thin.append(rect(box.at_least(0.8), _tip(tensors[root]), fill=fill))
             else:
@@ -156,14 +155,17 @@ class Plot:
             tip = f"{names[root]} is away at {step_range(box.first, box.last)}"
             yield rect(self._area(box), tip, **AWAY)
         for output, input, lead, box in self.scene.shared:
-            tip = f"{names[output]} trails {names[input]} by {bytes_text(lead)}"
+            tip = f"Safe overlap: {names[output]} trails {names[input]} by {bytes_text(lead)}"
             yield rect(self._area(box), tip, **SHARED)
 
     def _contents(
-        self, root: int, whole: Box, labels: list[str], covered: list[Box]
+        self, root: int, whole: Box, labels: list[str], taken: list[Box]
     ) -> Iterator[str]:
-        """The outlines of a buffer's views and in-place tensors. Names are added to `labels`."""
-        analysis, taken, views = self.scene.analysis, list(covered), list(covered)
+        """The outlines of a buffer's views and in-place tensors.
+
+        Names are added to `labels`, and their places to `taken`, which they keep clear of.
+        """
+        analysis, views = self.scene.analysis, list[Box]()
         for member in self.scene.members(root):
             row = analysis.tensors[member]
             offset, first, last = row.offset or 0, row.first or 0, row.last or 0
@@ -175,9 +177,7 @@ class Plot:
             for start, stop in runs or [(offset, offset + row.extent)]:
                 box = self._box(first, last + 1, start, stop)
                 if root in self.scene.pool.pieces:  # the part of it that lies in this piece
-                    x, y = max(box.x, whole.x), max(box.y, whole.y)
-                    right, bottom = min(box.right, whole.right), min(box.bottom, whole.bottom)
-                    box = Box(x, y, right - x, bottom - y)
+                    box = box.within(whole)
                     if min(box.width, box.height) < 0.01:
                         continue
                 yield rect(box, **(MEMBER if runs else STRIDED))
@@ -185,9 +185,10 @@ class Plot:
                     labels.append(label([printable(self.scene.short.of(row.name))], box, taken))
                     views.append(box)
                     is_named = True
-        titles = self.scene.titles(root)
-        beside = label(titles, _clear_of(whole, covered), views) if covered else ""
-        labels.append(beside or label(titles, whole, views) or label(titles, whole, taken))
+        parts = (self._area(part).within(whole) for part in self.scene.own_parts.get(root, ()))
+        titles, boxes = self.scene.titles(root), [*parts, whole]
+        tries = (label(titles, box, taken, avoided) for box in boxes for avoided in (views, ()))
+        labels.append(next(filter(None, tries), ""))
 
     def _folds(self) -> Iterator[str]:
         time, addresses = self.time, self.addresses
@@ -215,6 +216,9 @@ class Plot:
             yield line(x, area.y - 5, x, area.bottom, **PEAK_STEP)
             where = printable(step_label(self.scene.analysis, pool.peak_step))
             words = f"{format_bytes(pool.live_bytes)} live at {shapes.clipped(where, 300)}"
+            shared = (each.box for each in self.scene.shared if each.box.first == pool.peak_step)
+            if twice := sum(box.stop - box.start for box in shared):
+                words += f", counting {format_bytes(twice)} of safe overlap twice"
             half = shapes.text_width(words) / 2
             x = min(max(x, area.x + half), area.right - half)
             yield text(words, x, area.y - 9, text_anchor="middle")
@@ -238,13 +242,6 @@ class Plot:
             )
 
 
-def _clear_of(whole: Box, covered: list[Box]) -> Box:
-    """A box without its first and last steps, if it shares bytes then."""
-    left = max([whole.x, *(box.right for box in covered if box.x < whole.x + 0.01)])
-    right = min([whole.right, *(box.x for box in covered if box.x >= whole.x + 0.01)])
-    return whole._replace(x=left, width=max(right - left, 0))
-
-
 def _outline(box: Box) -> str:
     """Snapped to a fine grid. What falls between its lines is left out, never made larger."""
     left, top, right, bottom = (round(edge, 1) for edge in (box.x, box.y, box.right, box.bottom))
@@ -252,6 +249,5 @@ def _outline(box: Box) -> str:
 
 
 def _tip(row: PlacedTensor) -> str:
-    steps = step_range(row.first or 0, row.last or 0)
-    part = "" if row.pieces is None else ", held in part"
-    return f"{row.name}: {format_exact(row.extent)} at offset {row.offset:,}, {steps}{part}"
+    words = f"{row.name}: {format_exact(row.extent)} at offset {row.offset:,}, {held_steps(row)}"
+    return f"{words}, from {row.module}" if row.module else words

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from memplan.core.text import printable
 
 INK, QUIET, RULE, ALARM = "#1b1f24", "#57606a", "#d8dee4", "#cf1124"
+SAFE = "#116b34"
 FONT_SIZE = 11
 _NARROW, _WIDE = frozenset(" .,:;/|!'()[]fijlrtI"), frozenset("mwMW@%\u2192")
 
@@ -30,6 +31,11 @@ class Box(NamedTuple):
     def meets(self, other: "Box") -> bool:
         across = self.x < other.right and other.x < self.right
         return across and self.y < other.bottom and other.y < self.bottom
+
+    def within(self, other: "Box") -> "Box":
+        """The part that lies in another box. If there is none, a side is negative."""
+        x, y = max(self.x, other.x), max(self.y, other.y)
+        return Box(x, y, min(self.right, other.right) - x, min(self.bottom, other.bottom) - y)
 
     def at_least(self, side: float) -> "Box":
         """Grown about its middle until it can be seen."""
@@ -110,14 +116,14 @@ _MARGIN = 3
 _SHORTEST_CUT = 8
 
 
-def label(titles: Sequence[str], box: Box, taken: list[Box]) -> str:
-    """The first title that fits clear of the places `taken`, to which its own is added."""
+def label(titles: Sequence[str], box: Box, taken: list[Box], avoided: Sequence[Box] = ()) -> str:
+    """The first title that fits clear of `taken` and `avoided`. Its place is added to `taken`."""
     if min(box.width, box.height) < _LINE:
         return ""
     cut = clipped(titles[-1], max(box.width, box.height) - 2 * _MARGIN)
     for title in [*titles, cut] if len(cut) >= max(_SHORTEST_CUT, len(titles[-1]) / 2) else titles:
         for place, upright in _places(text_width(title), box):
-            if not any(place.meets(other) for other in taken):
+            if not any(place.meets(other) for other in (*taken, *avoided)):
                 taken.append(place)
                 x, y, lift = place.x + place.width / 2, place.y + place.height / 2, FONT_SIZE / 3
                 return turned(title, x + lift, y, -90) if upright else text(title, x, y + lift)

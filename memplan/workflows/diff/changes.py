@@ -13,11 +13,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from memplan.analysis.overlaps import Overlap, overlaps_in
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.pool.boxes import Box
 from memplan.pool.layout import PlacedTensor
-from memplan.workflows.diff.overlaps import Overlap, overlaps_in
 from memplan.workflows.diff.snapshot import Snapshot
 from memplan.workflows.diff.steps import StepMap
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from memplan.analysis.overlaps import overlaps_in, root_of
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.core.files import Source
@@ -21,7 +22,6 @@ from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
 from memplan.spec.tensors import NO_LIMIT, Gap, PoolSpec, TensorRequest, Trail, Window, as_steps
 from memplan.targets.usage import Budget, Limits, Usage
-from memplan.workflows.diff.overlaps import overlaps_in, root_of
 from memplan.workflows.diff.saved_usage import read_usage
 from memplan.workflows.pipeline import analysis_of
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from memplan.analysis.wording import held_steps
 from memplan.core.text import listed, quoted, step_range
 from memplan.core.units import format_bytes, format_percent
 from memplan.pool.layout import PlacedTensor
@@ -106,6 +107,4 @@ def _overlap(old: int | None, new: int | None) -> str:
 
 
 def _steps(row: PlacedTensor) -> str:
-    if row.first is None or row.last is None:
-        return "without memory"
-    return step_range(row.first, row.last)
+    return "without memory" if row.first is None else held_steps(row)

@@ -90,3 +90,18 @@ def test_the_picture_in_the_docs_is_current(run):
     _, verb, file, *options, _, picture = shlex.split(command)
     made = run(verb, ROOT / file, *options, "--format", "svg").stdout
     assert made == (ROOT / picture).read_text("utf-8"), f"Draw it again: {command}"
+
+
+def test_the_label_of_an_overlapped_tensor_is_on_bytes_that_are_its_own(figure, examples):
+    svg = figure(examples / "unsafe.yaml")
+    left, _, width, _ = boxes(svg)["h2"]
+    places = {text.text: float(text.get("x")) for text in svg.iter(f"{SVG}text")}
+    assert places["x"] < left < places["h2 → gate"] < left + width
+
+
+def test_safe_overlaps_and_the_steps_around_a_gap_are_told(figure, examples):
+    svg = figure(examples / "sharing.yaml")
+    tips = [title.text for title in svg.iter(f"{SVG}title")]
+    assert "Safe overlap: features trails image by 512 bytes" in tips
+    assert any(tip.startswith("skip:") and tip.endswith("steps 2 and 5") for tip in tips)
+    assert any("counting 4.50 KiB of safe overlap twice" in text for text in texts(svg))

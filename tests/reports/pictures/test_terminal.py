@@ -109,3 +109,13 @@ def test_a_text_report_loads_neither_svg_nor_html(pinned):
     command = [sys.executable, "-X", "importtime", "-m", "memplan", "analyze", pinned, "--map"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "pictures.grid" in imports and not re.search(r"pictures\.(svg|page)", imports)
+
+
+def test_a_tensor_inside_another_has_its_own_name_there(run, write):
+    spec = write("""
+        tensors:
+          inner: {size: 64, offset: 64, exec_order: [1, 2]}
+          outer: {size: 192, offset: 0, exec_order: [0, 3]}
+    """)
+    report = run("analyze", spec, "--map").stdout
+    assert "X inner X" in report and "X outer" not in report and " outer " in report

@@ -3,17 +3,30 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from memplan.pool.boxes import runs_at
-from memplan.pool.layout import PlacedTensor
+from memplan.pool.boxes import Box, runs_at
+from memplan.pool.layout import PlacedTensor, TensorLayout
 
 
 class Overlap(NamedTuple):
-    """At `step`, the buffers of `output` and `input` have `shared_bytes` in common, safely."""
+    """At `step`, the buffers of `output` and `input` have `boxes` in common, and that is safe."""
 
     output: PlacedTensor
     input: PlacedTensor
     step: int
-    shared_bytes: int
+    boxes: Sequence[Box]
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(box.stop - box.start for box in self.boxes)
+
+    @property
+    def lead(self) -> int:
+        return (self.input.offset or 0) - (self.output.offset or 0)
+
+
+def safe_overlaps(layout: TensorLayout) -> list[Overlap]:
+    has_trails = any(pool.trails for pool in layout.pools)
+    return overlaps_in(layout.tensors if has_trails else ()) or []
 
 
 def overlaps_in(tensors: Sequence[PlacedTensor]) -> list[Overlap] | None:
@@ -31,13 +44,13 @@ def overlaps_in(tensors: Sequence[PlacedTensor]) -> list[Overlap] | None:
             is_safe = trail.allows((input.offset or 0) - (output.offset or 0))
             if not is_safe or step is None or above is below:
                 continue
-            shared = sum(
-                max(min(stop, end) - max(start, begin), 0)
-                for start, stop in runs_at(above.boxes(), step)
-                for begin, end in runs_at(below.boxes(), step)
+            common = (
+                Box(step, step, *upper).within(Box(step, step, *lower))
+                for upper in runs_at(above.boxes(), step)
+                for lower in runs_at(below.boxes(), step)
             )
-            if shared:
-                found.setdefault((above.name, below.name), Overlap(output, input, step, shared))
+            if boxes := [box for box in common if not box.is_empty]:
+                found.setdefault((above.name, below.name), Overlap(output, input, step, boxes))
     return list(found.values())
 
 
