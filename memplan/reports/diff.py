@@ -7,6 +7,7 @@ from memplan.core.text import counted
 from memplan.core.units import format_bytes, format_exact
 from memplan.formats.plans import occupancy_fields
 from memplan.pool.layout import PlacedTensor
+from memplan.reports.analysis.rows import source_of
 from memplan.reports.blocks import (
     Block,
     Cell,
@@ -74,6 +75,7 @@ def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]
                 for name, was, now, *_ in diff.pools
             ],
         )
+    yield from module_tables(diff, limit)
     if diff.changes or diff.change_bytes:
         yield changes_table(diff, limit)
     else:
@@ -106,16 +108,38 @@ def _tone(change_bytes: int, otherwise: Tone = "plain") -> Tone:
     return "warning" if change_bytes > 0 else "good" if change_bytes else otherwise
 
 
+def module_tables(diff: Diff, limit: int | None) -> Iterator[Table]:
+    """Which parts of the user's program have more or less live at the peak, if the inputs tell."""
+    if not diff.modules:
+        return
+    names = [module or "(unknown)" for module, _, _ in diff.modules]
+    sizes = [(old, new) for _, old, new in diff.modules]
+    growth = [new - old for old, new in sizes]
+    families = fold(names, sizes, limit, list(map(abs, growth)), cover_the_rest=True)
+    rows: list[list[Cell]] = []
+    for name, members in families:
+        old, new = map(sum, zip(*(sizes[i] for i in members), strict=True))
+        change = Toned(signed(new - old), _tone(new - old))
+        rows.append([change, format_bytes(old), format_bytes(new), name])
+    rest = left_out(families, growth)
+    note = f"and {len(rest):,} more, {signed(sum(rest))}. --all lists them." if rest else ""
+    numbers = (Column(title, "number") for title in ("At the peak", "Old", "New"))
+    yield Table([*numbers, Column("From", "prose")], rows, note)
+
+
 def changes_table(diff: Diff, limit: int | None) -> Table:
     """Each tensor's effect in bytes, then the rest, so that the column adds up to the total."""
     changes, effects = diff.changes, [change.effect_bytes for change in diff.changes]
     likeness = ((change.kinds, change.effect_bytes, _sizes(change)) for change in changes)
     names, weights = [change.name for change in changes], list(map(abs, effects))
     families = fold(names, likeness, limit, weights, cover_the_rest=True)
-    rows: list[list[Cell]] = [
-        [_effect(sum(effects[i] for i in members)), name, _words([changes[i] for i in members])]
-        for name, members in families
-    ]
+    rows: list[list[Cell]] = []
+    for name, members in families:
+        family = [changes[i] for i in members]
+        words = _words(family)
+        if source := source_of(row for change in family if (row := change.new or change.old)):
+            words += f" (from {source})"
+        rows.append([_effect(sum(effects[i] for i in members)), name, words])
 
     def add(effect: int, name: str, words: str) -> None:
         rows.append([_effect(effect), Toned(name, "quiet"), Toned(words, "quiet")])
@@ -165,6 +189,7 @@ def _document(diff: Diff) -> dict[str, object]:
         "new": _side_document(diff.new),
         **figures_document(diff),
         "pools": (pool._asdict() for pool in diff.pools),
+        **({"modules": [module._asdict() for module in diff.modules]} if diff.modules else {}),
         "changes": map(change_document, diff.changes),
     }
 
@@ -191,4 +216,6 @@ def change_document(change: Change) -> dict[str, object]:
 def _tensor_document(tensor: PlacedTensor) -> dict[str, object]:
     keys = "name", "pool", "offset", "size", "extent", "first", "last", "shares"
     fields = {key: getattr(tensor, key) for key in keys}
+    if tensor.module:
+        fields["module"] = tensor.module
     return fields | occupancy_fields(tensor.pieces, tensor.trails)

@@ -66,6 +66,14 @@ class PoolChange(NamedTuple):
     holes_bytes: int
 
 
+class ModuleChange(NamedTuple):
+    """The bytes that one part of the user's program has live, on each side at its own peak."""
+
+    module: str
+    old_bytes: int
+    new_bytes: int
+
+
 class Diff(NamedTuple):
     """`change_bytes` is the sum of `tensors_bytes`, `shift_bytes` and `holes_bytes`."""
 
@@ -77,6 +85,8 @@ class Diff(NamedTuple):
     overlap_bytes: int | None = 0
     """The part of `planner_bytes` that comes from outputs lying over their inputs. It is None if
     a side has trails but no offsets. `holes_bytes` then includes what the overlaps save."""
+    modules: Sequence[ModuleChange] = ()
+    """Those that differ, the largest change first; empty unless both sides name modules."""
 
     @property
     def change_bytes(self) -> int:
@@ -146,6 +156,15 @@ class _Side:
                 most, when = used, step
         return most, when
 
+    def by_module(self) -> Counter[str]:
+        """The bytes in use at each pool's tightest step, by where the tensors come from."""
+        found = Counter[str]()
+        for pool, _ in self.snapshot.pools:
+            _, step = self.tightest(pool)
+            for row in self.snapshot.tensors:
+                found[row.module] += self.bytes_at(row, pool, step)
+        return found
+
     def saving(self) -> int:
         """How far the overlaps lower the tightest steps."""
         pools = self.snapshot.pools if self._overlaps else ()
@@ -196,7 +215,16 @@ def diff_snapshots(old: Snapshot, new: Snapshot) -> Diff:
     sign = -1 if new.peak_bytes < old.peak_bytes else 1
     changes.sort(key=lambda change: _rank(change, sign))
     overlap_bytes = old_side.saving() - new_side.saving() if are_known else None
-    return Diff(old, new, changes, pools, overlap_bytes)
+    return Diff(old, new, changes, pools, overlap_bytes, _module_changes(old_side, new_side))
+
+
+def _module_changes(old: _Side, new: _Side) -> list[ModuleChange]:
+    if not all(any(row.module for row in side.snapshot.tensors) for side in (old, new)):
+        return []
+    was, now = old.by_module(), new.by_module()
+    found = [ModuleChange(name, was[name], now[name]) for name in {*was, *now}]
+    found.sort(key=lambda change: (-abs(change.new_bytes - change.old_bytes), change.module))
+    return [change for change in found if change.old_bytes != change.new_bytes]
 
 
 def _shared_bytes(side: Snapshot, overlaps: Sequence[Overlap] | None) -> Mapping[str, int | None]:

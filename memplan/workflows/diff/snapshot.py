@@ -202,6 +202,7 @@ def _row(reader: FieldReader, fields: Fields, pools: Sequence[str]) -> PlacedTen
         lifespan=Lifespan.ITERATION,
         pieces=tuple(_pieces(reader, fields)) if "pieces" in fields else None,
         trails=tuple(_trails(reader, fields)) if "trails" in fields else (),
+        module=reader.get(fields, "module", words) or "",
     )
 
 
@@ -275,4 +276,5 @@ def _request(row: PlacedTensor, trails: Sequence[Trail]) -> TensorRequest:
         orders=as_steps([row.first or 0, row.last or 0]),
         pools=(row.pool or "",),
         continuous=True,
+        module=row.module,
     )

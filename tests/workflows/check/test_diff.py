@@ -99,6 +99,21 @@ def test_a_cut_table_folds_repeated_layers(spec, run):
     assert "l31.v" in run("diff", "old.yaml", "new.yaml", "--all").stdout
 
 
+def test_growth_is_summed_by_where_tensors_come_from(write, run, data):
+    def tensors(*rows):
+        entry = "- {{name: {}, size: {}, exec_order: {}, module: {}}}\n".format
+        return "tensors:\n" + "".join(entry(*row) for row in rows)
+
+    write(tensors(("a", 100, 0, "load"), ("b", 10, 0, "net"), ("c", 5, 0, "same")), "old.yaml")
+    write(tensors(("d", 300, 4, "net"), ("e", 200, 4, "net"), ("c", 5, 4, "same")), "new.yaml")
+    run("analyze", "old.yaml", "-o", "old.json")
+    assert data("diff", "old.json", "new.yaml")["modules"] == [
+        {"module": "net", "old_bytes": 10, "new_bytes": 500},
+        {"module": "load", "old_bytes": 100, "new_bytes": 0},
+    ]
+    assert "+490 B 10 B 500 B net" in " ".join(run("diff", "old.json", "new.yaml").stdout.split())
+
+
 def test_another_planner_is_the_cause(spec, run, data):
     run("analyze", spec(**CHAIN), "--planner", "basic", "-o", "basic.json")
     report = data("diff", "spec.yaml", "basic.json")
