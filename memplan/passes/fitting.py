@@ -11,6 +11,7 @@ import numpy as np
 
 from memplan.core.columns import Ints
 from memplan.core.errors import InputError
+from memplan.formats.registry import FORMATS
 from memplan.planning.occupancy import overlapping_leads
 from memplan.planning.planner import SearchOptions
 from memplan.planning.problem import Problem
@@ -79,9 +80,12 @@ def has_free_schedule(spec: Spec) -> bool:
 
 def require_free_schedule(flag: str, spec: Spec) -> None:
     if spec.runtime:
+        remedy = "Drop it. To make the model smaller, use 'memplan shrink'."
+        if spec.format and not FORMATS[spec.format].writer:
+            remedy = "To see what it could save, export the dump with --to yaml, and give that."
         raise InputError(
             f"{flag} changes the schedule, which this model's runtime would not follow",
-            "Drop it. To make the model smaller, use 'memplan shrink'.",
+            remedy,
             spec.place,
         )
     if spec.window is not None:

@@ -1,6 +1,6 @@
 """XLA and IREE as targets. A dump gives the compiler's own layout, and cannot take a new one."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from memplan.core.errors import InputError
 from memplan.core.text import quoted
@@ -51,12 +51,6 @@ class Compiler(ModelTarget):
     @property
     def steps(self) -> list[Step]:
         return [PLAN]
-
-    def require(self, passes: Container[str]) -> None:
-        for name in filter(passes.__contains__, ("recompute", "offload")):
-            cause = f"--{name} changes the schedule, which {self.title} would not follow"
-            remedy = "To see what it could save, export the dump with --to yaml, and give that."
-            raise InputError(cause, remedy, self.spec.place)
 
 
 class Xla(Compiler):

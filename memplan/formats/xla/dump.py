@@ -84,7 +84,9 @@ def _check_allocation(allocation: Allocation, dump: Dump, uses: Place, ranges: P
             raise _cut_short(f"it lacks the uses of {quoted(value.name)}", uses)
         first, last = dump.ranges.get(value.defined_at, (1, 0))
         if first > last:
-            raise _cut_short(f"it has no live range for {quoted(value.name)}", ranges)
+            cause = f"there is no live range for {quoted(value.name)}, which is in the heap"
+            remedy = f"memplan cannot plan without it. The file may be cut short. {DUMP_AGAIN}"
+            raise InputError(cause, remedy, ranges)
         if value.offset + value.size > allocation.size:
             cause = f"{quoted(value.name)} ends past its allocation of {allocation.size:,} bytes"
             raise InputError(cause, DUMP_AGAIN, value.place)

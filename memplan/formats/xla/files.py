@@ -24,8 +24,9 @@ from memplan.formats.base import modules_matching
 DUMP_FLAGS = 'XLA_FLAGS="--xla_dump_to=DIR --xla_dump_hlo_as_text"'
 
 _ASSIGNMENT = "-buffer-assignment.txt"
+# A timestamp may come first. A build's number and a GPU's architecture may follow the name.
 _FILE_NAME = re.compile(
-    r"(?:\d+\.)?(?P<number>module_\d+)(?:\.(?P<name>.+?))?\.(?:sm_[\d.]+)?[^.]*"
+    r"(?:\d+\.)?(?P<number>module_\d+)(?:\.(?P<name>.+?))??(?:\.cl_\d+)?\.(?:sm_[\d.]+)?[^.]*"
 )
 _HEAP_SIZE = re.compile(r"^allocation \d+: (?:\w+, )?size (\d{1,19}),.*preallocated-temp", re.M)
 _MOST_LISTED = 20
@@ -91,9 +92,10 @@ def _menu(modules: list[Module]) -> str:
     """The modules with the largest heaps come first, since JAX also dumps many trivial ones."""
     heaps = {m: sum(map(int, _HEAP_SIZE.findall(Source.open(m.path).text()))) for m in modules}
     ranked = sorted(modules, key=lambda module: -heaps[module])
-    counts = Counter(module.name for module in modules)
-    choices = [
-        f"{m.name if counts[m.name] == 1 else m.full_name} ({format_bytes(heaps[m])})"
-        for m in ranked
-    ]
+    counts = Counter(name for module in modules for name in set(module.spellings))
+
+    def shortest_name(module: Module) -> str:
+        return next((n for n in (module.name, module.full_name) if counts[n] == 1), module.stem)
+
+    choices = [f"{shortest_name(module)} ({format_bytes(heaps[module])})" for module in ranked]
     return f"Pick one with --module NAME. By their heaps: {listed(choices, _MOST_LISTED)}."
