@@ -45,7 +45,7 @@ class _Event(NamedTuple):
 
 def replay(entries: Iterable[Any], place: Place) -> Timeline:
     try:
-        events, calls = _gather(entries)
+        events, calls = _gather(entries, place)
     except (TypeError, LookupError, AttributeError, OverflowError) as error:
         raise damaged(place, "an event lacks a field, or has a wrong one") from error
     if not events:
@@ -81,10 +81,13 @@ def replay(entries: Iterable[Any], place: Place) -> Timeline:
     return timeline
 
 
-def _gather(entries: Iterable[Any]) -> tuple[list[_Event], list[Span]]:
+def _gather(entries: Iterable[Any], place: Place) -> tuple[list[_Event], list[Span]]:
     events, spans = [], []
     for entry in entries:
         name, category = entry.get("name"), entry.get("cat")
+        if name == "[memory]" and "Addr" not in entry["args"]:
+            cause = "this trace's memory events have no addresses, so no block's life is known"
+            raise InputError(cause, "Record it with a newer PyTorch.", place)
         if name in ("[memory]", "[OutOfMemory]"):
             events.append(_event(entry, entry["args"], has_failed=name != "[memory]"))
         elif category in CATEGORIES and entry.get("ph") == "X":

@@ -118,7 +118,10 @@ class Timeline:
             name,
             tensors,
             pools=list(map(PoolSpec, devices)),
-            step_names={step: module(origin) for step, origin in self._origins.items()},
+            step_names={
+                step: module(origin) if origin.frame else origin.remark
+                for step, origin in self._origins.items()
+            },
             notes=self._notes,
             recording={n: self._record(device, labels) for n, device in devices.items()},
         )

@@ -98,6 +98,7 @@ def test_events_are_the_same_wherever_the_file_is_cut():
         (json.dumps([span("aten::mm", 1, 2)]).encode(), "profile_memory=True"),
         (trace(memory(1, 0, 8, 8), memory(2, 0, -8, 0))[:-30], "truncated"),
         (trace(memory(1, 0, "8", 8)), "wrong one"),
+        (trace(memory(1, 0, 8, 8) | {"args": {"Bytes": 4}}), "newer PyTorch"),
         (trace(memory(1, 0, 8, 8), memory(2, 0, 8, 8) | {"pid": 2}), "several processes"),
         (trace(memory(1, 0, 8, 8)).decode().encode("utf-16"), "UTF-8"),
     ],
