@@ -1,4 +1,4 @@
-"""The planners themselves: a line each, or all that is known of some."""
+"""The report of `memplan planners`: a line for each planner, or the details of those named."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +8,8 @@ from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal
 
 FORMATS = ("text", "json", "markdown")
+_KEEPS_PINS = "It keeps a tensor at the offset that the input gives."
+_REFUSES_PINS = "It refuses an input that gives a tensor an offset."
 
 
 def render_planners(
@@ -35,7 +37,7 @@ def _entry(planner: Planner) -> dict[str, object]:
 def _in_full(planner: Planner) -> Iterator[Block]:
     yield Heading(f"{planner.name}: {planner.summary}".removesuffix(": "))
     rows = [("Follows", planner.framework)] if planner.framework else []
-    rows.append(("Pins", "Honoured." if planner.honours_pins else "Refused."))
+    rows.append(("Pins", _KEEPS_PINS if planner.honours_pins else _REFUSES_PINS))
     rows += (("Rule", rule) for rule in _rules(planner.policy))
     rows += (("Differs", difference) for difference in planner.differences)
     yield Facts(rows)
@@ -51,6 +53,6 @@ def _rules(policy: Policy) -> Iterator[str]:
     if policy.holds_unread:
         yield "A tensor that is written and never read is never freed."
     if policy.obeys_stored_plan:
-        yield "An offline plan in the model is obeyed."
+        yield "If a model holds an offline plan, the planner keeps those offsets."
     if policy.bodies_apart:
         yield "Branches and loops share memory with each other, but not with the graph around them."

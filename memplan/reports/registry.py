@@ -43,12 +43,8 @@ def render_analysis(
 
 def render_comparison(comparison: "Comparison", format: str, terminal: Terminal) -> Iterator[str]:
     from memplan.formats.text.table import render_csv
-    from memplan.reports.compare.report import (
-        comparison_blocks,
-        comparison_document,
-        comparison_rows,
-        tensor_names,
-    )
+    from memplan.reports.compare.data import comparison_document, comparison_rows
+    from memplan.reports.compare.report import comparison_blocks, tensor_names
 
     if format == "json":
         return render_json(comparison_document(comparison))

@@ -1,12 +1,14 @@
 """What a comparison found, and how its results are ranked."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import fsum
 from typing import Literal, NamedTuple
 
+from memplan.core.errors import Fault, Place
 from memplan.core.text import listed
+from memplan.planning.planner import SearchOptions
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
 from memplan.targets.base import Target
@@ -23,33 +25,33 @@ class PlannerResult:
 
     planner: str
     layout: TensorLayout | None
-    """None if the planner refused or failed."""
+    """None if the planner refused or failed. The workers of `--jobs` send back no layouts."""
     status: Status
     seconds: float
     """The planner's own time, without reading the input or verifying the layout."""
     reason: str = ""
     """Why it is unsafe, refused or failed."""
     optimal: bool = False
-    """Whether it is proved, by any of the planners, that no layout is better."""
+    """Whether one of the planners proved that no layout is better than this one."""
     gap_bytes: int | None = None
-    """The bytes of a safe layout above the lower bound."""
+    """The peak minus the lower bound, if the layout is safe."""
     saving_bytes: int | None = None
-    """The bytes that it saves over the planner compared against, if both are safe."""
+    """The peak of the planner `against` minus this one's, if both layouts are safe."""
     arena_bytes: int | None = None
-    """The whole arena with this layout in the model, if it is measured or a device's."""
+    """The whole arena with this layout in the model, if that was measured or is for a device."""
+    pool_peaks: Mapping[str, int] = field(default_factory=dict)
+    """The peak of each pool in bytes, by name. It is empty if there is no layout."""
+    whole_buffers: bool = False
+    """Whether the planner left the input's gaps, trimmed groups or trails unused."""
 
     @property
     def peak_bytes(self) -> int | None:
-        return None if self.layout is None else self.layout.peak_bytes
+        return None if self.status in ("refused", "failed") else sum(self.pool_peaks.values())
 
     @property
     def valid(self) -> bool:
-        return self.layout is not None and self.layout.valid
-
-    @property
-    def whole_buffers(self) -> bool:
-        """Whether the planner left the input's gaps, trimmed groups or trails unused."""
-        return self.layout is not None and any(pool.whole_buffers for pool in self.layout.pools)
+        """Whether the verifier found the layout safe."""
+        return self.usable or self.status == "over-budget"
 
     @property
     def usable(self) -> bool:
@@ -66,17 +68,17 @@ class InputComparison:
     lower_bound_bytes: int
     """The best bound that any of the planners proved."""
     results: Sequence[PlannerResult]
-    """By peak: the usable ones, then those over budget, the unsafe, and those with no layout."""
+    """The best first: usable layouts by peak, then over budget, unsafe, refused and failed."""
     has_choice: bool
-    """Whether tensors may choose their pool. Results then go by the later pools' peaks first."""
+    """Whether some tensor may go to several pools. Using the later pools less then ranks first."""
     target: Target
     limits: Limits
     runs: bool
-    """False if the input has an error that no planner mends, as when its runtime refuses it."""
+    """False if the input has an error that no planner can fix, such as an unsupported operator."""
 
     @property
     def winner(self) -> PlannerResult | None:
-        """The smallest usable result; of equals, the planner that was named first."""
+        """The best usable result. In a tie, it is that of the planner that was named first."""
         return self.results[0] if self.results[0].usable else None
 
     @property
@@ -90,7 +92,7 @@ class InputComparison:
         if self.has_arenas:
             header = self.target.header()
             assumption = f", if the firmware uses {header.name}" if header else ""
-            words.insert(0, f"Arenas are whole, {self.target.scope}{assumption}.")
+            words.insert(0, f"Each arena is the whole arena {self.target.scope}{assumption}.")
         elif self.target.states_arena:
             words.insert(0, f"Peaks do not count {listed(self.target.not_in_peak)}.")
         elif self.target.not_in_peak:
@@ -103,6 +105,11 @@ class InputComparison:
     def result(self, planner: str) -> PlannerResult:
         return {result.planner: result for result in self.results}[planner]
 
+    def relative_gap(self, result: PlannerResult) -> float | None:
+        """The result's gap as a fraction of the lower bound."""
+        gap = result.gap_bytes
+        return None if gap is None else gap / max(self.lower_bound_bytes, 1)
+
     def is_smallest(self, result: PlannerResult) -> bool:
         first = self.results[0]
         return result.usable and rank(result, self.has_choice) == rank(first, self.has_choice)
@@ -110,17 +117,16 @@ class InputComparison:
 
 def rank(result: PlannerResult, has_choice: bool) -> tuple[int, ...]:
     """A sort key: the better result has the smaller."""
-    pools = result.layout.pools if result.layout and has_choice else ()
-    later_first = (pool.peak_bytes for pool in reversed(pools))
+    later_first = reversed([*result.pool_peaks.values()]) if has_choice else ()
     return _STANDING[result.status], result.arena_bytes or 0, *later_first, result.peak_bytes or 0
 
 
 class PlannerSummary(NamedTuple):
-    """One planner over all inputs. A mean is None unless every input has the figure."""
+    """One planner over all inputs. A mean is None unless its layout is safe on every input."""
 
     planner: str
     wins: int
-    """The inputs on which no usable layout is smaller."""
+    """The number of inputs on which its layout is the best or tied for best."""
     mean_gap: float | None
     """The mean of its bytes above the bound, each as a fraction of the bound."""
     mean_saving: float | None
@@ -128,16 +134,41 @@ class PlannerSummary(NamedTuple):
     seconds: float
 
 
+class BadInput(NamedTuple):
+    """An input that could not be read or planned, which `--keep-going` passed over."""
+
+    file: str
+    symbols: Mapping[str, int]
+    """The swept symbols' values, unless the file is bad at all of them."""
+    faults: Sequence[Fault]
+
+    @classmethod
+    def of(cls, file: str, symbols: Mapping[str, int], faults: Sequence[Fault]) -> "BadInput":
+        return cls(file, symbols, [f._replace(place=f.place or Place(file)) for f in faults])
+
+    @property
+    def name(self) -> str:
+        return self.file + "".join(f" {symbol}={value}" for symbol, value in self.symbols.items())
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """The results of some planners on some inputs."""
+
     inputs: Sequence[InputComparison]
     planners: Sequence[str]
     against: str | None = None
+    bad_inputs: Sequence[BadInput] = ()
+    skipped: Sequence[str] = ()
+    """The files in the folders that were not taken for inputs."""
+    search: SearchOptions = field(default_factory=SearchOptions)
+    options: Mapping[str, object] = field(default_factory=dict)
+    """The command's other options that affect the results."""
 
     @property
     def passed(self) -> bool:
         """Whether every input has a layout that is safe and within its budget."""
-        return all(compared.winner and compared.runs for compared in self.inputs)
+        return not self.bad_inputs and all(each.winner and each.runs for each in self.inputs)
 
     @cached_property
     def summary(self) -> list[PlannerSummary]:

@@ -1,8 +1,12 @@
 import csv
 import json
+import shlex
+import sys
+from pathlib import Path
 
 import pytest
 
+import memplan
 from memplan.planning.planners import built_in_planners
 
 NAMES = [planner.name for planner in built_in_planners()]
@@ -115,15 +119,47 @@ def test_inputs_of_one_name_go_by_their_files(run, write):
     assert [compared["name"] for compared in report["inputs"]] == ["old.yaml", "new.yaml"]
 
 
-def test_the_matrix_has_every_figure_and_a_summary(run, write):
-    batches = [10**k for k in range(9)]
+def test_many_inputs_are_rows_within_80_columns(run, write):
+    batches = [10**k for k in range(12)]
     arguments = write(SPEC), "--sweep", f"batch={','.join(map(str, batches))}"
     lines = run("compare", *arguments).stdout.splitlines()
     assert max(map(len, lines)) <= 80
-    for label, per_batch in (("basic", 24), ("Smallest", 16)):
-        cells = [cell for line in lines if line.split()[:1] == [label] for cell in line.split()[1:]]
-        assert cells[:9] == [f"{per_batch * batch:,}" for batch in batches]
-    assert run("compare", *arguments, "--format", "markdown").stdout.count("| Planner |") == 1
+    order = [line.split()[1] for line in lines[2 : 2 + len(NAMES)]]
+    assert sorted(order) == sorted(NAMES)
+    smallest, gaps = (line.split() for line in lines if line.startswith("  batch=1000 "))
+    assert smallest[1:4] == ["16,000", "*16,000", "best"]
+    gap_of = dict(zip(order, gaps[1:], strict=True))
+    assert (gap_of["best"], gap_of["basic"], gap_of["tflm"]) == ("0", "50", "0")
+
+
+@pytest.mark.parametrize(
+    "options", [["--format=markdown"], ["--planner=best", "--planner=basic"]], ids=["wide", "few"]
+)
+def test_where_there_is_room_a_row_has_every_planners_peak(run, write, options):
+    lines = run("compare", write(SPEC), "--sweep", "batch=1,1000", *options).stdout.splitlines()
+    [titles], [row] = (
+        [cells for line in lines if (cells := line.replace("|", " ").split())[:1] == [first]]
+        for first in ("Input", "batch=1000")
+    )
+    assert dict(zip(titles[3:], row[2:], strict=True))["basic"] == "24,000"
+
+
+def test_a_long_command_gets_a_short_label_in_tables_only(run, write):
+    commands = [f"cmd:{shlex.quote(sys.executable)} -S -c 'raise SystemExit({n})'" for n in (3, 4)]
+    arguments = write(SPEC), "--planner=best", *(f"--planner={each}" for each in commands)
+    text, label = run("compare", *arguments).stdout, f"cmd:{Path(sys.executable).name}"
+    assert f"FAILED {label}: exited with status 3" in text
+    assert f"FAILED {label} (2): exited with status 4" in text
+    assert list(rows(document(run, *arguments)["inputs"][0])) == ["best", *commands]
+
+
+def test_the_json_says_how_it_was_made(run, write):
+    options = "--effort=0.5", "--sweep=batch=1,2", "--alias", "--budget=1KiB", "--alignment=8"
+    report = document(run, write(SPEC), "--planner=best", *options)
+    assert report["version"] == memplan.__version__
+    assert (report["effort"], report["time_limit"]) == (0.5, None)
+    expected = {"planners": ["best"], "sweep": {"batch": [1, 2]}, "passes": ["alias"]}
+    assert report["options"] | expected | {"budget": 1024, "alignment": 8} == report["options"]
 
 
 @pytest.mark.parametrize("against", [[], ["--against", "litert"]])
@@ -143,6 +179,8 @@ def test_csv_has_a_row_per_input_and_planner(run, write, tmp_path):
     assert len(table) == 2 * len(NAMES)
     first = [table[0][key] for key in ("input", "planner", "peak_bytes", "valid", "reason")]
     assert first == ["'=net batch=1", "best", "16", "true", ""]
+    [basic] = (row for row in table[len(NAMES) :] if row["planner"] == "basic")
+    assert [basic[key] for key in ("symbol_batch", "gap", "tensor_count")] == ["2", "0.5", "4"]
 
 
 def test_several_pools_are_summed_and_shown(run, write):

@@ -1,4 +1,4 @@
-"""One input: its planners from the smallest peak to the largest."""
+"""The report for one input: its planners, from the smallest peak to the largest."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,7 +9,7 @@ from memplan.reports.compare.reference import reference_facts
 from memplan.workflows.comparison import InputComparison, PlannerResult, Status
 
 _MARGINS = 24
-"""The gaps between the columns, and the narrowest bar."""
+"""The width of the gaps between the columns, plus that of the narrowest bar."""
 
 
 def ranking(compared: InputComparison, against: str | None, width: int | None) -> Iterator[Block]:
@@ -18,7 +18,7 @@ def ranking(compared: InputComparison, against: str | None, width: int | None) -
     rows = list(_rows(compared, against, "{:,}".format))
     if width is not None and _width(rows) > width:
         rows = list(_rows(compared, against, format_bytes))
-    note = f"Savings are over {against}." if against else "The gap is the peak above the bound."
+    note = f"Savings are over {against}." if against else "The gap is the peak minus the bound."
     if _largest(compared) > _longest_bar(compared):
         note += " Bars are cut at twice the bound."
     numbers = ("Peak", "Saves" if against else "Gap", "%")
@@ -124,14 +124,15 @@ def _width(rows: Sequence[Sequence[Cell]]) -> int:
 def _by_pool(compared: InputComparison) -> Table:
     rows: list[list[Cell]] = []
     for result in compared.results:
-        if result.layout:
+        if result.pool_peaks:
+            over = [p.name for p in result.layout.pools if p.excess_bytes] if result.layout else []
             peaks = (
-                Toned(f"{pool.peak_bytes:,}", "bad" if pool.excess_bytes else "plain")
-                for pool in result.layout.pools
+                Toned(f"{peak:,}", "bad" if pool in over else "plain")
+                for pool, peak in result.pool_peaks.items()
             )
             rows.append([result.planner, *peaks])
     pools = (Column(pool.name, "number") for pool in compared.spec.pools)
-    note = "The peak is the sum of these pools'."
+    note = "A planner's peak is the sum of its pools' peaks."
     if compared.has_choice:
         note += " Planners that use the later pools least rank first."
     return Table([Column("Planner", "name"), *pools], rows, note)
@@ -162,7 +163,7 @@ def tone_of(result: PlannerResult) -> Tone:
 
 
 def percent_cell(part: int, whole: int) -> str:
-    """A share that may be negative."""
+    """`part` in percent of `whole`. It may be negative."""
     return "-" * (part < 0) + format_percent(abs(part), whole)
 
 

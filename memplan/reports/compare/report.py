@@ -1,29 +1,73 @@
-"""A comparison as blocks, JSON or CSV."""
+"""A comparison as blocks, for a terminal, Markdown or a page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, takewhile
+from pathlib import PureWindowsPath
 
-from memplan.core.text import listed, quoted
+from memplan.core.text import counted, listed, quoted
+from memplan.planning.planners.programs import PREFIX
 from memplan.reports.blocks import Block, Bullets, Toned
 from memplan.reports.compare.matrix import matrix
 from memplan.reports.compare.ranking import WHOLE_BUFFERS, ranking, status_cell
-from memplan.workflows.comparison import Comparison, InputComparison, PlannerResult
+from memplan.workflows.comparison import Comparison, PlannerResult
+
+_LONGEST_LABEL = 24
 
 
 def comparison_blocks(comparison: Comparison, width: int | None = None) -> Iterator[Block]:
     """`width` is the terminal's, or None where tables may be as wide as they like."""
+    labels = _labels(comparison.planners)
+    comparison = _relabelled(comparison, labels)
     if len(comparison.inputs) == 1:
         yield from ranking(comparison.inputs[0], comparison.against, width)
     else:
         yield from matrix(comparison, width)
-    if reasons := [*_whole_buffers(comparison), *_reasons(comparison), *_caveats(comparison)]:
-        yield Bullets(reasons)
+    items = [(Toned(label, "strong"), f"is {name}") for name, label in labels.items()]
+    for remarks in _whole_buffers, _reasons, _bad_inputs, _caveats, _skipped:
+        items += remarks(comparison)
+    if items:
+        yield Bullets(items)
+
+
+def _labels(planners: Sequence[str]) -> dict[str, str]:
+    """A short name for each long command: `cmd:build/solver --fast=1` becomes `cmd:solver`."""
+    labels: dict[str, str] = {}
+    for name in planners:
+        if name.startswith(PREFIX) and len(name) > _LONGEST_LABEL:
+            first, *rest = name.removeprefix(PREFIX).split()
+            words = [first, *takewhile(lambda word: not word.startswith("-"), rest)]
+            stem = PREFIX + " ".join(PureWindowsPath(word.strip("'\"")).name for word in words)
+            label, copies = stem[:_LONGEST_LABEL].rstrip(), count(2)
+            while label in planners or label in labels.values():
+                label = f"{stem[:_LONGEST_LABEL].rstrip()} ({next(copies)})"
+            labels[name] = label
+    return labels
+
+
+def _relabelled(comparison: Comparison, labels: Mapping[str, str]) -> Comparison:
+    """The planners go by their labels, and their reasons no longer start with their names."""
+
+    def relabel(result: PlannerResult) -> PlannerResult:
+        reason = result.reason.removeprefix(f"planner {quoted(result.planner)} ")
+        return replace(result, planner=labels.get(result.planner, result.planner), reason=reason)
+
+    return replace(
+        comparison,
+        inputs=[replace(each, results=[*map(relabel, each.results)]) for each in comparison.inputs],
+        planners=[labels.get(name, name) for name in comparison.planners],
+        against=comparison.against and labels.get(comparison.against, comparison.against),
+    )
 
 
 def tensor_names(comparison: Comparison) -> Iterator[str]:
-    """Those of every layout, which may have more than its input: a kernel's scratch, say."""
+    """The tensors of every layout. A layout can add to its input's, as kernels' scratch does."""
     layouts = (r.layout for compared in comparison.inputs for r in compared.results if r.layout)
     for schedule in dict.fromkeys(layout.schedule for layout in layouts):
         yield from schedule.names
+    for compared in comparison.inputs:
+        if not any(result.layout for result in compared.results):
+            yield from (tensor.name for tensor in compared.spec.tensors)
 
 
 def _whole_buffers(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
@@ -39,8 +83,8 @@ def _reasons(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
         planners_of: dict[tuple[Toned, str], list[str]] = {}
         for result in compared.results:
             if result.reason:
-                reason = result.reason.removeprefix(f"planner {quoted(result.planner)} ")
-                planners_of.setdefault((status_cell(result), reason), []).append(result.planner)
+                key = status_cell(result), result.reason
+                planners_of.setdefault(key, []).append(result.planner)
         for (tag, reason), planners in planners_of.items():
             inputs_of.setdefault((tag, reason, tuple(planners)), []).append(compared.name)
     for (tag, reason, names), inputs in inputs_of.items():
@@ -58,73 +102,17 @@ def _caveats(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
         yield Toned("note", "warning"), where + caveat
 
 
-_DIGITS = 6
+def _bad_inputs(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
+    for bad in comparison.bad_inputs:
+        (cause, remedy, place), *others = bad.faults
+        values = "".join(f" with {symbol}={value}" for symbol, value in bad.symbols.items())
+        more = f" ({counted(len(others), 'more error')})" if others else ""
+        yield Toned("BAD INPUT", "bad"), f"{place}{values}: {cause}. {remedy}{more}"
 
 
-def comparison_document(comparison: Comparison) -> dict[str, object]:
-    return {
-        "passed": comparison.passed,
-        "against": comparison.against,
-        "inputs": [_input(compared) for compared in comparison.inputs],
-        "summary": [
-            {key: _rounded(value) for key, value in row._asdict().items()}
-            for row in comparison.summary
-        ],
-    }
-
-
-def comparison_rows(comparison: Comparison) -> tuple[Sequence[str], Iterator[Sequence[object]]]:
-    on_device = any(compared.has_arenas for compared in comparison.inputs)
-    header = "input", "lower_bound_bytes", *_figures(comparison.inputs[0].results[0], on_device)
-    return header, (
-        [
-            compared.name,
-            compared.lower_bound_bytes,
-            *map(_csv_cell, _figures(result, on_device).values()),
-        ]
-        for compared in comparison.inputs
-        for result in compared.results
-    )
-
-
-def _input(compared: InputComparison) -> dict[str, object]:
-    return {
-        "name": compared.name,
-        "symbols": dict(compared.spec.symbols),
-        "lower_bound_bytes": compared.lower_bound_bytes,
-        "winner": compared.winner and compared.winner.planner,
-        "caveats": compared.caveats,
-        "results": [
-            {
-                **_figures(result, compared.has_arenas),
-                "pools": [
-                    {"name": pool.name, "peak_bytes": pool.peak_bytes}
-                    for pool in (result.layout.pools if result.layout else ())
-                ],
-            }
-            for result in compared.results
-        ],
-    }
-
-
-def _figures(result: PlannerResult, on_device: bool) -> dict[str, object]:
-    return {
-        "planner": result.planner,
-        "peak_bytes": result.peak_bytes,
-        "valid": result.valid,
-        "optimal": result.optimal,
-        "seconds": _rounded(result.seconds),
-        "status": result.status,
-        "gap_bytes": result.gap_bytes,
-        "saving_bytes": result.saving_bytes,
-        "reason": result.reason or None,
-        **({"arena_bytes": result.arena_bytes} if on_device else {}),
-    }
-
-
-def _rounded(value: object) -> object:
-    return round(value, _DIGITS) if isinstance(value, float) else value
-
-
-def _csv_cell(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else value
+def _skipped(comparison: Comparison) -> Iterator[tuple[Toned, str]]:
+    if comparison.skipped:
+        yield (
+            Toned("skipped", "quiet"),
+            f"{listed(comparison.skipped)}: not a spec, a trace or a model.",
+        )
