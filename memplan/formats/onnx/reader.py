@@ -128,7 +128,8 @@ def _unread_shapes(model: Model) -> Iterator[Fault]:
     ]
     if names:
         yield Fault(
-            f"sizes may depend on {listed(names, 3)}, kept in an external file, which is not read",
+            f"sizes may depend on {listed(names, 3)}, which the model keeps in an external file "
+            "that memplan does not read",
             "Save the model with its small tensors inside: size_threshold=1024 in onnx.save().",
         )
 
@@ -163,8 +164,10 @@ def _folding_notes(
     running = {op.origin for op in ops}
     folded = [n for n in model.graph.nodes if n.position not in running and n.op != "Constant"]
     if folded:
-        message = f"Folded away, and given no memory: {counted(len(folded), 'operator')} "
-        message += "on shapes or weights alone."
+        message = (
+            f"The plan gives no memory to {counted(len(folded), 'operator')} whose results depend "
+            "only on shapes or weights."
+        )
         results = {name for node in folded for name in node.outputs}
         if computed := sum(request.nbytes for request in constants if request.name in results):
             message += (

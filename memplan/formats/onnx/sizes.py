@@ -8,7 +8,7 @@ from memplan.core.dtypes import DTYPES
 from memplan.core.errors import Fault, suggest
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import counted, listed, quoted
-from memplan.core.units import format_exact
+from memplan.core.units import format_bytes, format_exact
 from memplan.formats.base import Bounds, bound_remedy
 from memplan.formats.onnx.graph import Model
 from memplan.formats.onnx.symbols import Symbols
@@ -25,14 +25,18 @@ from memplan.formats.onnx.values import (
 from memplan.spec.model import Note
 from memplan.spec.tensors import TensorRequest
 
+_USELESS_LIMIT = 1 << 40
+"""A worst case of this many bytes says nothing. A `while` loop, for one, allows 2^63 rounds."""
+
 
 class WhyUnknown(NamedTuple):
     """Why a size may be unknown."""
 
     reason: str
     """Completes "the size of x"."""
-    needs_bound: bool = False
-    """Whether the user is asked for a bound even if the worst case is known."""
+    is_chosen_by_data: bool = False
+    """Whether this operator's data decides the size. A bound then stands even above the worst
+    case. A tensor that only inherits its uncertainty takes the smaller of the two."""
     is_static: bool = False
     """Whether the dims that the file declares, once confirmed, are exact rather than limits."""
 
@@ -42,6 +46,7 @@ class _Size(NamedTuple):
     is_given: bool = False
     fault: Fault | None = None
     warning: str = ""
+    is_chosen_by_data: bool = False
 
 
 class Sizes:
@@ -63,22 +68,26 @@ class Sizes:
         if value.element == STRING:
             why = WhyUnknown("depends on the length of its text")
         worst, bound = value.nbytes, self._bounds.of(name)
-        needs_bound = why.needs_bound and worst != 0
-        if worst is not None and not needs_bound and (bound is None or bound > worst):
-            self._inexact[name] = _Size(worst)
+        if worst is not None and worst >= _USELESS_LIMIT:
+            worst = None
+        is_overridden = bound is not None and (
+            worst is None or bound <= worst or (why.is_chosen_by_data and worst != 0)
+        )
+        if worst is not None and not is_overridden:
+            self._inexact[name] = _Size(worst, is_chosen_by_data=why.is_chosen_by_data)
             return value
         if bound is None:
-            self._inexact[name] = _Size(0, fault=_unbounded(name, why, worst, stated))
-            if worst is None and stated.is_exact and why.is_static:
+            self._inexact[name] = _Size(0, fault=_unbounded(name, why, stated))
+            if stated.is_exact and why.is_static:
                 return stated  # only to find the other faults in the same run
-            return replace(value, unsized=worst is None and value.element != STRING)
+            return replace(value, unsized=value.element != STRING)
         return self._bounded(name, _confirmed(value, stated, bound, why), bound, stated)
 
     def _bounded(self, name: str, value: Value, bound: int, stated: Value) -> Value:
         size, what = _Size(bound, is_given=True), f"--bound gives {quoted(name)} {bound:,} bytes"
         bits = ELEMENTS[value.element].bits if value.element in ELEMENTS else 8
         if value.element != STRING and (least := -(-value.row * bits // 8)) > bound:
-            cause = f"{what}, which leaves no room for any of {describe(value)}"
+            cause = f"{what}, which is too few for even one entry of {describe(value)}"
             fault = Fault(cause, f"Give at least {least}. A bound counts bytes, not elements.")
             self._inexact[name] = size._replace(fault=fault)
             return replace(value, unsized=True)
@@ -125,17 +134,28 @@ class Sizes:
                 ]
                 parts.append(f"The plan holds only while {listed(shown, 3)}, as --bound says.")
             if derived:
-                parts.append(
-                    f"The worst case is planned for {counted(len(derived), 'tensor')} whose dims "
-                    f"depend on data: {listed([quoted(name) for name in derived], 3)}."
-                )
+                parts.append(_worst_case_words({name: sizes[name] for name in derived}))
             yield Note("bounded", "info", " ".join(parts), (*given, *derived))
         for name in given:
             if sizes[name].warning:
                 yield Note("bound-too-small", "warning", sizes[name].warning, (name,))
         for key in self._bounds.unmatched(sizes):
-            message = f"--bound {quoted(key)} has no effect: no size that it names is open."
+            message = (
+                f"--bound {quoted(key)} has no effect, because it names no planned tensor whose "
+                "size depends on data."
+            )
             yield Note("bound-unused", "warning", message)
+
+
+def _worst_case_words(sizes: Mapping[str, _Size]) -> str:
+    """The tensors that start the uncertainty are named first: their bounds lower all the rest."""
+    names = sorted(sizes, key=lambda name: (not sizes[name].is_chosen_by_data, -sizes[name].nbytes))
+    shown = [f"{quoted(name)} ({format_bytes(sizes[name].nbytes)})" for name in names[:3]]
+    return (
+        f"The worst case is planned for {counted(len(names), 'tensor')} whose size depends on "
+        f"data: {listed(shown, total=len(names))}. If you know a smaller limit, give it with "
+        "--bound TENSOR=SIZE."
+    )
 
 
 def _confirmed(value: Value, stated: Value, bound: int, why: WhyUnknown) -> Value:
@@ -157,10 +177,8 @@ def _confirmed(value: Value, stated: Value, bound: int, why: WhyUnknown) -> Valu
     return replace(value, dims=tuple(limits))
 
 
-def _unbounded(name: str, why: WhyUnknown, worst: int | None, stated: Value) -> Fault:
+def _unbounded(name: str, why: WhyUnknown, stated: Value) -> Fault:
     remedy = bound_remedy(name)
-    if worst is not None:
-        remedy += f" The worst case is {worst}."
     if stated.is_exact and stated.nbytes:
         remedy += f" The file declares {describe(stated)}; if that is right, give {stated.nbytes}."
     return Fault(f"the size of {quoted(name)} {why.reason}", remedy)

@@ -146,11 +146,6 @@ class Value:
         """The product of the exact dims: the fewest elements that it has unless it is empty."""
         return prod(dim for dim in self.dims or () if isinstance(dim, int))
 
-    @property
-    def has_loose_dims(self) -> bool:
-        """Whether the dims, each at its limit, would make it far larger than it can be."""
-        return self.dims is not None and most(product(self.dims)) > 2 * self.cap
-
 
 def joined(one: Value, other: Value) -> Value:
     """What is known of a value that may be either."""

@@ -21,7 +21,6 @@ from memplan.formats.onnx.rules.call import Call, Convention, InvalidNodeError
 from memplan.formats.onnx.sizes import Sizes, WhyUnknown
 from memplan.formats.onnx.values import (
     ELEMENTS,
-    ENDLESS,
     STRING,
     Kind,
     Value,
@@ -157,19 +156,17 @@ def _why_unknown(call: Call, result: Value, is_known: bool, is_open_ended: bool)
     if not is_known:
         return WhyUnknown(f"is set by {maker}, an unknown operator", is_static=True)
     if is_open_ended:
-        return WhyUnknown(f"depends on when the data stops {maker}", needs_bound=True)
+        return WhyUnknown(f"depends on how many rounds {maker} runs", is_chosen_by_data=True)
     if all(arg.is_exact and arg.ceiling is None for arg in call.given):
         return WhyUnknown(f"depends on the data that {maker} is given", node.op in rules.SELECTING)
-    # Multiplying limits that cannot all be reached at once would give an absurd figure.
-    is_too_loose = result.cap == ENDLESS and any(arg.has_loose_dims for arg in call.given)
-    return WhyUnknown(f"does not follow from the bounds on the inputs of {maker}", is_too_loose)
+    return WhyUnknown(f"does not follow from the bounds on the inputs of {maker}")
 
 
 def _check(name: str, value: Value) -> None:
     dims = value.dims or ()
     if not all(isinstance(most(dim), int) and most(dim) >= 0 for dim in dims):
         raise CannotRunError(
-            f"{quoted(name)} would be {describe(value)}, which cannot be",
+            f"{quoted(name)} would be {describe(value)}, which has an impossible dimension",
             "An input may be too small: check the symbols' values.",
         )
     if len(dims) > MAX_RANK:

@@ -79,11 +79,10 @@ def test_a_loop_holds_what_it_captures_and_carries():
     assert set(spec.ops[1].reads) >= {"h", "x"}
 
 
-def test_a_loop_that_the_data_stops_needs_a_bound():
+def test_a_loop_that_the_data_stops_is_planned_for_all_its_rounds():
     model = loop("Sin(v)", going="Less(total, limit)")
-    with pytest.raises(memplan.InputError, match=r"--bound all=SIZE.*worst case is 120"):
-        spec_of(model)
-    assert sizes(checked(model, bounds={"all": 120}))["all"] == 120
+    assert sizes(checked(model))["all"] == 120
+    assert sizes(spec_of(model, bounds={"all": 48}))["all"] == 48
 
 
 def test_what_grows_is_followed_through_a_short_loop():

@@ -39,12 +39,32 @@ def picking():
     return model_of(PICK, limit=np.float32(0), w=(4, 6), **NUMBERS)
 
 
-def test_the_tensor_and_the_option_are_named_once():
+def test_the_worst_case_is_what_the_worst_data_takes():
+    inputs = {"score": np.ones(100, np.float32), "box": np.zeros((100, 4), np.float32)}
+    spec, real = spec_of(picking()), real_values(picking(), inputs)
+    assert sizes(spec) == {name: bytes_of(real[name]) for name in planned(spec)}
+    (note,) = (note for note in spec.notes if note.code == "bounded")
+    assert "depends on data: 'hits' (800 B)" in note.message and "--bound" in note.message
+
+
+def test_a_size_without_a_worst_case_is_asked_for_once():
+    text = "(int64 n) => (int64[] y) { r = Range(zero, n, one) y = Neg(r) }"
     with pytest.raises(InputError) as caught:
-        spec_of(picking())
+        spec_of(model_of(text, zero=0, one=1))
     (fault,) = caught.value.faults
-    assert "'hits'" in fault.cause and "NonZero" in fault.cause
-    assert "--bound hits=SIZE" in fault.remedy and "800" in fault.remedy
+    assert "Range" in fault.cause and "--bound r=SIZE" in fault.remedy
+
+
+def test_a_loop_without_a_real_limit_needs_a_bound():
+    text = """(float[2] x, bool go) => (float[] all) {
+        all = Loop<body = b (int64 i, bool c) => (bool more, float[2] each) {
+            more = Not(c) each = Neg(x)
+        }>(endless, go)
+    }"""
+    model = model_of(text, endless=2**63 - 1)
+    with pytest.raises(InputError, match="--bound all=SIZE"):
+        spec_of(model)
+    assert sizes(spec_of(model, bounds={"all": 80}))["all"] == 80
 
 
 def test_one_bound_gives_tight_sizes_downstream():
@@ -63,8 +83,7 @@ def test_non_max_suppression():
         y = Gather<axis=1>(boxes, index)
     }"""
     model = model_of(text, five=[5], two=2)
-    with pytest.raises(InputError, match="worst case is 360"):
-        spec_of(model)
+    assert sizes(checked(model))["kept"] == 360
     assert sizes(checked(model, bounds={"k*": 360}))["y"] == 15 * 16
 
 
@@ -107,6 +126,38 @@ def test_what_follows_from_a_bound_is_never_too_small():
         for rows in (1, rng.randint(2, 5), 6):
             inputs = {"keep": np.arange(12) < rows}
             checked(model_of(text, **numbers), inputs=inputs, bounds={"v0": 6 * 12, "*": 2**30})
+
+
+SELECTIONS = [
+    "v0 = Compress<axis=0>(x, keep)",
+    "f = Cast<to=1>(keep) n = NonZero(f) v0 = Cast<to=1>(n)",
+    "u = Unsqueeze(keep, ones) f = Cast<to=1>(u) m = Mul(x, f) v0 = Unique<axis=0>(m)",
+    "v0, at = TopK<axis=0>(x, k)",
+    "v0 = Slice(x, zeros, k)",
+    "r = Sub(twelve, k) p = Concat<axis=0>(k, r) v0, rest = Split(x, p)",
+    "b = Pad(x, column) c = Unsqueeze(b, zeros) f = Cast<to=1>(keep) s = Reshape(f, row) "
+    "n = NonMaxSuppression(c, s, k, whole, half) v0 = Cast<to=1>(n)",
+    # Where no row is kept, the 0 in the target copies the input's dimension.
+    "c = Compress<axis=0>(x, keep) t = Slice(c, zeros, twos) s = Shape<end=1>(t) "
+    "d = Concat<axis=0>(s, any) v0 = Reshape(x, d)",
+]
+
+
+@pytest.mark.parametrize("selection", SELECTIONS)
+def test_no_data_exceeds_the_worst_case(selection):
+    rng = random.Random(selection)
+    numbers = {"pair": [2, 3], "pads": [1, 0, 2, 1], "back": [-2], "far": [-99], "large": [9, 9]}
+    numbers |= {"zero": 0, "one": 1, "unit": (1,), "table": (30, 2), "twelve": [12], **NUMBERS}
+    numbers |= {"column": [0, 0, 0, 1], "row": [1, 1, 12]}
+    numbers |= {"whole": np.float32([1]), "half": np.float32([0.5])}
+    for _ in range(12):
+        nodes = [rng.choice(STEPS).format(x=f"v{i}", y=f"v{i + 1}") for i in range(2)]
+        text = f"""(float[12, 3] x, bool[12] keep, int64[1] k) => (float[] v2) {{
+            {selection} {" ".join(nodes)}
+        }}"""
+        for rows in (0 if "Reshape(x" in selection else 1, 5, 12):
+            inputs = {"keep": np.arange(12) < rows, "k": np.array([rows])}
+            checked(model_of(text, **numbers), inputs=inputs)
 
 
 @pytest.mark.parametrize(

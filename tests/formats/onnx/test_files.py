@@ -213,12 +213,12 @@ def test_a_model_is_known_by_its_bytes(run, write):
     assert "--reorder looks for a better one" in piped.stderr
 
 
-def test_one_bound_is_asked_for_and_is_enough(run, write):
+def test_the_worst_case_is_planned_until_a_bound_lowers_it(run, write):
     nodes = "hits = NonZero(x) flat = Squeeze(hits, axes) y = Gather(x, flat)"
     model = model_of(f"(float[100] x) => (float[] y) {{ {nodes} }}", axes=[0])
     write(model.SerializeToString(), "pick.onnx")
-    refusal = run("analyze", "pick.onnx").stderr
-    assert "--bound hits=SIZE" in refusal and "The worst case is 800." in refusal
+    report = run("analyze", "pick.onnx").stdout
+    assert "(2,000 B), optimal" in report and "The worst case is planned" in report
     assert "peak 560 B, optimal" in run("analyze", "pick.onnx", "--bound", "hits=80").stdout
 
 

@@ -25,6 +25,7 @@ from memplan.formats.onnx.values import (
     Dims,
     Upto,
     Value,
+    either,
     monotone,
     most,
     product,
@@ -75,6 +76,8 @@ def _reshape(call: Call) -> Value:
     for axis, dim in enumerate(() if call.attribute("allowzero", 0) else dims):
         if dim == 0:
             dims[axis] = Upto() if data.dims is None else data.dims[axis]
+        elif isinstance(dim, Upto) and data.shape is not None and axis < len(data.shape):
+            dims[axis] = either(dim, data.shape[axis])  # if it turns out 0, it copies the input's
     if -1 in dims:
         rest = product(with_dim(tuple(dims), dims.index(-1)))
         exact = data.is_exact and isinstance(rest, int)
