@@ -13,7 +13,7 @@ import click
 
 from memplan import __version__
 from memplan.cli import commands
-from memplan.core.errors import MAX_FAULTS, MemplanError, suggest
+from memplan.core.errors import MAX_FAULTS, MemplanError, suggest, without_repeats
 from memplan.core.files import abandon_stdout
 from memplan.core.text import printable, quoted
 
@@ -50,11 +50,11 @@ class _Memplan(click.Group):
 
 
 def _fail(error: MemplanError) -> NoReturn:
-    for cause, remedy, place in error.faults:
+    for cause, remedy, place in without_repeats(error.faults):
         where = f"{printable(str(place))}: " if place else ""
         click.echo(f"{where}error: {printable(cause)}\n  {printable(remedy)}", err=True)
     if len(error.faults) >= MAX_FAULTS:
-        click.echo(f"Stopped after {MAX_FAULTS} errors; there may be more.", err=True)
+        click.echo(f"Stopped after {len(error.faults):,} errors; there may be more.", err=True)
     raise SystemExit(BAD_INPUT)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from memplan.core.errors import InputError, suggest
@@ -10,18 +10,45 @@ from memplan.core.text import quoted
 
 
 class DType(NamedTuple):
-    """An element type under its NumPy or ml_dtypes name."""
+    """An element type under its NumPy, ml_dtypes or ggml name.
+
+    ggml's quantized types store each row in blocks, such as 32 elements and their scale. For every
+    other type, a block is one element.
+    """
 
     name: str
     bits: int
+    """The size of one block."""
+    block: int = 1
+    """The number of elements in one block."""
 
     @property
     def alignment(self) -> int:
-        return max(self.bits // 8, 1)
+        """The element's size. No field of a ggml block is wider than four bytes."""
+        return max(self.bits // 8, 1) if self.block == 1 else gcd(self.bits // 8, 4)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether elements share bytes, so that one element has no address."""
+        return self.bits < 8 or self.block > 1
+
+    def in_blocks(self, dims: Sequence[int]) -> tuple[int, ...]:
+        """`dims`, with the last one counted in blocks and rounded up."""
+        return (*dims[:-1], *(-(-length // self.block) for length in dims[-1:]))
 
     def bytes_for(self, dims: Sequence[int]) -> int:
         """Elements narrower than a byte are packed, and the total is rounded up."""
-        return (prod(dims) * self.bits + 7) // 8
+        return (prod(dims if self.block == 1 else self.in_blocks(dims)) * self.bits + 7) // 8
+
+    def require_whole_blocks(self, dims: Sequence[int], subject: str) -> None:
+        """ggml cannot store a row that ends inside a block, so such a tensor has no size."""
+        if (row := dims[-1] if dims else 1) % self.block:
+            raise InputError(
+                f"{subject} has rows of {row:,}, but {self} stores a row in whole blocks of "
+                f"{self.block} elements",
+                f"Make the last dimension a multiple of {self.block}, or use another dtype. ggml "
+                "prints a row's length first, so reverse any dims that you copied from it.",
+            )
 
     def __str__(self) -> str:
         return self.name
@@ -39,6 +66,23 @@ _NAMES_BY_BITS = {
 DTYPES = {
     name: DType(name, bits) for bits, names in _NAMES_BY_BITS.items() for name in names.split()
 }
+
+# By the elements in a block, each type's bytes per block, as in `type_traits` of ggml's ggml.c.
+_GGML_BYTES = {
+    32: {"Q4_0": 18, "Q4_1": 20, "Q5_0": 22, "Q5_1": 24, "Q8_0": 34, "Q8_1": 36}
+    | {"IQ4_NL": 18, "MXFP4": 17},
+    64: {"Q2_0": 18, "NVFP4": 36},
+    128: {"Q1_0": 18},
+    256: {"Q2_K": 84, "Q3_K": 110, "Q4_K": 144, "Q5_K": 176, "Q6_K": 210, "Q8_K": 292}
+    | {"IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82}
+    | {"IQ3_XXS": 98, "IQ3_S": 110, "IQ4_XS": 136, "TQ1_0": 54, "TQ2_0": 66},
+}
+BLOCK_TYPES = {
+    name: DType(name, 8 * size, block)
+    for block, sizes in _GGML_BYTES.items()
+    for name, size in sizes.items()
+}
+_GGML_MIXTURE = re.compile(r"q\d_k_(?:s|m|l|xl)|iq[23]_m|iq3_xs")
 FLOAT32 = DTYPES["float32"]
 BYTE = DTYPES["uint8"]
 
@@ -69,7 +113,7 @@ _SHORT_FORMS = {
 _BY_SPELLING = {
     spelling.replace("_", ""): DTYPES[name]
     for spelling, name in (*_SHORT_FORMS.items(), *zip(DTYPES, DTYPES, strict=True))
-}
+} | {name.lower().replace("_", ""): dtype for name, dtype in BLOCK_TYPES.items()}
 _AMBIGUOUS = {
     "float": "float32 or float64",
     "int": "int32 or int64",
@@ -78,6 +122,8 @@ _AMBIGUOUS = {
     "complex": "complex64 or complex128",
     "f8": "float8_e4m3fn or float64",
     "f4": "float4_e2m1fn or float32",
+    "q4": "int4, or a block type such as Q4_0 or Q4_K",
+    "q8": "int8, or a block type such as Q8_0",
 }
 
 
@@ -86,9 +132,16 @@ def parse_dtype(value: object) -> DType:
     if isinstance(value, DType):
         return value
     text = value.__name__ if isinstance(value, type) else str(value)
-    key = re.sub(r"^(?:[a-z_]+\.){1,3}|_t$", "", text.strip().lower())  # torch.float16, int8_t
+    # For example: torch.float16, GGML_TYPE_Q4_0 and int8_t.
+    key = re.sub(r"^(?:[a-z_]+\.){1,3}|^ggml_type_|_t$", "", text.strip().lower())
     if dtype := _BY_SPELLING.get(re.sub(r"[\s_-]", "", key)):
         return dtype
     if key in _AMBIGUOUS:
         raise InputError(f"dtype {quoted(text)} is ambiguous", f"Write {_AMBIGUOUS[key]}.")
-    raise InputError(f"unknown dtype {quoted(text)}", suggest(key, DTYPES))
+    if _GGML_MIXTURE.fullmatch(key):
+        raise InputError(
+            f"{quoted(text)} names a mixture of types in a GGUF file, not one tensor's type",
+            "Give each tensor its own type, such as Q4_K or Q6_K. gguf-dump lists them.",
+        )
+    usual = "Use a type such as float32, float16, bfloat16, int8, uint8, int4, bool or Q4_0."
+    raise InputError(f"unknown dtype {quoted(text)}", suggest(key, [*DTYPES, *BLOCK_TYPES], usual))

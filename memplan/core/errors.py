@@ -1,5 +1,6 @@
 """The exceptions memplan raises. Each says where, what is wrong, and what to do about it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from heapq import nlargest
 from importlib import import_module
@@ -7,11 +8,14 @@ from itertools import islice
 from types import ModuleType
 from typing import NamedTuple, Self
 
-from memplan.core.text import quoted
+from memplan.core.text import listed, quoted
 
 MAX_FAULTS = 50
-"""Reading stops after this many faults; more would only bury the first."""
+"""Reading stops after this many different mistakes; more would only bury the first."""
+MAX_GATHERED = 1000
+"""It also stops after this many faults in all, counting each repeat of a mistake."""
 _MOST_CHOICES = 20_000
+_CITED = re.compile(r"(?<!\w)'.*?'(?!\w)|\d+(?:,\d{3})*")
 
 
 class Place(NamedTuple):
@@ -36,6 +40,49 @@ class Fault(NamedTuple):
         where = f"{self.place}: " if self.place else ""
         return f"{where}{self.cause}\n  {self.remedy}"
 
+    @property
+    def mistake(self) -> tuple[str, str]:
+        """What its repeats have in common: the remedy, and the cause without names and numbers."""
+        return _CITED.sub("", self.cause), self.remedy
+
+
+def first_faults(faults: Iterable[Fault]) -> list[Fault]:
+    """As many of the faults as one run reports."""
+    kept, mistakes = [], set()
+    for fault in islice(faults, MAX_GATHERED):
+        kept.append(fault)
+        mistakes.add(fault.mistake)
+        if len(mistakes) == MAX_FAULTS:
+            break
+    return kept
+
+
+def without_repeats(faults: Iterable[Fault]) -> list[Fault]:
+    """Each mistake once, at its first place. Its remedy goes on to say where else it occurs."""
+    by_mistake: dict[tuple[str, str], list[Fault]] = {}
+    for fault in faults:
+        by_mistake.setdefault(fault.mistake, []).append(fault)
+    merged = []
+    for first, *repeats in by_mistake.values():
+        remedy = first.remedy
+        if repeats:
+            others = [*filter(None, dict.fromkeys(_difference(first, each) for each in repeats))]
+            also = f": also {listed(others)}" if others else ""
+            remedy += f" This mistake occurs {len(repeats) + 1:,} times{also}."
+        merged.append(first._replace(remedy=remedy))
+    return merged
+
+
+def _difference(first: Fault, repeat: Fault) -> str:
+    """What tells a repeat from the first fault, such as `'conv2' on line 7`."""
+    cited = zip(_CITED.findall(first.cause), _CITED.findall(repeat.cause), strict=False)
+    words = [new for old, new in cited if new != old and new.startswith("'")][:1]
+    if repeat.place and first.place and repeat.place.file != first.place.file:
+        words.append(f"in {repeat.place}")
+    elif repeat.place and repeat.place.line:
+        words.append(f"on line {repeat.place.line}" if words else f"line {repeat.place.line}")
+    return " ".join(words)
+
 
 class MemplanError(Exception):
     """The base of every error that memplan raises on purpose. `faults` lists what is wrong."""
@@ -52,7 +99,7 @@ class MemplanError(Exception):
         return error
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.faults))
+        return "\n".join(map(str, without_repeats(self.faults)))
 
 
 class InputError(MemplanError, ValueError):

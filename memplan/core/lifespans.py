@@ -54,6 +54,27 @@ _BY_SPELLING = {
     name.replace("_", ""): Lifespan(bits) for name, bits in (_NAMES | _NNTRAINER_NAMES).items()
 }
 
+_WHOLE_RUN = "For a tensor that stays in memory throughout, write 'lifespan: max'."
+_CONSTANT = (
+    "For a constant that lies outside the planned memory, as in flash, write "
+    "'lifespan: unmanaged'. If it takes planned memory throughout, write 'lifespan: max'."
+)
+_SHORT = "Leave 'lifespan' out. A tensor is then live from its first step to its last."
+_INTERFACE = "Leave 'lifespan' out, and list the tensor under the spec's 'inputs' or 'outputs'."
+LIFESPAN_ADVICE = {
+    word: advice
+    for advice, words in {
+        _WHOLE_RUN: "persistent permanent global forever always resident state stateful cache "
+        "kv_cache variable whole all",
+        _CONSTANT: "constant const static weight weights parameter parameters param readonly "
+        "read_only flash rom external",
+        _SHORT: "temporary temp tmp scratch activation intermediate transient dynamic local short",
+        _INTERFACE: "input output",
+    }.items()
+    for word in words.split()
+}
+"""Words that people write for a lifespan. None is accepted, since the choice changes the peak."""
+
 
 def parse_lifespan(value: LifespanLike) -> Lifespan:
     """The lifespan that a name, or several names together, stand for."""
@@ -80,7 +101,8 @@ def _named(text: str) -> Lifespan:
     """Takes `calc_gradient`, `Calc Gradient` and `TensorLifespan::CALC_GRAD_LIFESPAN` alike."""
     key = re.sub(r"^(?:\w+(?:::|\.)){1,3}(?=\w)", "", text.strip().lower())
     if (span := _BY_SPELLING.get(re.sub(r"[\s_-]|lifespan$", "", key))) is None:
-        raise InputError(f"unknown lifespan {quoted(text.strip())}", suggest(key, _NAMES))
+        remedy = LIFESPAN_ADVICE.get(re.sub(r"[\s-]", "_", key)) or suggest(key, _NAMES)
+        raise InputError(f"unknown lifespan {quoted(text.strip())}", remedy)
     return span
 
 

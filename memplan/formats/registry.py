@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
+from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, first_faults, suggest
 from memplan.core.files import Chunks, Source, refuse_outputs_among
 from memplan.core.text import listed, quoted
 from memplan.formats.base import Export, Reading, Unwrapped, unmatched_symbol
@@ -295,7 +295,7 @@ def read(source: Source, options: ReadOptions) -> Schedule:
         format=format.name,
     )
     faults = list(reading.faults)
-    if len(faults) < MAX_FAULTS:
+    if len({fault.mistake for fault in faults}) < MAX_FAULTS:
         schedule = Schedule(spec, reading.excused)
         if not options.is_one_of_several:
             faults += _unmatched_symbols(spec, options)
@@ -303,11 +303,11 @@ def read(source: Source, options: ReadOptions) -> Schedule:
                 cause = "--module is for the dumps of XLA and IREE, and this input is not one"
                 faults.append(Fault(cause, "Drop it."))
         faults += _unmatched_bounds(reading, options)
-        faults += schedule.faults[:MAX_FAULTS]
+        faults += schedule.faults
         if not faults:
             return schedule
     placed = [fault._replace(place=fault.place or Place(source.name)) for fault in faults]
-    raise InputError.of(sorted(dict.fromkeys(placed), key=lambda f: f.place or ())[:MAX_FAULTS])
+    raise InputError.of(first_faults(sorted(dict.fromkeys(placed), key=lambda f: f.place or ())))
 
 
 def _refuse_foreign(source: Source, format: Format) -> None:

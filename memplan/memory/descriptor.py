@@ -34,7 +34,7 @@ class Descriptor:
         self._array: Array | None = None
         self._dims = tuple(map(dimension, entries(dims)))
         self._element = parse_dtype(dtype)
-        if self._element.bits < 8:
+        if self._element.is_packed:
             raise InputError(
                 f"{self._element} is packed, so its elements have no addresses",
                 "Describe its bytes as uint8.",

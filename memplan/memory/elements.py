@@ -25,9 +25,14 @@ def numpy_dtype(element: DType) -> np.dtype[Any]:
 
 
 def typed_array(memory: Bytes, element: DType, dims: Sequence[int]) -> Array:
-    """The start of `memory` as an array. Packed elements come as a row of their bytes."""
+    """The start of `memory` as an array. 4-bit elements come as one row of their bytes.
+
+    A block type keeps its rows, and each row comes as its bytes, as in the `gguf` package.
+    """
     used = memory[: element.bytes_for(dims)]
     try:
+        if element.block > 1:
+            return used.reshape(*dims[:-1], element.bytes_for(dims[-1:]))
         return used if element.bits < 8 else np.ndarray(tuple(dims), numpy_dtype(element), used)
     except ValueError as error:  # empty, but with vast other dimensions
         raise InputError(f"NumPy has no array of dims {dims}", "Check them for a slip.") from error

@@ -47,6 +47,11 @@ class HostTensor:
     def from_constant(cls, values: object, element_type: object = None) -> Self:
         """A tensor with a copy of `values`, converted to `element_type` if one is given."""
         element = None if element_type is None else parse_dtype(element_type)
+        if element and element.block > 1:
+            raise InputError(
+                f"memplan does not quantize values to {element}",
+                "Make a HostTensor of that type, and write() the quantized bytes to it.",
+            )
         try:
             with np.errstate(invalid="ignore"):
                 array = np.asarray(values, None if element is None else numpy_dtype(element))
@@ -175,8 +180,10 @@ class HostTensor:
                 f"shape {shape} does not refine {self._shape}",
                 "Keep the rank and the known dimensions, and fill in those that are None.",
             )
-        if self._memory is not None and element and (dims := static(shape)) is not None:
-            require_room(self._memory, element.bytes_for(dims), f"a tensor of {element} {dims}")
+        if element and (dims := static(shape)) is not None:
+            element.require_whole_blocks(dims, "the tensor")
+            if self._memory is not None:
+                require_room(self._memory, element.bytes_for(dims), f"a tensor of {element} {dims}")
         self._element, self._shape = element, shape
 
     def _known(self) -> tuple[DType, Dims]:

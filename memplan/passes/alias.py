@@ -121,8 +121,8 @@ def _alike(one: TensorRequest, other: TensorRequest) -> bool:
 
 def _bit_layout(request: TensorRequest) -> tuple[object, ...]:
     bits = request.element.bits
-    total_bits = 8 * request.size if request.dims is None else bits * prod(request.dims)
-    return total_bits, bits, request.pad_to, request.pools
+    total_bits = 8 * request.size if request.dims is None else bits * prod(request.block_shape)
+    return total_bits, bits, request.element.block, request.pad_to, request.pools
 
 
 def _joined(

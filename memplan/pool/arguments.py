@@ -97,7 +97,7 @@ def padding(pairs: Iterable[Iterable[int]], request: TensorRequest) -> Padding:
         )
     if not any(map(any, sides)):
         return ()
-    if request.element.bits < 8:
+    if request.element.is_packed:
         raise InputError(
             f"{request.element} is packed, so it cannot be padded", "Use larger dims, or pad_to."
         )

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from memplan.core.columns import Columns
-from memplan.core.errors import Fault, suggest
+from memplan.core.errors import Fault, InputError, suggest
 from memplan.core.text import counted, listed, quoted, step_range
 from memplan.spec.model import Operator, Spec, number_steps
 from memplan.spec.tensors import Requests, TensorRequest, Window, as_steps, step_of
@@ -26,6 +26,17 @@ def with_scratch_tensors(spec: Spec) -> Spec:
     return replace(spec, tensors=[*spec.tensors, *added.values()]) if added else spec
 
 
+def block_faults(requests: Requests) -> Iterator[Fault]:
+    """Views are left out: they are checked as they are linked, once their dtype is settled."""
+    dtypes = requests.column("dtype")
+    for request in (requests[i] for i in requests.where("dtype") if dtypes[i].block > 1):
+        if request.view_of is None:
+            try:
+                request.element.require_whole_blocks(request.shape, quoted(request.name))
+            except InputError as error:
+                yield error.faults[0]._replace(place=request.place)
+
+
 def scratch_faults(
     ops: Columns[Operator], requests: Requests, index: Mapping[str, int], spec: Spec
 ) -> Iterator[Fault]:
@@ -39,7 +50,7 @@ def scratch_faults(
             cause = f"several operators with 'scratch' are named {quoted(op.name)}"
             yield Fault(cause, "Give each its own name.", op.place)
         elif declared.orders or tensor.reads or tensor.writes or not tensor.lifespan:
-            cause = f"{what} is named {quoted(name)}, and so is a tensor with another use"
+            cause = f"{what} needs the name {quoted(name)}, but another tensor has that name"
             yield Fault(cause, "Rename the tensor or the operator.", op.place)
         elif tensor.nbytes != op.scratch:
             cause = f"{what} is {op.scratch} bytes, but {quoted(name)} has {tensor.nbytes}"
@@ -89,14 +100,14 @@ def gap_faults(request: TensorRequest, window: Window) -> Iterator[Fault]:
         working = [(a, b) for a, b in request.busy if a <= last and first <= b]
         if not 0 <= gap.start <= gap.stop <= size:
             yield request.fault(
-                f"{name} has {size} bytes, so it cannot hold the window "
+                f"{name} has {size} bytes, so it cannot hold the bytes "
                 f"[{gap.start}, {gap.stop}) in {where}",
                 f"Give the first byte held and the byte after the last, from 0 to {size}.",
             )
         elif inside:
             yield request.fault(
                 f"{name} is used at step {inside[0]}, inside {where}",
-                "Make the gap lie between two uses; it includes both its ends.",
+                "Put the gap between two uses. A gap includes its first and last step.",
             )
         elif working:
             yield request.fault(

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from memplan.core.columns import Ints
+from memplan.core.dtypes import DType
 from memplan.core.errors import Fault, InputError, suggest
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import listed, quoted
@@ -97,7 +98,8 @@ class Groups:
             return None
         if name not in self._index:
             raise InputError(
-                f"{quoted(request.name)} lies in {quoted(name)}, but no tensor has that name",
+                f"{quoted(request.name)} shares the bytes of {quoted(name)}, but no tensor has "
+                "that name",
                 suggest(name, self._index, "Declare it, or name a tensor that exists."),
             )
         parent = self._index[name]
@@ -116,13 +118,15 @@ class Groups:
         if root.lifespan and not request.lifespan:
             raise InputError(
                 f"{quoted(request.name)} is unmanaged, unlike its base {quoted(base.name)}",
-                "Give it a lifespan, or make both unmanaged.",
+                "Remove its 'lifespan: unmanaged', or make the base unmanaged too.",
             )
         if request.view_of is None:
             _check_in_place(request, base)
             return Link(above.root, parent, tensor, above.depth + 1, 0, request.nbytes)
         if request.dtype is None and request.dims is not None and (base.dtype or base.dims):
             request = self.requests[tensor] = request._replace(dtype=base.element)
+        if request.dims is not None:
+            request.element.require_whole_blocks(request.dims, quoted(request.name))
         if request.strides:
             delta, span, strides = _strided(request, base, above)
         elif isinstance(request.start, tuple):
@@ -167,10 +171,11 @@ def _run(view: TensorRequest, start: int, base: TensorRequest, above: Link) -> i
     """The first byte, within its base, of a view of consecutive elements."""
     if above.strides or base.padding:
         raise InputError(
-            f"view {quoted(view.name)} takes a run of {quoted(base.name)}, which is not contiguous",
-            "Give 'start' as a list with one origin per dimension.",
+            f"view {quoted(view.name)} has one number as its 'start', but its base "
+            f"{quoted(base.name)} is not contiguous",
+            "Give 'start' as a list with one index per dimension, such as [0, 4].",
         )
-    return _whole_bytes(view, start * base.element.bits)
+    return _whole_bytes(view, _whole_blocks(view, start, base.element) * base.element.bits)
 
 
 def _strided(
@@ -183,8 +188,15 @@ def _strided(
             f"view {quoted(view.name)} has 'strides' that do not suit its dims or its 'start'",
             "Give 'dims', one stride per dimension, and 'start' as one number.",
         )
-    steps = [bits * stride for stride in view.strides]
-    return _run(view, view.start, base, above), *_extent(view, dims, steps)
+    *outer, inner = view.strides
+    if view.element.block > 1 and inner != 1:
+        raise InputError(
+            f"view {quoted(view.name)} has a last stride of {inner}, but {view.element} keeps "
+            "the elements of a row together in blocks",
+            "Make the last stride 1.",
+        )
+    steps = [*(bits * _whole_blocks(view, stride, view.element) for stride in outer), bits * inner]
+    return _run(view, view.start, base, above), *_extent(view, view.block_shape, steps)
 
 
 def _box(
@@ -198,10 +210,11 @@ def _box(
     dims, outer, bits = view.dims, base.dims, base.element.bits
     if dims is None or outer is None or not len(origin) == len(dims) == len(outer):
         raise InputError(
-            f"{what} has a 'start' of rank {len(origin)}, and both need 'dims' of that rank",
-            "Give one origin per dimension, or one number that counts the base's elements.",
+            f"{what} has a 'start' of rank {len(origin)}, so the view and its base both need "
+            "'dims' of that rank",
+            "Give one index per dimension, or one number that counts the base's elements.",
         )
-    if view.element.bits != bits:
+    if (view.element.bits, view.element.block) != (bits, base.element.block):
         raise InputError(
             f"{what} is a sub-tensor of {base.element}, but has dtype {view.element}",
             "Remove its 'dtype', or give 'start' as one number.",
@@ -215,13 +228,14 @@ def _box(
             )
     if 0 in dims:
         return 0, 0, None
-    steps = (
-        [8 * s for s in base_strides] if base_strides else dense_strides(base.padded_shape, bits)
-    )
+    steps = dense_strides(base.element.in_blocks(base.padded_shape), bits)
+    if base_strides:
+        steps = [8 * stride for stride in base_strides]
+    origin = (*origin[:-1], *(_whole_blocks(view, at, base.element) for at in origin[-1:]))
     if base.padding:
         origin = tuple(at + before for at, (before, _) in zip(origin, base.padding, strict=True))
     delta = _whole_bytes(view, sum(at * step for at, step in zip(origin, steps, strict=True)))
-    return delta, *_extent(view, dims, steps)
+    return delta, *_extent(view, view.block_shape, steps)
 
 
 def _extent(
@@ -242,11 +256,20 @@ def dense_strides(dims: Sequence[int], bits: int) -> list[int]:
     return [bits * prod(dims[axis + 1 :]) for axis in range(len(dims))]
 
 
+def _whole_blocks(view: TensorRequest, elements: int, dtype: DType) -> int:
+    if elements % dtype.block:
+        raise InputError(
+            f"view {quoted(view.name)} would split a block of {dtype}",
+            f"Start the view, and each of its rows, at a multiple of {dtype.block} elements.",
+        )
+    return elements // dtype.block
+
+
 def _whole_bytes(view: TensorRequest, bits: int) -> int:
     if bits % 8:
         raise InputError(
             f"view {quoted(view.name)} would split a byte of packed elements",
-            "A view of a 4-bit tensor is contiguous and starts at an even element.",
+            "Make a view of a 4-bit tensor contiguous, and start it at an even element.",
         )
     return bits // 8
 
@@ -311,7 +334,7 @@ def _common_pools(members: Sequence[TensorRequest]) -> tuple[str, ...]:
             raise InputError(
                 f"{quoted(member.name)} shares a buffer with {quoted(tied[0].name)}, "
                 "but their pools disagree",
-                "Name the pool on the group's root only.",
+                "Give 'pool' only to the tensor that owns the bytes.",
                 member.place,
             )
     return pools

@@ -50,4 +50,5 @@ def _bytes_as_array(groups: Groups, tensor: int, anchor: NDArray[Any]) -> NDArra
     first_byte = as_strided(anchor, (2,), (link.delta,))[1:]
     if link.strides is None or request.dims is None:
         return as_strided(first_byte, (link.span,), (1,))
-    return as_strided(first_byte, (*request.dims, request.element.alignment), (*link.strides, 1))
+    shape = (*request.block_shape, request.element.bits // 8)
+    return as_strided(first_byte, shape, (*link.strides, 1))

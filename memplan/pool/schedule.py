@@ -16,7 +16,15 @@ import numpy as np
 
 from memplan.core.abbreviations import Abbreviations, ambiguity
 from memplan.core.columns import ABSENT, Columns, Ints, Mask, Ragged, integers
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, suggest
+from memplan.core.errors import (
+    MAX_FAULTS,
+    MAX_GATHERED,
+    Fault,
+    InputError,
+    Place,
+    first_faults,
+    suggest,
+)
 from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.patterns import match_patterns
@@ -34,7 +42,7 @@ def lower(spec: Spec) -> "Schedule":
     """The spec's schedule, or an `InputError` with all that keeps it from being planned."""
     schedule = Schedule(spec)
     if schedule.faults:
-        raise InputError.of(schedule.faults[:MAX_FAULTS])
+        raise InputError.of(first_faults(schedule.faults))
     return schedule
 
 
@@ -65,7 +73,8 @@ class Schedule:
         named = self.orders.values[self.orders.values < INT_LIMIT]  # `end` names no step
         self.last_step = max(int(named.max(initial=0)), len(self.ops))
         self.faults += self.groups.faults
-        self.faults += islice(self._request_faults(), MAX_FAULTS)
+        self.faults += first_faults(self._request_faults())
+        self.faults += first_faults(declarations.block_faults(self.requests))
         self.faults += islice(self._occupancy_faults(), MAX_FAULTS)
         self.merged: dict[int, GroupRequest] = {}
         """By root, what all the members of a group ask for together."""
@@ -229,7 +238,7 @@ class Schedule:
             )
             self.faults.append(Fault(cause, remedy, place))
 
-        for tensor in np.flatnonzero(first_reads < filled)[:MAX_FAULTS].tolist():
+        for tensor in np.flatnonzero(first_reads < filled)[:MAX_GATHERED].tolist():
             op = self.ops[first_reads[tensor] - 1]
             unwritten(f"operator {quoted(op.name)} reads", tensor, op.place)
         never = (filled[outputs] == _NEVER) & (first_reads[outputs] == _NEVER)
@@ -292,7 +301,7 @@ class Schedule:
             why = "but no operator has that name"
             remedy = suggest(name, by_name, f"Name an operator that runs {side}.")
         elif len(found) > 1:
-            why, remedy = f"and so do {len(found)} operators", "Give each its own name."
+            why, remedy = f"but {len(found)} operators have that name", "Give each its own name."
         else:
             why, remedy = f"which does not run {side}", "Reorder the operators."
         op = self.ops[step - 1]
@@ -358,7 +367,7 @@ class Schedule:
         for i in np.flatnonzero(orderless | (self.sizes >= INT_LIMIT)).tolist():
             if not orderless[i]:
                 cause = f"{quoted(self.names[i])} takes 2^62 bytes or more"
-                yield self.requests[i].fault(cause, "Check its dims for a slip.")
+                yield self.requests[i].fault(cause, "Check its dims for a typo.")
             elif self.names[i] not in self._excused:
                 yield self.requests[i].fault(
                     f"{quoted(self.names[i])} has no 'exec_order'",

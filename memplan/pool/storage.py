@@ -1,5 +1,7 @@
 """A plan in real memory: its arenas, and the views through which handles reach them."""
 
+from typing import Any
+
 import numpy as np
 
 from memplan.core.dtypes import DType
@@ -120,7 +122,10 @@ class Storage:
         view = View(self._descriptor(frame, request.element))
         for inner in path:
             origin = np.atleast_1d(inner.start).tolist()
-            view = View(view, [(at, at + n) for at, n in zip(origin, inner.shape, strict=True)])
+            span: list[Any] = [(at, at + n) for at, n in zip(origin, inner.shape, strict=True)]
+            if inner.element.block > 1:  # its rows are seen as their bytes
+                span[-1] = tuple(inner.element.bytes_for([end]) for end in span[-1])
+            view = View(view, span)
         return view.descriptor, view.span
 
     def _descriptor(self, request: TensorRequest, element: DType) -> Descriptor:
@@ -162,7 +167,7 @@ def _external_bytes(request: TensorRequest, memory: object) -> Bytes:
     if typed and hasattr(memory, "__array__"):
         dtype = np.asarray(memory).dtype
         if str(dtype) != "uint8" and (
-            str(dtype) != request.element.name or request.element.bits < 8
+            str(dtype) != request.element.name or request.element.is_packed
         ):
             raise InputError(
                 f"{name} holds {request.element}, and the array holds {dtype}",

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def element_offset(request: TensorRequest, frame: TensorRequest, coords: tuple[int, ...]) -> int:
-    """Bytes from the tensor's offset to the byte that holds the element, or its start."""
+    """Bytes from the tensor's offset to the element, or to the byte or block that holds it."""
     dims = request.shape
     if len(coords) != len(dims) or any(at >= n for at, n in zip(coords, dims, strict=True)):
         raise InputError(
@@ -30,7 +30,9 @@ def element_offset(request: TensorRequest, frame: TensorRequest, coords: tuple[i
         )
     if request.padding:
         coords = tuple(at + pads[0] for at, pads in zip(coords, request.padding, strict=True))
-    strides = dense_strides(frame.padded_shape, request.element.bits)
+    element = request.element
+    strides = dense_strides(element.in_blocks(frame.padded_shape), element.bits)
+    coords = (*coords[:-1], *(at // element.block for at in coords[-1:]))
     return sum(at * stride for at, stride in zip(coords, strides, strict=True)) // 8
 
 

@@ -296,7 +296,7 @@ class TensorPool:
         if not layout.valid and not allow_unsafe:
             raise UnsafeLayoutError(
                 f"the layout is unsafe: {layout.first_hazard()}",
-                "Mend the pins, in-place writes or planner. allow_unsafe=True lets you inspect it.",
+                "Fix the pins, in-place writes or planner. allow_unsafe=True lets you inspect it.",
             )
         self._layout = layout
         return layout
@@ -314,7 +314,7 @@ def _new_request(
         raise InputError(f"the tensor's name is {name!r}", "Give it some text as a name.")
     if (dims is None) == (size is None):
         raise InputError(f"{quoted(name)} needs either dims or a size", "Give exactly one.")
-    return TensorRequest(
+    request = TensorRequest(
         name,
         None if dims is None else arguments.dimensions("dims", dims),
         0 if size is None else parse_bytes(size),
@@ -322,3 +322,5 @@ def _new_request(
         None if exec_order is None else arguments.steps(exec_order),
         parse_lifespan(lifespan),
     )
+    request.element.require_whole_blocks(request.shape, quoted(name))
+    return request

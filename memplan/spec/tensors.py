@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,10 +23,8 @@ Window = tuple[int, int]
 Padding = tuple[tuple[int, int], ...]
 """Per dimension, the unused elements before and after the tensor's own; empty if there are none."""
 
-Role = Literal[
-    "", "weight", "gradient", "optimizer_state", "activation", "temporary", "input", "buffer"
-]
-"""What a tensor is for in training. A temporary is a result of the backward pass or the update."""
+Role = str
+"""What a tensor is for, such as `weight`, `activation` or `kv_cache`; empty if it is not said."""
 
 
 class Gap(NamedTuple):
@@ -155,7 +153,14 @@ class TensorRequest(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """Its dims; a tensor declared by size is a row of elements."""
-        return (self.size * 8 // self.element.bits,) if self.dims is None else self.dims
+        if self.dims is None:
+            return (self.size * 8 // self.element.bits * self.element.block,)
+        return self.dims
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        """Its shape in the units that strides step over: elements, or a ggml type's blocks."""
+        return self.element.in_blocks(self.shape)
 
     @property
     def padded_shape(self) -> tuple[int, ...]:

@@ -9,8 +9,9 @@ import pytest
 import yaml
 
 import memplan
-from memplan.core.dtypes import DTYPES, parse_dtype
+from memplan.core.dtypes import BLOCK_TYPES, DTYPES, parse_dtype
 from memplan.core.lifespans import Lifespan, parse_lifespan
+from memplan.formats.text.fields import SYNONYMS
 from memplan.formats.yaml.entries import REPEAT_KEYS
 from memplan.formats.yaml.graph import LAYER_KEYS, OPERATOR_KEYS
 from memplan.formats.yaml.occupancy import GAP_KEYS, LEAD_KEYS
@@ -44,19 +45,28 @@ def validator():
     return kind(SCHEMA)
 
 
+def spellings(keys):
+    return keys | {synonym for synonym, key in SYNONYMS.items() if key in keys}
+
+
 def test_the_keys_are_the_readers():
-    assert SCHEMA["properties"].keys() == SPEC_KEYS
+    assert SCHEMA["properties"].keys() == spellings(SPEC_KEYS)
     definitions = SCHEMA["definitions"].items()
-    assert {name: d["properties"].keys() for name, d in definitions if "properties" in d} == KEYS
+    assert {name: d["properties"].keys() for name, d in definitions if "properties" in d} == {
+        name: spellings(keys) for name, keys in KEYS.items()
+    }
 
 
 def test_every_key_is_documented():
     page = (ROOT / "docs" / "spec.md").read_text("utf-8")
-    assert not [key for key in SPEC_KEYS.union(*KEYS.values()) if f"`{key}`" not in page]
+    assert not [key for key in SPEC_KEYS.union(SYNONYMS, *KEYS.values()) if f"`{key}`" not in page]
 
 
 def test_the_dtypes_and_lifespans_are_the_readers():
-    assert set(map(parse_dtype, SCHEMA["definitions"]["dtype"]["enum"])) == set(DTYPES.values())
+    assert set(map(parse_dtype, SCHEMA["definitions"]["dtype"]["enum"])) == {
+        *DTYPES.values(),
+        *BLOCK_TYPES.values(),
+    }
     lifespans = set(map(parse_lifespan, SCHEMA["definitions"]["oneLifespan"]["enum"]))
     assert lifespans >= set(Lifespan.__members__.values())
 
@@ -79,6 +89,8 @@ def test_both_accept_the_examples_and_their_exports(path, validator):
         ("size: 6", "size: -6"),
         ("size: 6, ", ""),
         ("size: 6", "size: 6, dims: [1]"),
+        ("size: 6", "size: 6, bytes: 6"),
+        ("size: 6", "size: 6, first: 1"),
         ("dtype: fp16", "dtype: fp17"),
         ("lifespan: max", "lifespan: forever"),
         ("lifespan: max", "lifspan: max"),

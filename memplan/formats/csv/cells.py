@@ -34,7 +34,7 @@ def parse_gaps(cell: str, whole: Box, includes_end: bool) -> tuple[Gap, ...]:
             )
         if not gap.start <= gap.stop <= whole.stop:
             raise InputError(
-                f"the window of the gap {quoted(words)} is not within the buffer's size",
+                f"the gap {quoted(words)} holds bytes that are not within the buffer's size",
                 f"Give the first byte held and the byte after the last, from 0 to {whole.stop}.",
             )
         gaps += [gap] if first <= gap.last else []
@@ -67,8 +67,8 @@ def _trails(cell: str) -> Iterator[Trail]:
                 continue
         raise InputError(
             f"{quoted(words)} is not a trail",
-            "Write the input and the least distance, as in x@48; x@0:64*16 adds the most, and "
-            "what it must be a multiple of.",
+            "Write the input and the least distance, as in x@48. The form x@0:64*16 allows "
+            "distances from 0 to 64 that are multiples of 16.",
         )
 
 

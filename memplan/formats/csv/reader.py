@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from memplan.core.columns import ABSENT, Columns, Ints, Numbers, Ragged, Sparse, integers
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, LimitError, Place, closest
+from memplan.core.errors import MAX_GATHERED, Fault, InputError, LimitError, Place, closest
 from memplan.core.files import Source
 from memplan.core.limits import INT_LIMIT, MAX_TENSORS
 from memplan.core.text import listed, quoted
@@ -26,14 +26,27 @@ _OPTIONAL = ("alignment", "offset", "pool", "gaps", "trail", "pool_base")
 _COLUMNS = {
     **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
     **dict.fromkeys(("lower", "begin", "start"), "lower"),
-    **{name: name for name in ("name", "upper", "end", "size", "hint", "kind", *_OPTIONAL)},
-    "size_bytes": "size",
+    **dict.fromkeys(("first", "first_use", "first_step"), "first"),
+    **dict.fromkeys(("last", "last_use", "last_step"), "last"),
+    **dict.fromkeys(("tensor", "tensor_name"), "tensor"),
+    **dict.fromkeys(("size", "size_bytes"), "size"),
+    **dict.fromkeys(("bytes", "nbytes"), "bytes"),
+    **{name: name for name in ("name", "upper", "end", "hint", "kind", "extent", "shares")},
+    **{name: name for name in _OPTIONAL},
     "align": "alignment",
 }
+_REQUIRED = (
+    ("id", "name", "tensor"),
+    ("lower", "first"),
+    ("upper", "end", "last"),
+    ("size", "bytes"),
+)
+"""A trace needs one column of each kind. Where it has several, the earliest here is read."""
+_REPORT_COLUMNS = {"first", "last", "extent", "shares"}
 _EXAMPLE = "id,lower,upper,size"
 _SPEC = re.compile(r"\A\s*\{|^tensors *:", re.I | re.M)
 _TOTALS = ("total", "totals", "sum", "grand total")
-_ENDS = "'upper' is the first step after a buffer's life; 'end' is its last step."
+_ENDS = "'upper' is the first step after a buffer's life; 'end' or 'last' is its last step."
 
 
 def is_trace(source: Source) -> bool:
@@ -50,11 +63,13 @@ def read(source: Source, options: ReadOptions) -> Reading:
     header = Place(source.name, table.header_line)
     if "upper" in table.columns and "end" in table.columns:
         raise InputError("the header has both 'upper' and 'end'", f"Keep one: {_ENDS}", header)
-    id_column = "name" if "name" in table.columns and "id" not in table.columns else "id"
-    stop_column = "end" if "end" in table.columns else "upper"
-    table.require(id_column, "lower", stop_column, "size")
-    trace = _Trace(table, id_column)
-    tensors = trace.tensors(stop_column)
+    chosen = [next(filter(table.columns.__contains__, kind), kind[0]) for kind in _REQUIRED]
+    if chosen[-1] not in table.columns and {"shape", "dims"}.intersection(table.unknown):
+        remedy = "Add a 'size' column in bytes. To give shapes and dtypes, write a YAML spec."
+        raise InputError("the header lacks 'size'", remedy, header)
+    table.require(*chosen)
+    trace = _Trace(table, *chosen)
+    tensors = trace.tensors()
     pools = trace.pools(tensors)
     if table.faults:
         return Reading(Spec(source.stem, ()), table.faults, options.keep)
@@ -66,10 +81,13 @@ def read(source: Source, options: ReadOptions) -> Reading:
 class _Trace:
     """A trace's rows, read a column at a time. What is wrong goes to the table's faults."""
 
-    def __init__(self, table: Table, id_column: str) -> None:
-        self._table = table
+    def __init__(self, table: Table, id_column: str, start: str, stop: str, size: str) -> None:
+        self._table, self._start, self._stop, self._size = table, start, stop, size
+        rows = table.rows()
+        if table.columns.keys() >= _REPORT_COLUMNS:
+            rows, self._size = _buffers_in_report(table), "extent"
         lines, cells, known = [], list[str](), itemgetter(*table.columns.values())
-        for line, row in islice(table.rows(), MAX_TENSORS + 1):
+        for line, row in islice(rows, MAX_TENSORS + 1):
             lines.append(line)
             cells += known(row)
         if len(lines) > MAX_TENSORS:
@@ -81,16 +99,17 @@ class _Trace:
         self._totals: set[int] = set()
         """The rows that sum the others up, of which nothing more is said."""
 
-    def tensors(self, stop_column: str) -> Requests:
+    def tensors(self) -> Requests:
+        stop_column = self._stop
         names, cells, count = self._names, self._cells, len(self._names)
-        for row, lower in enumerate(cells["lower"]):
+        for row, lower in enumerate(cells[self._start]):
             if not lower.strip() and names[row].lower() in _TOTALS:
                 self._refuse_total(row)
         self._check_names()
-        first, stop = (self._numbers(column, _parse_step) for column in ("lower", stop_column))
-        size, last = self._numbers("size", parse_bytes), stop - (stop_column == "upper")
-        for row in np.flatnonzero((last < first) & (stop >= 0))[:MAX_FAULTS].tolist():
-            ends = f"it starts at {first[row]}, with {stop_column} {stop[row]}"
+        first, stop = (self._numbers(column, _parse_step) for column in (self._start, stop_column))
+        size, last = self._numbers(self._size, parse_bytes), stop - (stop_column == "upper")
+        for row in np.flatnonzero((last < first) & (stop >= 0))[:MAX_GATHERED].tolist():
+            ends = f"it starts at {first[row]}, and its '{stop_column}' is {stop[row]}"
             self._fault(row, f"{quoted(names[row])} is never live: {ends}", _ENDS)
         # A spreadsheet's last row may sum the columns, which would pass for one more buffer.
         is_total = count > 2 and names[-1].lower() in _TOTALS
@@ -112,7 +131,7 @@ class _Trace:
                 lambda row, cell: parse_gaps(
                     cell,
                     Box(first.item(row), last.item(row), 0, size.item(row)),
-                    stop_column == "end",
+                    stop_column != "upper",
                 ),
             )
         if "trail" in cells:
@@ -151,7 +170,7 @@ class _Trace:
                 found[row] = parse(row, cells[row])
             except InputError as error:
                 self._report(row, column, error)
-                if len(self._table.faults) >= MAX_FAULTS:
+                if len(self._table.faults) >= MAX_GATHERED:
                     break
         return Sparse(len(cells), (), found)
 
@@ -176,7 +195,7 @@ class _Trace:
             return
         seen: dict[str, int] = {}
         wrong = ((i, n) for i, n in enumerate(self._names) if not n or seen.setdefault(n, i) != i)
-        for row, name in islice(wrong, MAX_FAULTS):
+        for row, name in islice(wrong, MAX_GATHERED):
             cause = "the buffer has no id"
             if name:
                 place = self._place(self._lines.item(seen[name]))
@@ -191,7 +210,7 @@ class _Trace:
         values = _plain_numbers(cells)
         if column == "alignment":
             values[values == 0] = ABSENT
-        most = len(table.faults) + MAX_FAULTS
+        most = len(table.faults) + MAX_GATHERED
         for row in np.flatnonzero(values == ABSENT).tolist():  # not a plain number
             try:
                 if cells[row].strip():
@@ -210,13 +229,28 @@ class _Trace:
             if meant := closest(name, sorted({"alignment", "offset"} - self._table.columns.keys())):
                 message = f"Column {quoted(name)} is ignored. Did you mean '{meant}'?"
                 yield Note("ignored-column", "warning", message)
+        for kind in _REQUIRED[1:]:
+            present = [column for column in kind if column in self._table.columns]
+            for ignored in present[1:]:
+                message = f"Column '{ignored}' is ignored, because '{present[0]}' is read instead."
+                yield Note("ignored-column", "warning", message)
         if hashed := tuple(name for name in self._names if name[0] == "#"):
             shown = listed([*map(quoted, hashed[:5])], total=len(hashed))
             message = f"'#' does not comment out a row, so the plan includes {shown}."
             yield Note("commented-row", "warning", message, hashed)
         if any(line.startswith("# pool_offset=") for line in self._table.titles):
-            message = "Offsets and the peak count from the pool's base, without its pool_offset."
+            message = (
+                "The pool_offset is ignored: offsets and the peak count from the pool's start."
+            )
             yield Note("pool-offset", "info", message)
+
+
+def _buffers_in_report(table: Table) -> Iterator[tuple[int, Sequence[str]]]:
+    """The rows of `analyze --format csv` that own memory. Each covers its whole group."""
+    first, last, shares = (table.columns[column] for column in ("first", "last", "shares"))
+    for line, row in table.rows():
+        if (row[first] + row[last]).strip() and not row[shares].strip():
+            yield line, row
 
 
 def _plain_numbers(cells: Sequence[str]) -> Ints:
@@ -240,4 +274,4 @@ def _parse_step(text: str) -> int:
 def _parse_alignment(text: str) -> int:
     if alignment := parse_bytes(text):
         return alignment
-    raise InputError("it is 0", "Use 1 or more; 1 means no constraint.")
+    raise InputError("the value is 0", "Use 1 or more; 1 means no constraint.")

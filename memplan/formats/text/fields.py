@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from memplan.core.errors import (
     MAX_FAULTS,
+    MAX_GATHERED,
     Fault,
     InputError,
     LimitError,
@@ -14,6 +15,7 @@ from memplan.core.errors import (
     closest,
     suggest,
 )
+from memplan.core.lifespans import LIFESPAN_ADVICE
 from memplan.core.text import quoted
 from memplan.formats.text.document import Document, Key
 from memplan.formats.text.tree import Fields, Items, Node
@@ -28,21 +30,35 @@ _BOOLEANS = {
 }
 
 
+SYNONYMS = {
+    "shape": "dims",
+    "bytes": "size",
+    "operators": "ops",
+    "inputs": "reads",
+    "input": "reads",
+    "outputs": "writes",
+    "output": "writes",
+}
+"""Other names of keys. Each is accepted wherever its key is."""
+
 _MEANT = {
     word: keys.split()
     for words, keys in {
-        "shape dim dimensions": "dims",
+        "dim dimensions": "dims",
         "bytes nbytes size": "size capacity",
         "type data_type": "dtype",
-        "order orders steps lifetime": "exec_order",
-        "id": "name",
+        "order orders step steps": "exec_order",
+        "id model": "name",
         "align": "alignment",
         "in input inputs": "reads inputs",
         "out output outputs": "writes outputs",
-        "operators operations nodes": "ops",
+        "operations nodes": "ops",
         "buffers": "tensors items",
         "base": "of",
         "offset": "start",
+        "start begin birth lower first_use": "first",
+        "last_use": "last",
+        "op op_type kind": "type",
         "params variables": "symbols",
     }.items()
     for word in words.split()
@@ -114,6 +130,7 @@ class FieldReader:
         self.failures = 0
         """Rises with every fault, even one that is not listed because it repeats another."""
         self._faults: dict[tuple[int, Key], tuple[str, str]] = {}
+        self._mistakes: set[tuple[str, str]] = set()
         self._spelling: dict[tuple[int, Key], str] = {}
         for fields, key in document.repeated_keys[:MAX_FAULTS]:
             self.fault(fields, key, f"duplicate key {quoted(key)}", "Remove or rename one.")
@@ -123,7 +140,9 @@ class FieldReader:
         self.failures += 1
         if not self.has_fault(container, key):
             self._faults[self._where(container, key)] = cause + self.context(), remedy
-        if len(self._faults) >= MAX_FAULTS or self.failures >= 1000 * MAX_FAULTS:
+            self._mistakes.add(Fault(cause, remedy).mistake)
+        has_enough = len(self._mistakes) >= MAX_FAULTS or len(self._faults) >= MAX_GATHERED
+        if has_enough or self.failures >= MAX_FAULTS * MAX_GATHERED:
             raise InputError.of(self.faults())
 
     def has_fault(self, container: Items | Fields, key: Key) -> bool:
@@ -152,9 +171,9 @@ class FieldReader:
         if isinstance(error, LimitError):
             where = self._where(container, key)
             raise LimitError(cause, remedy, self.document.locate([where])[where])
-        self.fault(
-            container, key, f"{key[:60]}: {cause}" if isinstance(key, str) else cause, remedy
-        )
+        written = self._where(container, key)[1]
+        subject = f"{written.strip()[:60]}: " if isinstance(written, str) else ""
+        self.fault(container, key, subject + cause, remedy)
 
     def top(self, keys: Set[str], example: str) -> Fields:
         """The document's root, which must be a mapping."""
@@ -179,8 +198,11 @@ class FieldReader:
         proper.at = fields.at
         for written, value in fields.items():
             key = plain_key(written)
+            if SYNONYMS.get(key) in keys:
+                key = SYNONYMS[key]
             if key in proper:
-                cause = f"duplicate key {quoted(key)}, in another letter case or spelling"
+                earlier = self._spelling[fields.at, key]
+                cause = f"duplicate key: {quoted(written)} means the same as {quoted(str(earlier))}"
                 self.fault(fields, written, cause, "Remove one.")
             elif key in keys:
                 proper[key] = value
@@ -249,6 +271,15 @@ def _diagnose(key: str, is_bare: bool, keys: frozenset[str]) -> tuple[str | None
     """The key that an unknown one evidently stands for, if any, and the remedy."""
     if ":" in key or "=" in key:
         return None, "Write 'key: value', with a space after the colon."
+    if "lifespan" in keys and key in LIFESPAN_ADVICE:
+        return None, f"Remove it. {LIFESPAN_ADVICE[key]}"
+    if "last" in keys and key in ("lifetime", "life", "live", "end", "stop", "death", "upper"):
+        return None, (
+            "Give the first and last step at which the tensor is live, as in 'first: 2, last: 5'. "
+            "Both are included. For the whole run, write 'lifespan: max'."
+        )
+    if "symbols" in keys and key in ("batch", "batch_size", "seq", "seq_len"):
+        return None, f"Write 'symbols: {{{key}: N}}', and use {key} in the tensors' dims."
     synonyms = (meant for meant in _MEANT.get(key, ()) if meant in keys)
     if meant := next(synonyms, None) or closest(key, sorted(keys), 0.75):
         return meant, f"Did you mean {quoted(meant)}?"

@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, islice
 
-from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, closest
+from memplan.core.errors import MAX_GATHERED, Fault, InputError, Place, closest
 from memplan.core.files import Source
 from memplan.core.text import counted, listed, printable, quoted
 
@@ -108,14 +109,18 @@ class Table:
             if slip := closest(missing[0], self.unknown):
                 remedy = f"If {quoted(slip)} is meant, rename it. {remedy}"
             elif self.unknown:
-                remedy = f"{remedy} (not known: {listed([*map(quoted, self.unknown)])})"
+                remedy = f"{remedy}. memplan does not read {listed([*map(quoted, self.unknown)])}."
             cause = f"the header lacks {listed([*map(quoted, missing)])}"
             raise InputError(cause, remedy, Place(self.file, self.header_line))
 
     def cells_on(self, line: int) -> Sequence[str]:
         """Read one line again, for a fault's `place`."""
+        return _cells(self._all_lines[line - 1], self._separator)
+
+    @cached_property
+    def _all_lines(self) -> list[str]:
         self._lines.seek(0)
-        return _cells(next(islice(self._lines, line - 1, None)), self._separator)
+        return list(self._lines)
 
     def rows(self) -> Iterator[tuple[int, Sequence[str]]]:
         """Each row's line and cells. A row that does not fit the header goes to `faults`."""
@@ -141,7 +146,7 @@ class Table:
                     if len(cells) > width and (cut := self._cut_number(cells)):
                         padded.append((line, len(cells), cut))
                     yield line, cells
-                if len(self.faults) >= MAX_FAULTS:
+                if len(self.faults) >= MAX_GATHERED:
                     return
         except csv.Error as error:
             raise InputError(
@@ -162,7 +167,7 @@ class Table:
     def _misfit(self, line: int, length: int) -> None:
         self._fault(
             line,
-            f"the row has {counted(length, 'cell')}, and the header {self._width}",
+            f"the row has {counted(length, 'cell')}, but the header has {self._width}",
             "Give one cell per column. Write 1024, not 1,024, and quote any name that holds the "
             "separator.",
         )

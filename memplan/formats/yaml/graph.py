@@ -9,7 +9,7 @@ from memplan.core.columns import Columns, ColumnsBuilder, Numbers, integers
 from memplan.core.errors import InputError
 from memplan.core.lifespans import Lifespan
 from memplan.core.text import quoted
-from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
+from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice, text
 from memplan.formats.text.positions import place_at
 from memplan.formats.text.tree import Fields, Node
 from memplan.formats.yaml.entries import Entries
@@ -19,7 +19,7 @@ from memplan.spec.model import Operator
 
 OPERATOR_KEYS = frozenset(
     {"name", "reads", "writes", "until", "after", "effects", "aliasing", "body", "when"}
-    | {"trail", "scratch", "cost", "frees"}
+    | {"trail", "scratch", "cost", "frees", "type"}
 )
 _EXAMPLE = "{name: relu, reads: [x], writes: [y]}"
 
@@ -41,6 +41,7 @@ class OperatorReader:
             "scratch": values.size,
             "cost": values.count,
             "frees": entries.names,
+            "type": text,
         }
 
     def read(self, node: Node) -> Columns[Operator]:
@@ -62,7 +63,10 @@ class OperatorReader:
 
     def _operator(self, fields: Fields) -> dict[str, Any]:
         self._steps += 1
-        return {"name": f"op{self._steps}", **self._reader.get_all(fields, self._parsers)}
+        found = {"name": f"op{self._steps}", **self._reader.get_all(fields, self._parsers)}
+        if "type" in found:
+            found["kind"] = found.pop("type")
+        return found
 
 
 LAYER_KEYS = frozenset({"name", "trainable", "when"})

@@ -28,7 +28,7 @@ class OccupancyReader:
             return
         fields = self._reader.known(node, GAP_KEYS)
         if "steps" not in fields:
-            raise InputError("'steps' is missing", "Write {steps: [2, 3], holds: [0, 128]}.")
+            raise InputError("the gap has no 'steps'", "Write {steps: [2, 3], holds: [0, 128]}.")
         steps = self._reader.get(fields, "steps", self._values.step_range)
         holds = self._reader.get(fields, "holds", self._byte_range) or (0, 0)
         if steps:
@@ -59,7 +59,7 @@ class OccupancyReader:
         if not isinstance(node, Fields):
             if is_listed:  # [0, 64] would pass for a range
                 raise InputError(
-                    "a list holds alternatives, and each is a mapping",
+                    "each alternative in a list of distances must be a mapping",
                     "Write one distance, or [{least: 0, most: 0}, {least: 64}].",
                 )
             yield Trail(name, values.distance(node))

@@ -21,17 +21,18 @@ _KEY_END = r"""["']? *:"""
 _NOT_A_NAME = r"""(?!\s*(?:\{|["']?[a-z_]+["']?:))"""
 _BRACKET = re.compile(r"""[][{}]|"[^"\n]*"|'[^'\n]*'|#.*""")
 _MOST_CONDITIONS = 1000
+_SIZE_KEYS = ("dims", "shape", "size", "bytes")
 
 
 def refuse_too_many_tensors(source: Source, overrides: Mapping[str, int]) -> None:
     if len(source.data) <= len("size:1") * MAX_TENSORS:
         return
     text = whole = source.text()
-    if text.count("dims") + text.count("size") <= MAX_TENSORS:
+    if sum(map(text.count, _SIZE_KEYS)) <= MAX_TENSORS:
         return
     if section := re.search(r"(?:\A|\n)tensors *:(?= *[#\n])", text):
         text = text[section.end() : _value_end(text, section)]
-    count = -2 if "symbols" in text else 0  # symbols may be named `dims` and `size`
+    count = -len(_SIZE_KEYS) if "symbols" in text else 0  # symbols may have these names too
     lowered = text.lower()
     if "when" in lowered or "repeat" in lowered:
         holds = _condition_test(Source(source.name, _symbols_in(whole).encode()), overrides)
@@ -42,7 +43,7 @@ def refuse_too_many_tensors(source: Source, overrides: Mapping[str, int]) -> Non
             count -= doubtful
     if "#" in text:
         text = re.sub("#.*", "", text)
-    count += sum(len(_keys(key, _NOT_A_NAME).findall(text)) for key in ("dims", "size"))
+    count += sum(len(_keys(key, _NOT_A_NAME).findall(text)) for key in _SIZE_KEYS)
     if count > MAX_TENSORS:
         raise too_many_tensors(Place(source.name, 1))
 

@@ -11,6 +11,7 @@ from memplan.core.text import quoted
 from memplan.formats.base import EMPTY, Reading
 from memplan.formats.text.document import Document
 from memplan.formats.text.fields import (
+    SYNONYMS,
     FieldReader,
     Parsers,
     boolean,
@@ -41,16 +42,23 @@ RESIDENT_KEYS = frozenset(ConstantsAndState._fields)
 
 _LISTS = {"tensors", "ops", "layers", "pools", "notes", "inputs", "outputs", "keep", "unread"}
 _LISTS |= {"left_to_runtime"}
-_NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start"}) - {
+_NULLABLE = (SPEC_KEYS | POOL_KEYS | TENSOR_KEYS | OPERATOR_KEYS | {"start", *SYNONYMS}) - {
     *("name", "extend", "view", "in_place", "pool", "until", "when", "frees", "module"),
     *("inputs", "outputs", "keep", "unread", "left_to_runtime", "reads", "writes", "after"),
+    *("input", "output"),
 }
 """The keys that YAML's null leaves unset. For the others it is a name like any other."""
+_SCALES_NOT_COUNTED = Note(
+    "scales-not-counted",
+    "info",
+    "QINT8, QINT4 and their kin count the elements alone. NNTrainer also stores scales with such "
+    "a tensor: for QINT8, 4 bytes for each column. To count them, give the tensor a 'size'.",
+)
 
 
 def read(source: Source, options: ReadOptions) -> Reading:
     refuse_too_many_tensors(source, options.symbols)
-    with closing(Document(source, _NULLABLE, ("tensors", "ops"))) as document:
+    with closing(Document(source, _NULLABLE, ("tensors", "ops", "operators"))) as document:
         return _SpecReader(document, options).read(source.stem)
 
 
@@ -93,6 +101,8 @@ class _SpecReader:
         found |= self._pools_and_tensors(top)
         if is_empty and EMPTY not in found.setdefault("notes", []):
             found["notes"].append(EMPTY)
+        if self._values.has_nntrainer_qint:
+            found.setdefault("notes", []).append(_SCALES_NOT_COUNTED)
 
         if reader.failures:  # a faulty value may have been left before its last symbol
             self._scope.mention(self._scope.overrides_in(reader.document.text))

@@ -40,7 +40,9 @@ class Scope:
         for written, value in node.items():
             name = written.strip()
             if not name.isidentifier() or name == "end" or name in self._written:
-                remedy = "Use letters, digits and '_', once each; 'end' is the window's last step."
+                remedy = (
+                    "Give each symbol its own name of letters, digits and '_', other than 'end'."
+                )
                 if ":" in name or "=" in name:
                     remedy = "Write 'name: value', with a space after the colon."
                 self._reader.fault(node, written, f"{quoted(name)} cannot name a symbol", remedy)
@@ -90,7 +92,9 @@ class Scope:
         if 0 <= _FAR - value < INT_LIMIT:
             return max(END - (_FAR - value), INT_LIMIT)
         if "end" in NAME.findall(words.lower()):
-            raise InputError(f"{quoted(words)} is no step of the window", "Use 'end' or 'end - N'.")
+            raise InputError(
+                f"{quoted(words)} is not a step of the window", "Use 'end' or 'end - N'."
+            )
         return within_limit(value, words)
 
     def condition(self, node: Node) -> bool:
@@ -140,7 +144,7 @@ class Scope:
         if fresh[0].lower() in _NOT_NUMBERS:
             return InputError(f"{quoted(fresh[0])} is not a number", "Give a whole number.")
         if fresh[0] == "end":
-            return InputError("'end' has no value here", "Use it in 'exec_order' and 'phases'.")
+            return InputError("'end' has no value here", "Use 'end' only where a step belongs.")
         match = closest(fresh[0], [*self._written, *self._overrides, *self.variables, *self.steps])
         hint = f"Did you mean {quoted(match)}? If not, add" if match else "Add"
         if "." in fresh[0]:

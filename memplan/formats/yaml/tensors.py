@@ -3,22 +3,22 @@
 from array import array
 from collections import defaultdict
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 from memplan.core.columns import ColumnsBuilder, Numbers, integers
-from memplan.core.errors import InputError, Place, suggest
+from memplan.core.errors import MAX_FAULTS, InputError, Place, suggest
 from memplan.core.text import quoted
-from memplan.formats.text.fields import FieldReader, Parsers, boolean, choice
+from memplan.formats.text.fields import FieldReader, Parsers, boolean, plain_key, text
 from memplan.formats.text.positions import place_at
 from memplan.formats.text.tree import Fields, Node
 from memplan.formats.yaml.entries import Entries
 from memplan.formats.yaml.occupancy import OccupancyReader
 from memplan.formats.yaml.values import Values
-from memplan.spec.tensors import Requests, Role, TensorRequest
+from memplan.spec.tensors import END, Requests, TensorRequest, as_steps
 
 TENSOR_KEYS = frozenset(
     {"name", "dims", "size", "dtype", "exec_order", "continuous", "lifespan", "when", "extend"}
-    | {"alignment", "pad_to", "offset", "stored_offset", "pool"}
+    | {"first", "last", "alignment", "pad_to", "offset", "stored_offset", "pool"}
     | {"view", "in_place", "weight_gradient", "gaps", "trail", "role", "module"}
 )
 EXTEND_KEYS = frozenset({"extend", "exec_order", "lifespan", "when"})
@@ -44,6 +44,8 @@ class TensorReader:
             "size": values.size,
             "dtype": values.dtype,
             "exec_order": values.orders,
+            "first": values.step,
+            "last": values.step,
             "continuous": boolean,
             "lifespan": values.lifespan,
             "alignment": values.alignment,
@@ -56,7 +58,7 @@ class TensorReader:
             "weight_gradient": boolean,
             "gaps": occupancy.gaps,
             "trail": occupancy.trail,
-            "role": choice(*filter(None, get_args(Role))),
+            "role": lambda node: plain_key(text(node)),
             "module": values.name,
         }
 
@@ -81,7 +83,9 @@ class TensorReader:
         """The tensor's row; None if faults already speak of it, or may have lost it."""
         if name in self.index or name in self.faulty or self._entries.losses:
             return self.index.get(name)
-        remedy = suggest(name, [*self.faulty, *self.index], "Declare it under 'tensors' first.")
+        remedy = "Declare it under 'tensors' first."
+        if self._reader.failures < MAX_FAULTS:  # searching many names is slow
+            remedy = suggest(name, [*self.faulty, *self.index], remedy)
         raise InputError(f"{which} is named {quoted(name)}", remedy)
 
     def _declare(self, fields: Fields, sound_keys: bool) -> None:
@@ -107,6 +111,9 @@ class TensorReader:
                 found["view_of"], found["start"], found["strides"] = found.pop("view")
             if "exec_order" in found:
                 found["orders"] = found.pop("exec_order")
+            if "first" in found:
+                found["orders"] = as_steps((found.pop("first"), found.pop("last")))
+                found.setdefault("continuous", True)
             if "pool" in found:
                 found["pools"] = found.pop("pool")
             self.index[name] = self._rows.count
@@ -144,7 +151,7 @@ class TensorReader:
             return self._values.name(node), 0, ()
         fields = self._reader.known(node, VIEW_KEYS)
         if "of" not in fields:
-            raise InputError("'of' is missing", "Write {of: base, start: 0}.")
+            raise InputError("'of' is missing", "Name the base tensor, as in {of: x, start: 0}.")
         start = self._reader.get(fields, "start", self._values.start)
         strides = self._reader.get(fields, "strides", self._values.dims) or ()
         base = self._reader.get(fields, "of", self._values.name)
@@ -160,6 +167,16 @@ def _conflict(fields: Fields, found: dict[str, Any]) -> tuple[str, str] | None:
         remedy = "Give one: 'dims' in elements, or 'size' in bytes."
     elif "view" in fields and "in_place" in fields:
         has, remedy = "both 'view' and 'in_place'", "Keep one."
+    elif "first" in fields or "last" in fields:
+        if "exec_order" in fields:
+            has, remedy = "both 'exec_order' and 'first' or 'last'", "Give its steps in one way."
+        elif "first" not in fields or "last" not in fields:
+            has = "only one of 'first' and 'last'"
+            remedy = "Give both. 'last: end' keeps the tensor live to the last step."
+        elif found.get("last", END) < found.get("first", 0):
+            has, remedy = "its 'last' step before its 'first'", "Swap them; both are included."
+        else:
+            return None
     elif found.get("continuous") and not found.get("exec_order", "exec_order" in fields):
         has, remedy = "'continuous', but no steps", "Give 'exec_order: [first, last]'."
     else:

@@ -56,6 +56,8 @@ class Values:
 
     def __init__(self, document: Document, scope: Scope) -> None:
         self._document, self._scope = document, scope
+        self.has_nntrainer_qint = False
+        """Whether a dtype was spelt as NNTrainer spells those that it stores with scales."""
         self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
         """One copy of each, to save memory."""
         self._long_orders: dict[int | None, Steps] = {}
@@ -83,10 +85,12 @@ class Values:
     def alignment(self, node: Node) -> int:
         if value := self.size(node):
             return value
-        raise InputError("it is 0", "Use 1 or more; 1 means no constraint.")
+        raise InputError("the value is 0", "Use 1 or more; 1 means no constraint.")
 
     def dtype(self, node: Node) -> DType:
-        return _dtype(text(node))
+        word = text(node)
+        self.has_nntrainer_qint |= word.startswith("QINT")
+        return _dtype(word)
 
     def lifespan(self, node: Node) -> Lifespan:
         if isinstance(node, Items):
@@ -104,6 +108,11 @@ class Values:
     def _dimensions(self, node: Node) -> Sequence[str]:
         items = self._items(node)
         for item in items:
+            if item in ("-1", "?"):
+                raise InputError(
+                    f"{quoted(item)} leaves a dimension open, so the tensor has no size",
+                    "Write the largest value that it can have, or a symbol such as batch.",
+                )
             if item.startswith(("0x", "0X")):
                 raise InputError(
                     f"{quoted(item)} is ambiguous: it may be hexadecimal or two dimensions",
@@ -129,6 +138,11 @@ class Values:
             return as_steps(steps)
         return self._long_orders.setdefault(long_list, as_steps(steps))
 
+    def step(self, node: Node) -> int:
+        if len(steps := self._steps(text(node))) != 1:
+            raise InputError(f"{quoted(text(node))} is not one step", "Give one number.")
+        return steps[0]
+
     def step_range(self, node: Node) -> tuple[int, int]:
         steps = self._steps(node)
         if len(steps) != 2 or steps[1] < steps[0]:
@@ -140,7 +154,10 @@ class Values:
     def window(self, node: Node) -> Window:
         first, last = self.step_range(node)
         if last >= INT_LIMIT:
-            raise InputError("a window cannot use its own 'end'", "Give the step's number.")
+            raise InputError(
+                "'end' means the window's last step, so it cannot set the window",
+                "Give the step's number.",
+            )
         return arguments.window(first, last)
 
     def _steps(self, node: Node) -> tuple[int, ...]:

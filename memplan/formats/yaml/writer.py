@@ -141,7 +141,7 @@ def _tensor(request: TensorRequest) -> str:
             "pool": pools[0] if len(pools) == 1 and _PLAIN.fullmatch(pools[0]) else _names(pools),
             "offset": request.offset,
             "stored_offset": request.stored_offset,
-            "role": request.role or None,
+            "role": _text(request.role) if request.role else None,
             "module": _text(request.module) if request.module else None,
         }
     )
@@ -186,6 +186,7 @@ def _operators(ops: Sequence[Operator], indent: str) -> Iterator[str]:
     for op in ops:
         fields = {
             "name": _text(op.name) if op.name else None,
+            "type": _text(op.kind) if op.kind else None,
             "reads": _names(op.reads),
             "writes": _names(op.writes),
             "frees": _names(op.frees),

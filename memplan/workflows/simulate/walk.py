@@ -321,7 +321,7 @@ class Walk:
             region = Region(arena, self._memories[arena], origin, origin + delta, span, word)
             if link and link.strides:
                 itemsize = request.element.bits // 8
-                region = StridedRegion(region, request.shape, link.strides, itemsize)
+                region = StridedRegion(region, request.block_shape, link.strides, itemsize)
             elif span > SMALL:
                 region = LargeRegion(region)
         self._regions[tensor] = region

@@ -92,7 +92,7 @@ def test_the_format_of_standard_input_is_recognized():
         (CLEAN + "d,4,4,8\n", "5:1: 'd' is never live"),
         (CLEAN + "b,0,1,8\n", "5:1: duplicate id 'b', first used at t.csv:3:1"),
         (CLEAN + ",0,1,8\n", "5:1: the buffer has no id"),
-        ("id,lower,upper,size,alignment\na,0,1,8,0\n", "2:9: alignment: it is 0"),
+        ("id,lower,upper,size,alignment\na,0,1,8,0\n", "2:9: alignment: the value is 0"),
     ],
 )
 def test_one_slip_gives_one_message(text, start):
@@ -103,7 +103,7 @@ def test_one_slip_gives_one_message(text, start):
 def test_all_faults_come_in_one_run():
     faults = faults_of(CLEAN + "d,x,1,y\nd,0,1,8\ne\n", "t.csv")
     assert [fault.partition(": ")[0] for fault in faults] == ["5:3", "5:7", "6:1", "7:1"]
-    assert len(faults_of(CLEAN + "e\n" * 500, "t.csv")) == 50
+    assert len(faults_of(CLEAN + "e\n" * 5000, "t.csv")) == 1000
 
 
 def test_public_traces_have_as_many_buffers_as_rows(public_data):

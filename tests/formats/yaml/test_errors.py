@@ -43,18 +43,18 @@ SLIPS = [
     ("tensors:", "tensor:", "6:1", "Did you mean 'tensors'?"),
     ("name: x0", "nme: x0", "7:6", "Did you mean 'name'?"),
     ("name: x0, ", "", "7:5", "has no 'name'"),
-    ("dims: [n, w]", "shape: [n, w]", "7:16", "Did you mean 'dims'?"),
+    ("dims: [n, w]", "dimensions: [n, w]", "7:16", "Did you mean 'dims'?"),
     ("dims: [n, w], ", "", "7:5", "neither 'dims' nor 'size'"),
     ("[n, w]", "[n, w], size: 2", "7:5", "both 'dims' and 'size'"),
     ("[n, w]", "[rows, cols]", "7:16", "--set rows=N --set cols=N"),
-    ("[n, w]", "[n, -1]", "7:16", "'-1' is negative"),
+    ("[n, w]", "[n, -1]", "7:16", "leaves a dimension open"),
     ("[n, w]", "[n - 3]", "7:16", "'n - 3' is negative (-1)"),
     ("[n, w]", "[None, 3]", "7:16", "'None' is not a number"),
     ("[n, w]", "[[n], w]", "7:16", "a list is given where one value belongs"),
     ("[n, w]", "[end]", "7:16", "'end' has no value here"),
     ("int8", "itn8", "7:30", "Did you mean 'int8'?"),
     ("int8", "", "7:30", "the value is missing"),
-    ("int8", "int8, DType: int8", "7:43", "duplicate key 'dtype'"),
+    ("int8", "int8, DType: int8", "7:43", "duplicate key"),
     ("pool: sram", "pool: sran", "7:5", "Did you mean 'sram'?"),
     ("repeat: n", "repeat: m", "8:5", "symbol 'm' is not set"),
     ("repeat: n", "repeat: -1", "8:5", "negative"),
@@ -63,7 +63,7 @@ SLIPS = [
     ('"x{i+1}"', "x{i+1}", "10:17", "in quotes"),
     ("size: 16", "size: 16 - 20 * i", "10:26", "negative (-4) (with i = 1)"),
     ("size: 16", "size: 16, when: big", "10:36", "symbol 'big' is not set"),
-    ("size: 16", "size: 16, alignment: 0", "10:36", "it is 0"),
+    ("size: 16", "size: 16, alignment: 0", "10:36", "value is 0"),
     ("size: 16", "size: NaN", "10:26", "not a number"),
     ("size: 16", "size: 1.2e7", "10:26", "exponent"),
     ("of: x2", "of: y", "11:5", "circle"),
@@ -73,11 +73,11 @@ SLIPS = [
     ("forward", "forward, continuous: yes", "12:5", "'continuous', but no steps"),
     ("fc.F", "fc.X", "13:17", "unknown step 'fc.X'"),
     ("[fc.F, end]", "0-3", "13:17", "write [0, 3]"),
-    ("[fc.F, end]", "end + 1", "13:17", "no step of the window"),
-    ("[fc.F, end]", "end // 2", "13:17", "no step of the window"),
+    ("[fc.F, end]", "end + 1", "13:17", "not a step of the window"),
+    ("[fc.F, end]", "end // 2", "13:17", "not a step of the window"),
     ("extend: g,", "extend: g, size: 8,", "13:17", "'size' cannot go with 'extend'"),
-    ("ops:", "operators:", "14:1", "Did you mean 'ops'?"),
-    ("reads: [x0]", "inputs: [x0]", "15:15", "Did you mean 'reads'?"),
+    ("ops:", "operations:", "14:1", "Did you mean 'ops'?"),
+    ("reads: [x0]", "in: [x0]", "15:15", "Did you mean 'reads'?"),
     ("reads: [x0]", "reads: x0, g", "15:26", "put the list in brackets"),
     ("reads: [x0]", "reads: [x00]", "15:5", "Did you mean 'x0'?"),
     ("writes: [x1]", "write: [x1]", "15:28", "Did you mean 'writes'?"),
@@ -131,8 +131,8 @@ def test_a_repeat_that_forgets_its_variable():
     assert '"h{i}"' in fault
 
 
-def test_reading_stops_after_fifty_faults():
-    assert len(faults_of("tensors:\n" + "- {name: a, size: -1}\n" * 500)) == 50
+def test_reading_stops_after_a_thousand_faults():
+    assert len(faults_of("tensors:\n" + "- {name: a, size: -1}\n" * 600)) == 1000
 
 
 @pytest.mark.parametrize(
