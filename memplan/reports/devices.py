@@ -14,8 +14,8 @@ FORMATS = ("text", "json", "markdown")
 _MEMORIES = Column("RAM", "number"), Column("Flash", "number")
 _NOTE = (
     "RAM is the largest contiguous block, which the arena shares with the firmware. Flash is '-' "
-    "where the board decides. A board's external RAM counts once --budget asks for more than its "
-    "RAM. For another chip, name its core and give --budget."
+    "for a chip whose flash is external. A board's external RAM is used only if --budget is larger "
+    "than its internal RAM. For a chip that is not listed, name its core and give --budget."
 )
 _TONES: dict[str | None, Tone] = {
     "fits": "good",
@@ -74,13 +74,13 @@ def _blocks(fittings: Sequence[Fitting]) -> Iterator[Block]:
     yield Table(
         [Column("Device"), Column("Kernels"), arena, Column("Instructions", "number")],
         [[f.device.name, f.kernels, _arena(f), _cost(f)] for f in fittings if f.device.is_core],
-        "Instructions are an estimate for one inference, and are not time.",
+        "The instructions are an estimate for one inference. They are not a measure of time.",
     )
     yield Heading("Chips and boards")
     yield Table(
         [Column("Device"), *_MEMORIES, arena, Column("Result")],
         [[f.device.name, *_memories(f.device), _arena(f), _result(f)] for f in chips],
-        f"{_NOTE} 'memplan shrink' has options, such as --tile, that may make it fit more.",
+        f"{_NOTE} With options such as --tile, 'memplan shrink' may fit the model on more of them.",
     )
     if analysis.usage.header:
         yield Paragraph(analysis.usage.assumption, "quiet")

@@ -11,11 +11,14 @@ _FILES = {"onnx": "an ONNX file", "pt2": "an exported program"}
 
 
 def order_blocks(analysis: Analysis) -> Iterator[Block]:
-    """What the new order gains."""
+    """Shows the peak in the written order, and what that order saves."""
     yield Heading(f"{analysis.name}: peak {format_exact(analysis.peak_bytes)}", "strong", 1)
     facts: list[tuple[str, str | Toned]] = list(pass_facts(analysis))
     if not analysis.is_reordered:
-        facts.append(("Order", Toned("as it was; --reorder looks for a better one", "warning")))
+        facts.append(("Order", Toned("unchanged; --reorder looks for a better one", "warning")))
     yield Facts(
-        [*facts, ("Offsets", f"none: {_FILES[analysis.spec.format]} has no place for them")]
+        [
+            *facts,
+            ("Offsets", f"not written, as {_FILES[analysis.spec.format]} has no place for them"),
+        ]
     )

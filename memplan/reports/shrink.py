@@ -49,12 +49,12 @@ def shrinking_blocks(found: Shrinking) -> Iterator[Block]:
         words.append("as before" if found.steps else "as it is")
     else:
         words.append("unchanged" if found.objections else "and no step makes it smaller")
-    findings = {
+    failures = {
         "UNSAFE": not analysis.valid,
         "OVER BUDGET": analysis.over_budget,
         "BUT IT DOES NOT RUN": analysis.is_unsupported,
     }
-    words += filter(findings.get, findings)
+    words += (failure for failure, applies in failures.items() if applies)
     tone: Tone = "bad" if not found.passed else "good" if after < before else "strong"
     yield Heading(f"{found.name}: {', '.join(words)}", tone, 1)
     if found.steps:
@@ -62,7 +62,7 @@ def shrinking_blocks(found: Shrinking) -> Iterator[Block]:
     yield Facts(list(_facts(found)))
     yield from diagnostic_blocks(_diagnostics(found))
     if found.further:
-        yield Heading("What more can be had")
+        yield Heading("Options that would save more")
         yield Bullets(
             [
                 (Toned(f"{format_exact(size)}:", "good"), f"add {flags}")
@@ -72,7 +72,7 @@ def shrinking_blocks(found: Shrinking) -> Iterator[Block]:
 
 
 def _diagnostics(found: Shrinking) -> list[Diagnostic]:
-    """The findings, and the advice that no step can follow."""
+    """The warnings and errors, and the one piece of advice that no step can act on."""
     return [
         d for d in found.analysis.diagnostics if d.severity != "info" or d.code == "float-input"
     ]
@@ -119,7 +119,7 @@ def _facts(found: Shrinking) -> Iterator[Fact]:
     if (firmware := analysis.target.firmware) and analysis.runs_as_is:
         if (needed := analysis.usage.arena_bytes) is not None:
             flash = format_bytes(firmware.flash_bytes)
-            yield "Firmware", f"kTensorArenaSize = {needed}; {flash} of flash"
+            yield "Firmware", f"kTensorArenaSize = {needed}; the model takes {flash} of flash"
         if (count := found.after_instructions) and (before := found.before_instructions):
             change = "as before" if count == before else f"{_slowdown(count, before)} in all"
             yield (

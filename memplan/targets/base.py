@@ -46,10 +46,10 @@ class Firmware(NamedTuple):
     sdk: str
     """As it was named, or `any`."""
     sdks: Sequence[str]
-    """Those that the figures cover."""
+    """The names of the SDKs that the figures cover."""
     unknown_operators: Sequence[str]
     operators: Sequence[str]
-    """The resolver's methods for those that must be registered."""
+    """The resolver's methods, such as `AddConv2D`, for the operators to be registered."""
     files: Sequence[tuple[str, int]]
     """The name and the size of each model."""
 
@@ -97,7 +97,7 @@ class Target:
     planner = "best"
     """The planner that gives the input's figure as it is: a runtime uses its own."""
     scope = ""
-    """What a figure for the whole arena holds for, in words that can follow it."""
+    """Words that follow a figure for the whole arena, such as "on this host"."""
     export_command = "memplan export"
     not_in_peak: Sequence[str] = ()
     """In words, the memory that the runtime needs besides what is planned."""
@@ -105,7 +105,7 @@ class Target:
     states_arena = False
     """Whether the file states the arena's size, so that a budget needs no other option."""
     planning_effort = 1.0
-    """The share of the effort asked for that a plan gets."""
+    """The fraction of the requested search effort that one plan gets."""
     shrinking_effort = 1.0
     """The share of the usual effort that each of the many plans of `shrink` gets."""
 
@@ -145,7 +145,7 @@ class Target:
         return layout
 
     def placed_by_runtime(self, schedule: Schedule, offsets: Mapping[str, int]) -> dict[str, int]:
-        """Where it puts the tensors that `prepare` adds, if the others are at these offsets."""
+        """Where the runtime puts the tensors that `prepare` adds, given the others' offsets."""
         return {}
 
     @property
@@ -154,7 +154,7 @@ class Target:
         return ()
 
     def stored_plan_notes(self, passes: Container[str], is_shown: bool) -> Iterable[Note]:
-        """On the plan that the file holds. `is_shown` says whether that is the one reported."""
+        """Notes on the plan in the file. `is_shown` says whether the report shows that plan."""
         return ()
 
     def advice_on(self, layout: TensorLayout) -> Iterable[Note]:
@@ -169,15 +169,15 @@ class Target:
 
     @property
     def parts(self) -> Sequence[str]:
-        """Those of every `Usage`."""
+        """The names of the parts that every `Usage` of this target has."""
         return [pool_part(pool.name) for pool in self.spec.pools]
 
     def usage(self, layout: TensorLayout, strip: bool = False) -> Usage:
-        """With this layout written into the file, which `strip` takes the names out of."""
+        """The memory needed once this layout is written. With `strip`, the file has no names."""
         return Usage.of_pools({pool.name: pool.peak_bytes for pool in layout.pools})
 
     def least_usage(self, layout: TensorLayout) -> Usage:
-        """No plan of this layout's tensors, in their order, needs less of any part."""
+        """A lower bound on each part, for any plan of these tensors in this order."""
         return Usage.of_pools({pool.name: pool.lower_bound_bytes for pool in layout.pools})
 
     def limits(self, budget: Budget | None) -> Limits:
@@ -190,7 +190,7 @@ class Target:
 
     @property
     def release(self) -> str:
-        """On a device, that of the runtime and the kernels whose arena is the largest."""
+        """On a device, the release of the runtime and the kernels that needs the largest arena."""
         return ""
 
     @property
@@ -200,7 +200,7 @@ class Target:
 
     @property
     def ranking_instructions(self) -> int:
-        """A figure by which to compare rewrites even then. It is never shown."""
+        """A count for comparing rewrites, even where `instructions` is None. It is never shown."""
         return 0
 
     def arenas_by_sdk(self) -> Mapping[str, int | None]:
@@ -257,7 +257,7 @@ class Target:
         return ""
 
     def header(self) -> Header | None:
-        """One that the firmware must include to run this file in the arena that is reported."""
+        """A header that the firmware must include to run this file in the reported arena."""
         return None
 
     def objection(
@@ -286,6 +286,6 @@ class Target:
         return OutputCheck("the layout is verified", is_verified=True)
 
     def self_test(self, prefix: str | None) -> Callable[[Source], str]:
-        """What writes a test, for the board, of a file that was written from the input."""
+        """Returns a function that gives the C source of an on-board test for a written file."""
         cause = f"--self-test needs a TFLite model, and {quoted(self.spec.name)} is not one"
         raise InputError(cause, "Give the .tflite file.", self.spec.place)

@@ -54,7 +54,7 @@ class Device(NamedTuple):
 class Core(NamedTuple):
     title: str
     kernels: str
-    """Its optimized ones."""
+    """The library of optimized kernels for this core."""
     variants: tuple[str, ...] = ("plain",)
     """The instructions that those can be built for, the most capable first.
 
@@ -240,7 +240,7 @@ def find_device(name: str) -> Device:
 
 def _remedy(wanted: str) -> str:
     """A chip with a similar number has other memories, so a name of a known family gets a core."""
-    listing = "`memplan devices` lists them; for another chip, name its core and give --budget."
+    listing = "'memplan devices' lists them; for another chip, name its core and give --budget."
     if match := _nearly_named(wanted):
         return f"Did you mean {quoted(match)}? {listing}"
     if core := nearest_core(wanted):
@@ -271,7 +271,7 @@ def kernels_for(device: Device, requested: str | None = None) -> str:
         raise InputError(f"unknown kernels {quoted(requested)}", suggest(requested, KERNELS))
     if kernels not in (optimized, REFERENCE_KERNELS):
         raise InputError(
-            f"{device.name} cannot have the {kernels} kernels",
+            f"{device.name} cannot run the {kernels} kernels",
             f"Use --kernels {optimized}, which is its default, or --kernels {REFERENCE_KERNELS}.",
         )
     return kernels

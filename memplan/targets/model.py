@@ -1,4 +1,4 @@
-"""What the targets share whose runtime gives a model file a layout of its own."""
+"""The base class of the targets whose runtime gives a model file a layout of its own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Container
@@ -23,7 +23,7 @@ class ModelTarget(Target, ABC):
 
     @abstractmethod
     def usage_as_is(self, layout: TensorLayout) -> Usage:
-        """Given the layout that the file gets as it is."""
+        """The memory that the unchanged file needs. `layout` is the one its runtime gives it."""
 
     def stored(self, passes: Container[str] = ()) -> Stored:
         """A plan may have operators work in place only if the user says so with `--alias`."""
@@ -60,12 +60,12 @@ class ModelTarget(Target, ABC):
 
 
 OVERWRITES_INTERFACE = (
-    "would overwrite an input or an output that is left alone now; see --reuse-io"
+    "would overwrite an input or output that stays intact now; --reuse-io allows that"
 )
 
 
 def as_the_runtime_reads(spec: Spec) -> Spec:
-    """Without the options that only change how memplan plans it."""
+    """The spec without the options, such as `--keep`, that only change how memplan plans it."""
     pools = [PoolSpec(pool.name) for pool in spec.pools]
     return replace(spec, window=None, keep=(), alignment=None, pools=pools)
 

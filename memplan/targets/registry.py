@@ -22,7 +22,7 @@ _RUNTIMES = {
 _ON_DEVICE = "memplan.targets.tflm.on_device:TfliteMicroOnDevice"
 
 STEP_NAMES = (PLAN.name, *MILDEST_FIRST, "tables", "pointwise", "tile")
-"""Of the steps that any target has."""
+"""The names of all the steps that any target has."""
 
 
 def target_for(spec: Spec, options: TargetOptions) -> Target:
@@ -38,7 +38,7 @@ def target_for(spec: Spec, options: TargetOptions) -> Target:
 
 
 def sdk_named(name: str) -> str:
-    """In the spelling that settings are recorded in."""
+    """The SDK's name, spelled as baselines and shrunk models record it."""
     return cast(str, resolve_name("memplan.targets.tflm.sdks:sdk_name")(name))
 
 
@@ -54,7 +54,10 @@ def takes_target_options(format: str) -> bool:
 
 def _check(options: TargetOptions) -> None:
     if options.device is not None and options.measure:
-        raise InputError("--measure is for this host, and --device for another", "Keep one.")
+        raise InputError(
+            "--measure and --device cannot be combined: --measure runs the model on this host",
+            "Use --device for a board's arena, or --measure for this host's.",
+        )
     given = {
         "--kernels": options.kernels is not None,
         "--sdk": options.sdk is not None,

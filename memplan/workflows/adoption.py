@@ -24,7 +24,7 @@ def stored_offsets(schedule: Schedule) -> dict[str, int]:
 
 
 def adopt_stored(schedule: Schedule, target: Target) -> TensorLayout:
-    """The layout that the input asks for. What it leaves open, its runtime's planner decides."""
+    """Takes the input's own offsets. Its runtime's planner places the tensors that have none."""
     offsets, place = stored_offsets(schedule), schedule.spec.place
     if schedule.spec.runtime:
         if damage := schedule.spec.plan_damage:
@@ -48,7 +48,7 @@ def adopt_given(
 ) -> TensorLayout:
     """Sizes and lifetimes are the schedule's, whatever the plan's file says of them.
 
-    `passes_to_add` tells of options that the plan was made with, and that were not given.
+    `passes_to_add` is a message about options that the plan was made with and the user left out.
     """
     spec, known = schedule.spec, schedule.index
     offsets = {name: offset for name, offset in given.offsets.items() if offset is not None}

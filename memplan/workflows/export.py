@@ -45,7 +45,7 @@ def export_job(
 def _export_model(
     job: Job, format: Format, path: str | None, offsets: bool, tell: Callable[[str], None]
 ) -> Shrinking:
-    """The plan takes those of the passes that gain. Without `offsets`, it must gain too."""
+    """Keeps only the passes that save memory. Without `offsets`, the plan itself must save too."""
     spec, kinds = job.spec, format.holds or (format.name,)
     if spec.format not in kinds:
         wanted = " and ".join(FORMATS[kind].title for kind in kinds)
@@ -59,11 +59,11 @@ def _export_model(
     found = optimize(replace(job, needs_plan=needs_plan), steps, path, tell)
     if found.steps or needs_plan:
         return found
-    return replace(found, hints=["--offsets writes a plan even if it gains nothing"])
+    return replace(found, hints=["--offsets, which writes a plan even if it gains nothing"])
 
 
 def with_array_caution(found: Shrinking, job: Job, format: Format) -> Shrinking:
-    """For a C array that is written from another."""
+    """Adds a caution, if a C array is written from a C array, about what was not copied."""
     if not job.source.array_name or "prefix" not in format.options:
         return found
     words = (

@@ -11,7 +11,7 @@ from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Plan
 
 _EFFORT = 0.1
-"""With its option given, a step searches for longer, and may reach less."""
+"""The share of the usual search. The option itself searches longer, so it may save more."""
 _LARGEST_SLOWDOWN = 1000
 """In percent. No larger `--max-slowdown` is suggested."""
 
@@ -38,8 +38,8 @@ def look_ahead(
         if kept := choose(last.job, steps, least, effort=_EFFORT).kept:
             yield " ".join(trial.step.flag for trial in reversed(found)), kept[-1].plan
     if unused != passes and (before := job.original.ranking_instructions):
-        unhurried = replace(job, max_slowdown=_LARGEST_SLOWDOWN)
-        for trial in choose(unhurried, unused, best, effort=_EFFORT).kept[-1:]:
+        without_limit = replace(job, max_slowdown=_LARGEST_SLOWDOWN)
+        for trial in choose(without_limit, unused, best, effort=_EFFORT).kept[-1:]:
             slowdown = ceil(100 * (trial.job.target.ranking_instructions / before - 1))
             if slowdown > job.max_slowdown:
                 yield f"--max-slowdown {slowdown}", trial.plan

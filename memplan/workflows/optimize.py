@@ -20,14 +20,14 @@ from memplan.workflows.look_ahead import look_ahead
 from memplan.workflows.pipeline import Pipeline, Plan
 from memplan.workflows.writing import Content, read_back, write_and_read_back
 
-_OF_THE_LAYOUT = ("over-budget", "overlap", "misaligned", "clobber")
+_LAYOUT_ERRORS = ("over-budget", "overlap", "misaligned", "clobber")
 """The errors that another plan can mend."""
 
 
 class KeptStep(NamedTuple):
     name: str
     bytes: int
-    """The figure with this step and those kept before it."""
+    """The arena, or else the peak, with this step and those that were kept before it."""
     cost: str | None = None
     instructions: int | None = None
     """The estimate for one inference after this step, if the device's kernels have one."""
@@ -42,7 +42,7 @@ class Shrinking:
     before_instructions: int | None
     content: Content = field(repr=False)
     analysis: Analysis
-    """Of the result."""
+    """The analysis of the result."""
     outputs: OutputCheck
     steps: Sequence[KeptStep] = ()
     dropped: Sequence[str] = ()
@@ -52,7 +52,7 @@ class Shrinking:
     further: Sequence[tuple[str, int]] = ()
     """Options that were not given, each with the figure that it would reach."""
     hints: Sequence[str] = ()
-    """Sentences on the options that would give another result."""
+    """What was not tried, in words that name the options for it."""
     cautions: Sequence[tuple[str, str]] = ()
     """What the user should know of the result, by subject."""
     lacks_plan: bool = False
@@ -121,7 +121,7 @@ def optimize(
         as_is,
         OutputCheck(words),
     )
-    can_be_mended = all(error.code in _OF_THE_LAYOUT for error in found.errors)
+    can_be_mended = all(error.code in _LAYOUT_ERRORS for error in found.errors)
     if can_be_mended and before.layout.valid and not job.target.why_fixed():
         needs_plan = job.needs_plan or _ignores_options(job, before)
         choice = choose(
@@ -149,7 +149,12 @@ def optimize(
     cautions += found.analysis.target.cautions([step.name for step in found.steps])
     if intact := pipeline.intact_inputs:
         names = listed([quoted(name) for name in intact[:3]], total=len(intact))
-        cautions.append(("Inputs", f"no call overwrites {names}, as before; --reuse-io allows it"))
+        cautions.append(
+            (
+                "Inputs",
+                f"a call still leaves {names} intact; --reuse-io lets the plan overwrite inputs",
+            )
+        )
     return replace(found, cautions=cautions)
 
 
@@ -163,7 +168,7 @@ def _with_sound_plan(job: Job) -> tuple[Job, list[tuple[str, str]]]:
         return job, []
     damage = job.spec.plan_damage
     why = damage.message.partition(". ")[0] if damage else "It is unsafe"
-    words = f"dropped, so 'as it is' means the model without it. {why}"
+    words = f"dropped, so the figure 'as it is' is for the model without a plan. {why}"
     return job.on_source(Source(job.source.name, model)), [("Old plan", words)]
 
 
@@ -192,7 +197,7 @@ def _as_given(job: Job, as_is: Analysis, path: str | None) -> Content:
 def _with_choice(
     unchanged: Shrinking, choice: Choice, path: str | None, tell: Callable[[str], None]
 ) -> Shrinking:
-    """The chosen result, unless its outputs differ."""
+    """Writes the chosen result. If its outputs differ from the input's, returns `unchanged`."""
     last = choice.kept[-1]
     job, planned = last.job, last.pipeline.explain(last.plan)
     has_offsets = choice.kept[0].step is PLAN
@@ -222,7 +227,7 @@ def _with_choice(
 def _with_strip(
     found: Shrinking, job: Job, stripped: bytes, tell: Callable[[str], None]
 ) -> Shrinking:
-    """A chosen result was stripped as it was written. Otherwise `stripped` is the result."""
+    """Adds the step `strip`. A new plan was stripped when written; without one, uses `stripped`."""
     if not found.steps:
         source = Source(job.source.name, stripped)
         tell("Comparing outputs")
@@ -233,7 +238,7 @@ def _with_strip(
         found = replace(
             found, content=stripped, analysis=analysis or found.analysis, outputs=outputs
         )
-    cost = "reports and debuggers lose the names"
+    cost = "reports and debuggers lose the tensors' names"
     step = KeptStep("strip", found.after_bytes, cost, found.after_instructions)
     return replace(found, steps=[*found.steps, step])
 

@@ -1,4 +1,4 @@
-"""The one way out: nothing that memplan makes reaches a file before it has been read back."""
+"""Builds each output file in memory and reads it back, so that no faulty file is ever saved."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ _REPORT_IT = "This is a fault in memplan. Please report it with the input."
 class Written(NamedTuple):
     content: Content
     analysis: Analysis | None
-    """Of the offsets that it holds, if it holds any and memplan reads its format."""
+    """The analysis of the offsets in the file; None if it has none, or memplan cannot read it."""
 
 
 def write_and_read_back(job: Job, format: Format, export: Export) -> Written:
@@ -67,5 +67,5 @@ def wrapped(model: Content, spec: Spec, format: Format, export: Export) -> Conte
 
 
 def _name(spec: Spec, format: Format) -> str:
-    """Beside the input, where the files that it refers to are."""
+    """Names the new file as if it lay beside the input, so that its relative paths resolve."""
     return str(Path(spec.source.name if spec.source else spec.name).with_suffix(format.suffixes[0]))

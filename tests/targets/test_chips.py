@@ -154,9 +154,9 @@ def test_kernels():
     assert (kernels_for(arm, None), kernels_for(xtensa, None)) == ("cmsis-nn", "esp-nn")
     assert kernels_for(xtensa, "reference") == "reference"
     assert kernels_for(arm, "CMSIS_NN") == "cmsis-nn"
-    with pytest.raises(InputError, match="nrf52840 cannot have the esp-nn kernels"):
+    with pytest.raises(InputError, match="nrf52840 cannot run the esp-nn kernels"):
         kernels_for(arm, "esp-nn")
-    with pytest.raises(InputError, match="cannot have the cmsis-nn"):
+    with pytest.raises(InputError, match="cannot run the cmsis-nn"):
         kernels_for(xtensa, "cmsis-nn")
     with pytest.raises(InputError, match="Did you mean 'cmsis-nn'"):
         kernels_for(arm, "cmsis")

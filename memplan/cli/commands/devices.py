@@ -17,11 +17,15 @@ from memplan.workflows.job import Job
 
 
 @click.command(
-    "devices", cls=GroupedCommand, short_help="List the devices, or show on which a model fits."
+    "devices", cls=GroupedCommand, short_help="List the devices, or those that a model fits."
 )
 @click.argument("model", type=options.FILE, required=False)
 @options.with_option
-@click.option("--reserve", type=options.SIZE, help="Leave this much RAM for everything else.")
+@click.option(
+    "--reserve",
+    type=options.SIZE,
+    help="Add this much to each arena, for the rest of the firmware.",
+)
 @destination_options(FORMATS)
 def command(
     model: str | None, others: Sequence[str], reserve: int | None, destination: Destination

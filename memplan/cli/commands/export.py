@@ -34,16 +34,18 @@ from memplan.workflows.export import export_job
     "--to",
     "kind",
     type=click.Choice(WRITTEN, case_sensitive=False),
-    help="Default: by the suffix of -o.",
+    help="What to write. By default, the suffix of -o decides.",
 )
 @click.option("-o", "--output", type=options.FILE, metavar="FILE", help="Write to this file.")
 @click.option(
     "--offsets",
     is_flag=True,
-    help="For yaml and csv: pin each buffer where it is. For a model: write the plan even if it "
-    "gains nothing.",
+    help="For yaml and csv, also write each buffer's planned offset. For a model, write the plan "
+    "even if it saves nothing.",
 )
-@click.option("--prefix", metavar="NAME", help="For c-header and c-array: how names begin.")
+@click.option(
+    "--prefix", metavar="NAME", help="The prefix of the names in a c-header or a c-array."
+)
 @options.reuse_io_option
 @options.planner_option
 @options.job_options()
@@ -59,8 +61,8 @@ def command(
 ) -> None:
     """Plan FILE, and write it as a spec, a trace, a C header, a model or a C array.
 
-    An unsafe layout is never written, nor are offsets that are over budget, nor a model that its
-    runtime does not support: the exit status is 1.
+    Nothing is written, and the exit status is 1, if the layout is unsafe, if the offsets to be
+    written are over budget, or if the model's runtime does not support it.
 
     \b
     Examples:
@@ -77,10 +79,12 @@ def command(
             job, format, destination.path, offsets, prefix, progress.show
         )
     if not shrinking:
-        _tell(diagnostic_blocks([d for d in analysis.diagnostics if d.severity != "info"]))
+        _print_to_stderr(
+            diagnostic_blocks([d for d in analysis.diagnostics if d.severity != "info"])
+        )
     report = shrinking_blocks(shrinking) if shrinking else order_blocks(analysis)
     if pieces is None:
-        _tell(report if shrinking else ())
+        _print_to_stderr(report if shrinking else ())
         click.echo("Nothing was written.", err=True)
         raise SystemExit(1)
     _write(destination.path, pieces, report if shrinking or format.is_model else ())
@@ -117,7 +121,7 @@ def _write(path: str | None, pieces: Iterable[bytes], report: Iterable[Block]) -
     if path and Path(path).is_file():
         Destination("text").write(render_text(report, Terminal.of(sys.stdout)))
     else:
-        _tell(report)
+        _print_to_stderr(report)
 
 
 @contextmanager
@@ -126,5 +130,5 @@ def _stdout() -> Iterator[IO[bytes]]:
     sys.stdout.buffer.flush()
 
 
-def _tell(blocks: Iterable[Block]) -> None:
+def _print_to_stderr(blocks: Iterable[Block]) -> None:
     sys.stderr.writelines(render_text(blocks, Terminal.of(sys.stderr)))

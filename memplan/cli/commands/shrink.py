@@ -19,11 +19,14 @@ from memplan.workflows.shrink import flags_for, shrink_job
 @click.command("shrink", cls=GroupedCommand, short_help="Make a model or a spec need less memory.")
 @click.argument("file", type=options.FILE)
 @click.option("-o", "--output", type=options.FILE, metavar="OUT", help="Write the result here.")
-@click.option("--tile", is_flag=True, help="Also run the fullest layers in strips.")
+@click.option(
+    "--tile", is_flag=True, help="Also run the layers that need most memory in strips of rows."
+)
 @click.option(
     "--flash-tables",
     is_flag=True,
-    help="Also keep the convolutions' multipliers in flash. The firmware includes a header.",
+    help="Also keep the convolutions' multipliers and shifts in flash. The firmware must then "
+    "include a header.",
 )
 @click.option(
     "--strip", is_flag=True, help="Drop names and other data that the device never reads."
@@ -47,14 +50,16 @@ from memplan.workflows.shrink import flags_for, shrink_job
     metavar="FILE.c",
     help="Also write a function that tests the model's overlaps on the board.",
 )
-@click.option("--prefix", metavar="NAME", help="For a C array or a self-test: how names begin.")
+@click.option(
+    "--prefix", metavar="NAME", help="The prefix of the names in a C array or a self-test."
+)
 @options.reuse_io_option
 @options.job_options(options.pass_options)
 @click.option(
     "--format",
     type=click.Choice(report.FORMATS, case_sensitive=False),
     default=report.FORMATS[0],
-    help="Of the report on standard output.",
+    help="The format of the report on standard output.",
 )
 def command(
     file: str,
@@ -70,10 +75,10 @@ def command(
     given: options.JobOptions,
     format: str,
 ) -> None:
-    """Try every way to make FILE need less memory, mildest first, and write the result.
+    """Try every way to make FILE need less memory, cheapest first, and write the result.
 
     OUT has the format of FILE, or is a C array if it has a C suffix. Without -o, only the report
-    is shown. With --budget, the steps end at the first that fits; if none does, nothing is
+    is shown. With --budget, it stops as soon as the result fits. If nothing fits, nothing is
     written and the exit status is 1.
 
     \b

@@ -12,7 +12,9 @@ from memplan.reports.verify import render_verification
 from memplan.workflows.pipeline import run
 
 
-@click.command("verify", cls=GroupedCommand, short_help="Whether a layout made elsewhere is safe.")
+@click.command(
+    "verify", cls=GroupedCommand, short_help="Check that a layout made elsewhere is safe."
+)
 @click.argument("file", type=options.FILE)
 @options.layout_option
 @options.job_options(options.search_options)

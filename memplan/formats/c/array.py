@@ -82,7 +82,7 @@ def _length_notes(code: Code, array: Initializer, nbytes: int) -> Iterator[Note]
     if (extent := code.value_of(array.extent)) is not None and extent not in counts:
         if extent < count:
             raise InputError(
-                f"{name} is declared with {extent:,} elements, and has {count:,}",
+                f"{name} is declared with {extent:,} elements, but lists {count:,}",
                 "Generate the file again from the model.",
                 code.place(array.start),
             )

@@ -73,7 +73,7 @@ def _remarks(spec: Spec, export: Export) -> Iterator[str]:
         yield (
             "WARNING: the arena size below covers the tensors only. The runtime also keeps "
             "kernel scratch and its own records in its arena, so an arena of this size is TOO "
-            "SMALL to hand to it. Measure the whole need with memplan analyze --measure."
+            "SMALL to hand to it. Export with --device NAME or --measure to get the whole size."
         )
     if spec.symbols:
         yield f"It holds for {', '.join(f'{k} = {v}' for k, v in spec.symbols.items())}."
@@ -82,8 +82,8 @@ def _remarks(spec: Spec, export: Export) -> Iterator[str]:
     if any(pool.pieces or pool.trails for pool in export.layout.pools):
         yield (
             "Some tensors share bytes while they are live, as noted below. One that has a gap "
-            "must be saved before it and restored after it. One that trails another needs a "
-            "kernel that keeps the distance given."
+            "must be saved before the gap and restored after it. An output that trails an input "
+            "lies over it, so its kernel must be safe at the distance given."
         )
     yield from export.conditions
 
@@ -110,10 +110,10 @@ def _transfers(
     yield from comment_block(
         [
             "X(offset, size, out, in) for each transfer. Those bytes must be saved by the end of "
-            "step 'out', and may be restored from the start of step 'in'. If 'in' is no later "
-            "than 'out', it is of the next iteration; the first iteration then restores what it "
-            "has not saved, so put the tensor's initial value into the saved copy, not into the "
-            "arena.",
+            "step 'out', and may be restored from the start of step 'in'. Where in <= out, the "
+            "bytes are saved in one iteration and restored in the next. The first iteration then "
+            "restores bytes that were never saved, so put the tensor's initial value into the "
+            "saved copy, not into the arena.",
             "The step of a branch or a loop comes once, before its body.",
         ]
     )

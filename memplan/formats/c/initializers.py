@@ -69,7 +69,7 @@ class Initializer:
         assert run
         for index in re.finditer(r"\d+", run[0]):
             if (data := string_bytes(code.strings[int(index[0])])) is None:
-                cause = "the string has an escape that is no byte, or a character that is not ASCII"
+                cause = "the string has an escape that is not a byte, or a non-ASCII character"
                 raise InputError(cause, _REMEDY, code.place(self.start + index.start()))
             yield data
         if not re.compile(r"\s*[;,})]").match(code.text, run.end()) and not self._is_macro():

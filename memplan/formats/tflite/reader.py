@@ -70,8 +70,8 @@ def _plan_notes(model: Model, requests: Sequence[TensorRequest]) -> Iterator[Not
     if placed := tuple(request.name for request in requests if request.lifespan.is_long):
         message = (
             f"The offline plan places {counted(len(placed), 'variable')}, such as "
-            f"{quoted(placed[0])}. TFLite Micro frees one after its last reader, and may then put "
-            "kernel scratch, or a tensor that the plan leaves to it, over the state. "
+            f"{quoted(placed[0])}. TFLite Micro frees such a variable after its last reader, so "
+            "kernel scratch or an unplanned tensor may overwrite the model's state. "
             "'export --offsets' moves variables back to the tail."
         )
         yield Note("planned-variable", "warning", message, placed)

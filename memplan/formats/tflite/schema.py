@@ -286,7 +286,7 @@ class Model:
                 f"says it has {counted(stated, 'offset')}, and the model has {tensors}"
             )
         if min(offsets, default=0) < ONLINE:
-            raise DamageError(f"has the offset {min(offsets):,}")
+            raise DamageError(f"has the offset {min(offsets):,}, which is negative")
         return offsets
 
 
@@ -313,7 +313,7 @@ def operator_code(table: Table) -> tuple[str, bool, bool]:
 
 def _within(index: int, count: int, noun: str) -> int:
     if not 0 <= index < count:
-        raise DamageError(f"it refers to {noun} {index:,}, and has {count:,}")
+        raise DamageError(f"it refers to {noun} {index:,}, but has only {count:,}")
     return index
 
 

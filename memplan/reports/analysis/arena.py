@@ -12,12 +12,12 @@ from memplan.targets.usage import ARENA, FLASH, Breakdown, Usage, pool_part
 
 
 def arena_facts(analysis: Analysis) -> Iterator[Fact]:
-    """Nothing for an input that has no runtime."""
+    """Yields the report's lines on the arena. An input without a runtime has none."""
     if not (arena := analysis.arena):
         return
     if firmware := analysis.target.firmware:
         yield from device_facts(analysis, arena, firmware)
-        yield analysis.target.title, _beside(analysis, arena)
+        yield analysis.target.title, _compared_with_runtime(analysis, arena)
         return
     if analysis.target.states_arena:
         yield from _stated_arena(analysis, arena)
@@ -27,7 +27,7 @@ def arena_facts(analysis: Analysis) -> Iterator[Fact]:
             yield "File as it is", _head_and_tail(arena.as_is.usage.breakdown)
         if analysis.usage.breakdown and not arena.is_as_is:
             yield "With this plan", _head_and_tail(analysis.usage.breakdown)
-        yield analysis.target.title, _beside(analysis, arena)
+        yield analysis.target.title, _compared_with_runtime(analysis, arena)
     if residents := analysis.spec.residents:
         if residents.state_bytes:
             where = "in the arena" if analysis.target.states_arena else "of variables, in the tail"
@@ -57,15 +57,15 @@ def _stated_arena(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
 def _estimated_arena(usage: Usage, arena: Arena) -> Toned:
     rest = listed(usage.not_counted)
     if usage.arena_bytes is None:
-        remedy = "--device NAME gives them, or --measure for this host"
-        return Toned(f"more than the peak, which leaves out {rest} ({remedy})", "warning")
+        remedy = "Add --device NAME for a board's whole arena, or --measure for this host's"
+        return Toned(f"more than the peak, which leaves out {rest}. {remedy}", "warning")
     total = format_exact(usage.arena_bytes)
     if usage.rests_on_reserve:
         words = f"{total}, if {format_bytes(usage.reserve or 0)} covers {rest}"
         return Toned(f"{words}, which the file does not state", "strong")
     plan = "" if arena.is_as_is else " with this plan"
     words = f"{total}{plan}, measured on this host{_reserved(usage)}"
-    return Toned(f"{words}; --device NAME gives a board's", "strong")
+    return Toned(f"{words}; --device NAME gives the figure for a board", "strong")
 
 
 def _reserved(usage: Usage) -> str:
@@ -78,7 +78,7 @@ def _head_and_tail(breakdown: Breakdown) -> str:
     return f"head {head:,} + tail {tail:,} = {total:,} B{loading}"
 
 
-def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
+def _compared_with_runtime(analysis: Analysis, arena: Arena) -> str | Toned:
     if not arena.as_is.is_sound:
         is_checked = arena.is_as_is or analysis.planner == GIVEN
         hint = "" if is_checked else "; see 'memplan verify'"
@@ -97,7 +97,7 @@ def _beside(analysis: Analysis, arena: Arena) -> str | Toned:
 
 
 def budget_rooms(analysis: Analysis) -> str:
-    """Each limit, and what is left of it. The flash is named only if it is short, or alone."""
+    """Describes each limit and its room. Flash appears only if it is exceeded or the only limit."""
     rooms = analysis.judgement.rooms
     shown = [part for part, room in rooms.items() if part != FLASH or room < 0] or list(rooms)
     return "; ".join(_room(analysis, part, rooms[part]) for part in shown)

@@ -36,11 +36,11 @@ def device_facts(analysis: Analysis, arena: Arena, firmware: Firmware) -> Iterat
     own, limits = arena.as_is.usage, analysis.limits.by_part
     as_is, planned = own.arena_bytes, analysis.usage.arena_bytes
     if not analysis.runs_as_is:
-        yield "Arena", Toned("none will do for the file as it is; see the diagnostics", "bad")
+        yield "Arena", Toned("no size makes the file run correctly; see the diagnostics", "bad")
     elif as_is is None:
         yield "Arena", Toned(f"unknown: memplan does not know {listed(own.not_counted)}", "warning")
     else:
-        words = f"kTensorArenaSize = {as_is} for the file as it is, aligned to 16"
+        words = f"kTensorArenaSize = {as_is} for the file as it is, aligned to 16 bytes"
         if own.reserve:
             words += f", with {format_bytes(own.reserve)} reserved"
         yield "Arena", Toned(words, "strong")
@@ -82,14 +82,15 @@ def sdk_facts(analysis: Analysis, firmware: Firmware) -> Iterator[Fact]:
 
 def _device_words(firmware: Firmware) -> str:
     chip = firmware.chip
-    words = [chip.title]
+    core = "" if chip.is_core else f" ({chip.core})"
+    words = [f"{chip.title}{core} with {firmware.kernels} kernels"]
     if chip.ram_bytes:
-        words += chip.core, f"{format_bytes(chip.ram_bytes)} of RAM, which the firmware shares"
-    if chip.runs_from_ram:
-        words.append("and which holds the model files")
+        users = "the firmware and the model files" if chip.runs_from_ram else "the firmware"
+        words.append(f"The arena shares {format_bytes(chip.ram_bytes)} of RAM with {users}")
     if chip.external_ram_bytes:
-        words.append(f"{format_bytes(chip.external_ram_bytes)} of external RAM for a larger budget")
-    return ", ".join([*words, f"{firmware.kernels} kernels"])
+        external = format_bytes(chip.external_ram_bytes)
+        words.append(f"A larger --budget uses the {external} of external RAM")
+    return ". ".join(words)
 
 
 def device_blocks(analysis: Analysis) -> Iterator[Block]:

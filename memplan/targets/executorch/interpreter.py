@@ -68,14 +68,17 @@ def _run(request: dict[str, object], has_several: bool) -> OutputCheck:
     if last != "identical":
         return _not_compared(_OBSTACLES.get(last, _OBSTACLES[""]))
     words = f"outputs are identical in ExecuTorch on this host, over {CALLS} calls of each method"
-    return OutputCheck(f"{words}, alone and in turn" if has_several else words, is_verified=True)
+    return OutputCheck(
+        f"{words}, each by itself and in turn with the others" if has_several else words,
+        is_verified=True,
+    )
 
 
 def _not_compared(why: str) -> OutputCheck:
     return OutputCheck(f"outputs were not compared: {why}")
 
 
-# Both go by the last thing that the child said.
+# The keys of both tables are the last word that the child process printed.
 _OBSTACLES = {
     "": "ExecuTorch is installed, but does not start",
     "started": "the program does not run on this host",

@@ -54,9 +54,11 @@ def remedy(device: RecordedDevice) -> str:
     if cause == "limit":
         return "Look for set_per_process_memory_fraction(), or a quota on a shared GPU."
     if cause == "tensors":
-        return "Make this request smaller, or hold less at that step, as with a smaller batch."
+        return (
+            "Make this request smaller, or keep less alive at that step, as with a smaller batch."
+        )
     if device.has_expandable_segments:
-        words = "Expandable segments are on already, so hold less at that step."
+        words = "Expandable segments are on already, so keep less alive at that step."
     else:
         words = f"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True may recover up to {unused}."
     if device.caches > 1:

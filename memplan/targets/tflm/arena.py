@@ -34,7 +34,7 @@ class Load(NamedTuple):
     needs: Needs
     head: int
     """The peak of its tensors and scratch together."""
-    tensors_alone: int | None = None
+    peak_without_scratch: int | None = None
     """The peak without scratch. Only the breakdown uses it; None counts the head as tensors."""
 
 
@@ -47,7 +47,7 @@ class DeviceArena(NamedTuple):
     """Every use, in order. They add up to `smallest`; padding counts with what it aligns."""
     smallest_head: int
     smallest_tail: int
-    """Likewise, the non-persistent and the persistent arena of a runtime that is given two."""
+    """The smallest non-persistent and persistent arenas, for a runtime that is given two."""
     unknown_operators: tuple[str, ...]
     """If there are any, the figures leave them out, and are too small."""
 

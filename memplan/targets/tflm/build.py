@@ -42,12 +42,12 @@ class Build(NamedTuple):
 
 
 class Builds(NamedTuple):
-    """Those that a rewrite of a model is made for."""
+    """The builds that a rewrite of a model is made for."""
 
     sized: Build
-    """Its arena is to shrink."""
+    """The build whose arena the rewrite is to shrink."""
     counted: Build
-    """Its instructions are limited."""
+    """The build whose instructions `--max-slowdown` limits."""
     safe_on: tuple[Build, ...]
     """Every change must hold on all of these."""
 
@@ -119,7 +119,7 @@ def portable_builds(device: str, kernels: str | None = None, sdk: str = ANY) -> 
 
 
 def known_builds() -> dict[Build, str]:
-    """Those of every core, and upstream's reference kernels. Each has the name of such a core."""
+    """The builds of every core, with upstream's reference kernels too, each with a core's name."""
     return {
         build._replace(is_armv6=False): core
         for core in reversed(CORES)

@@ -50,13 +50,13 @@ class Loader:
         return self.with_plan(layout.spec, dict(offsets))
 
     def needs(self, build: Build) -> Needs:
-        """In the order that the model's file has."""
+        """What the model asks of this build, with its operators in the file's order."""
         if build not in self._needs:
             self._needs[build] = needs_of(self._model, build)
         return self._needs[build]
 
-    def unlike(self, builds: Iterable[Build]) -> list[Build]:
-        """One build for each layout that these give."""
+    def distinct_builds(self, builds: Iterable[Build]) -> list[Build]:
+        """Keeps one of these builds for each distinct layout that they give."""
         return list({scratch_sizes(self.needs(build)): build for build in builds}.values())
 
     def layout(self, build: Build) -> TensorLayout:
@@ -69,9 +69,9 @@ class Loader:
     def load(self, build: Build) -> Load:
         """What the build's allocator is asked for."""
         head = self.layout(build).pools[0].peak_bytes
-        return Load(in_order_of(self._spec, self.needs(build)), head, self._tensors_alone)
+        return Load(in_order_of(self._spec, self.needs(build)), head, self._peak_without_scratch)
 
     @cached_property
-    def _tensors_alone(self) -> int:
+    def _peak_without_scratch(self) -> int:
         """The runtime mixes scratch in among the tensors, so their own peak is found without it."""
         return plan_layout(lower(self._spec), PLANNER).pools[0].peak_bytes

@@ -130,18 +130,18 @@ class TfliteMicroOnDevice(TfliteMicro):
     def findings(self) -> Sequence[Note]:
         notes = [*super().findings, *findings(self.model, list(self.builds))]
         for other in self._others:
-            notes += _as_shared(other)
+            notes += _notes_on_other_model(other)
         unknown, chip = self.firmware.unknown_operators, self.firmware.chip.name
         if unknown and all(note.code != UNSUPPORTED for note in notes):
-            result = "there is no figure for the whole. Give --reserve SIZE to allow for that"
+            result = "the arena is unknown. Give --reserve SIZE to allow for that memory"
             if self.options.reserve is not None:
-                result = "the reserve must cover that"
+                result = "the reserve must cover that memory"
             kinds = listed([*map(quoted, unknown)], len(unknown))
-            message = f"What {kinds} would take of the arena is not known, so {result}."
+            message = f"The state and scratch of {kinds} are not known, so {result}."
             notes.append(Note("unknown-operator", "warning", message))
         if "AddEthosU" in self.firmware.operators:
             message = (
-                f"This needs an Ethos-U NPU beside the core, and memplan knows of none in {chip}. "
+                f"The model needs an Ethos-U NPU, and memplan knows of none in {chip}. "
                 "The figures hold only for a board that has one."
             )
             notes.append(Note("needs-accelerator", "warning", message))
@@ -156,9 +156,9 @@ class TfliteMicroOnDevice(TfliteMicro):
         made_for = self.spec.made_for
         origin = f" It was made for running {made_for.scope}." if made_for else ""
         return (
-            f"The plan that the file holds is unsafe {self.scope}, which let an output overlap an "
-            f"input only in some operators, at some distances.{origin} 'memplan shrink' or "
-            "'memplan export' with this device replaces it."
+            f"The plan that the file holds is unsafe {self.scope}: it overlaps tensors in a way "
+            f"that those kernels do not allow.{origin} 'memplan shrink' or 'memplan export' with "
+            "this device replaces it."
         )
 
     # What it needs
@@ -208,7 +208,7 @@ class TfliteMicroOnDevice(TfliteMicro):
         )
 
     def least_usage(self, layout: TensorLayout) -> Usage:
-        """The bound is for the largest scratch. A build with less may need as much less."""
+        """The layout's bound assumes the largest scratch, so it is lowered for builds with less."""
         bounds = [pool.lower_bound_bytes for pool in layout.pools]
 
         def least(build: Build) -> Load:
@@ -222,7 +222,7 @@ class TfliteMicroOnDevice(TfliteMicro):
         return self._usage_of(self._arenas(least).values(), bounds)
 
     def _arenas(self, load: Callable[[Build], Load]) -> dict[Build, DeviceArena]:
-        """With the other models loaded after this one."""
+        """The arena on each build, with the models of `--with` loaded after this one."""
         return {
             build: arena_of([load(build), *(other.loader.load(build) for other in self._others)])
             for build in self._sized
@@ -260,7 +260,7 @@ class TfliteMicroOnDevice(TfliteMicro):
         ):
             kinds = listed([*map(quoted, unknown)])
             raise InputError(
-                f"a budget must hold the whole arena, and what {kinds} would take is not known",
+                f"a budget must hold the whole arena, but the needs of {kinds} are not known",
                 "Add --reserve SIZE for its state and scratch.",
                 self.spec.place,
             )
@@ -276,7 +276,7 @@ class TfliteMicroOnDevice(TfliteMicro):
         builds = Builds(self._largest, self._counted, portable_builds(*self.kernels))
         return [*super().steps, *rewriting_steps(builds, can_rewrite)]
 
-    def _growth(self, written: Loader, original: TfliteMicro, may_lose: bool) -> str:
+    def _objection_to_growth(self, written: Loader, original: TfliteMicro, may_lose: bool) -> str:
         """A plan that enlarges the reported arena is never written."""
         after = max(arena.smallest for arena in self._arenas(written.load).values())
         before = original.stored().usage.breakdown
@@ -300,13 +300,13 @@ def _other_model(path: str, options: TargetOptions) -> TfliteMicroOnDevice:
     return TfliteMicroOnDevice(spec, options._replace(others=()))
 
 
-def _as_shared(other: TfliteMicroOnDevice) -> Iterator[Note]:
+def _notes_on_other_model(other: TfliteMicroOnDevice) -> Iterator[Note]:
     """What the input's report must say of a model that shares its arena."""
     name = quoted(other.spec.name)
     for pool in other.spec.pools[1:]:
         message = (
-            f"{name} needs the memory {quoted(pool.name)} too, which is outside the arena and in "
-            "no figure here. Analyze that model for its size."
+            f"{name} also needs the memory {quoted(pool.name)}, which lies outside the arena and "
+            "is not counted here. Analyze that model alone to see its size."
         )
         yield Note("other-memory", "warning", message)
     for note in (*other.spec.notes, *other.findings):

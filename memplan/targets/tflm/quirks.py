@@ -25,7 +25,7 @@ class Quirk(Enum):
     FIXED_RESHAPE = auto()
     """`RESHAPE` does not copy a shape of -1 out of the file to fill it in."""
     FIXED_GATHER_ND = auto()
-    """Nor does `GATHER_ND` copy its shape."""
+    """`GATHER_ND` does not copy its shape out of the file."""
     LSTM_2022 = auto()
     """Its LSTM is the large one of LiteRT, from before TFLite Micro had its own."""
     NO_INT16_POOLS = auto()
@@ -33,7 +33,7 @@ class Quirk(Enum):
     FIVE_DIMENSIONS = auto()
     """Its `RuntimeShape` holds five dimensions, not six."""
     BEFORE_MID_2026 = auto()
-    """It lacks the fixes to single kernels that upstream has made since then. So do these three."""
+    """This and the next three lack the fixes that upstream made to single kernels since then."""
     BEFORE_MID_2025 = auto()
     BEFORE_LATE_2024 = auto()
     BEFORE_MID_2023 = auto()

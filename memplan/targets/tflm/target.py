@@ -43,7 +43,7 @@ _IN_PLACE = (
     "'check' --alias as well, or they may call this plan unsafe"
 )
 _OVERLAPS = (
-    "outputs lie over inputs, which ties the file to running {scope}. Another release of the "
+    "outputs lie over inputs, so the file is known to be safe only {scope}. Another release of the "
     "runtime may loop in another order: check it on the board with --self-test"
 )
 
@@ -67,7 +67,7 @@ class TfliteMicro(ModelTarget):
 
     @cached_property
     def builds(self) -> Mapping[Build, str]:
-        """Those that the firmware may be, each with the name of a core that has it."""
+        """The builds that the firmware may be, each with the name of a core that has it."""
         return known_builds() if self._has_model else {}
 
     @cached_property
@@ -77,14 +77,14 @@ class TfliteMicro(ModelTarget):
     @cached_property
     def _interfaces(self) -> dict[Build, Interface[str]]:
         """Whether an input survives depends on where the build puts its scratch."""
-        unlike = self.loader.unlike(self.builds) if self.builds else []
-        return {build: interface_of(self.loader.layout(build)) for build in unlike}
+        distinct = self.loader.distinct_builds(self.builds) if self.builds else []
+        return {build: interface_of(self.loader.layout(build)) for build in distinct}
 
     # What is planned
 
     @property
     def kernels(self) -> Kernels | None:
-        """Those that decide which overlaps are safe. Without a device, the file may name them."""
+        """The kernels that decide which overlaps are safe. Without a device, the file may say."""
         return self.spec.made_for
 
     def prepare(self, schedule: Schedule, is_stored_plan: bool) -> Schedule:
@@ -100,9 +100,10 @@ class TfliteMicro(ModelTarget):
         names = self.spec.tensor_columns.column("name")
         return {
             names[self.model.graphs[index].nodes[position].outputs[0]]: tuple(
-                Trail(names[lead.tensor], lead.least, lead.most, lead.multiple) for lead in leads
+                Trail(names[safe.tensor], safe.least, safe.most, safe.multiple)
+                for safe in distances
             )
-            for (index, position), leads in trails_of(self.model, builds).items()
+            for (index, position), distances in trails_of(self.model, builds).items()
         }
 
     def require(self, passes: Container[str]) -> None:
@@ -224,14 +225,14 @@ class TfliteMicro(ModelTarget):
         if not is_exact and options.reserve is None:
             if not needs_whole_arena or self._is_unsupported:
                 return
-            cause = "a budget must hold the whole arena, and the file states only its tensors' part"
+            cause = "a budget must hold the whole arena, but the file gives only its tensors' sizes"
             remedy = (
-                "Add --device NAME or --measure, or --reserve SIZE for kernel scratch and the "
-                "persistent tail."
+                "Add --device NAME or --measure to count the rest, or --reserve SIZE to allow for "
+                "kernel scratch and the persistent tail."
             )
         elif self.spec.window is not None:
             cause = "the arena must hold every step, and --window plans only some"
-            remedy = "Drop --window, or --device, --measure and --reserve."
+            remedy = "Drop --window, or else leave out --device, --measure and --reserve."
         elif not is_exact and (options.reserve or 0) < state:
             cause = (
                 f"the reserve is less than the {format_exact(state)} that the model's state takes"
@@ -313,23 +314,24 @@ class TfliteMicro(ModelTarget):
             return why
         if not self._has_model:
             return ""
-        if self._misreading and (self.options.device or not may_lose):
-            return f"would be misread by {self._misreading}; name yours with --device and --sdk"
+        if self._sdks_that_misread and (self.options.device or not may_lose):
+            remedy = "name your SDK with --device and --sdk"
+            return f"would be misread by {self._sdks_that_misread}; {remedy}"
         written = self.loader.with_layout(layout)
-        for build in written.unlike(self.builds) if keeps_interface else ():
+        for build in written.distinct_builds(self.builds) if keeps_interface else ():
             old = interface_of(original.loader.layout(build))
             if not old.holds_in(interface_of(written.layout(build))):
                 return OVERWRITES_INTERFACE
-        return self._growth(written, original, may_lose)
+        return self._objection_to_growth(written, original, may_lose)
 
     @cached_property
-    def _misreading(self) -> str:
+    def _sdks_that_misread(self) -> str:
         """Words for the SDKs that would misread any plan in this model, if there are some."""
         names = sorted({each.sdk.name for each in self.builds if misreads_plan(self.model, each)})
         words = "SDKs that give every subgraph the first one's offsets"
         return f"{words} ({listed(names, len(names))})" if names else ""
 
-    def _growth(self, written: Loader, original: "TfliteMicro", may_lose: bool) -> str:
+    def _objection_to_growth(self, written: Loader, original: "TfliteMicro", may_lose: bool) -> str:
         """Words for a build whose arena the plan would enlarge, if there is one."""
         for build, core in () if may_lose else self.builds.items():
             after, before = (arena_of([e.load(build)]).smallest for e in (written, original.loader))
@@ -346,8 +348,8 @@ class TfliteMicro(ModelTarget):
             yield "Overlaps", _OVERLAPS.format(scope=self.kernels.scope)
         if header := self.header():
             yield "Tables", f"the arena is this small only if the firmware uses {header.name}"
-        if stored.has_plan and self._misreading:
-            yield "Subgraphs", f"do not run this file on {self._misreading}"
+        if stored.has_plan and self._sdks_that_misread:
+            yield "Subgraphs", f"do not run this file on {self._sdks_that_misread}"
 
     def compare_outputs(
         self, written: Source, passes: Container[str], reuse_io: bool, rewritten: Spec

@@ -71,8 +71,8 @@ def test_two_models_share_the_head(report):
     ("arguments", "words"),
     [
         (f"{KWS} --device cortex-m44", "Did you mean"),
-        (f"{KWS} --device esp32 --kernels cmsis-nn", "cannot have"),
-        (f"{KWS} --device cortex-m4 --measure", "Keep one"),
+        (f"{KWS} --device esp32 --kernels cmsis-nn", "cannot run"),
+        (f"{KWS} --device cortex-m4 --measure", "cannot be combined"),
         (f"{KWS} --kernels reference", "needs a device"),
         (f"{KWS} --with {VWW}", "needs a device"),
         (f"{KWS} --reserve 9KiB --budget head=1KiB", "--device"),

@@ -49,7 +49,7 @@ def source(type, plan):
 
 
 @pytest.mark.parametrize(("type", "c_type"), [("int8", "int8_t"), ("float32", "float")])
-def test_it_tells_a_safe_lead_from_one_that_is_an_element_short(tmp_path, type, c_type):
+def test_it_tells_a_safe_distance_from_one_that_is_an_element_short(tmp_path, type, c_type):
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
     (tmp_path / "self_test.c").write_text(source(type, [48, 0, 8000]))
@@ -58,11 +58,11 @@ def test_it_tells_a_safe_lead_from_one_that_is_an_element_short(tmp_path, type, 
     command = ["gcc", *flags.split(), f"-DTYPE={c_type}", "driver.c", "-o", "driver"]
     subprocess.run(command, cwd=tmp_path, check=True)
 
-    def verdict(lead, count=ELEMENTS, varies=1):
-        arguments = [tmp_path / "driver", *map(str, (lead, count, varies))]
+    def verdict(distance, count=ELEMENTS, varies=1):
+        arguments = [tmp_path / "driver", *map(str, (distance, count, varies))]
         return int(subprocess.run(arguments, capture_output=True, check=True).stdout)
 
-    assert [verdict(lead) for lead in (200, 40, 39, 0)] == [SAME, SAME, DIFFERS, DIFFERS]
+    assert [verdict(distance) for distance in (200, 40, 39, 0)] == [SAME, SAME, DIFFERS, DIFFERS]
     assert verdict(0, varies=0) == BLIND
     assert verdict(40, count=2 * ELEMENTS) == BLIND  # more than the table holds
 

@@ -31,8 +31,8 @@ def may_miss_the_image(layer):
     return is_dilated and options["padding"] == SAME
 
 
-def outputs(layer, leads):
-    interpreter = runtime.Interpreter.from_bytes(layer.placed(leads), arena_size=1 << 22)
+def outputs(layer, distances):
+    interpreter = runtime.Interpreter.from_bytes(layer.placed(distances), arena_size=1 << 22)
     results = []
     for values in layer.inputs:
         for index, value in enumerate(values):
@@ -48,19 +48,19 @@ def test_the_output_is_right_wherever_the_rule_allows(case):
     for layer in layers(case):
         expected = outputs(layer, {})
         assert len(set(expected)) > 1 or may_miss_the_image(layer)
-        for leads in layer.allowed([HOST]):
-            assert outputs(layer, leads) == expected, (layer.graph.ops, leads)
+        for distances in layer.allowed([HOST]):
+            assert outputs(layer, distances) == expected, (layer.graph.ops, distances)
             tried += 1
     assert tried
 
 
-def is_exact(layer, lead):
+def is_exact(layer, distance):
     """Rules count the first element too, though nothing is written before it is read.
 
     So they are exact where the second element lags as far, as a neighbour in the input does.
     """
     is_row = layer.graph.shape(layer.output)[-1] > 1
-    return not may_miss_the_image(layer) and (is_row or lead.least > 0)
+    return not may_miss_the_image(layer) and (is_row or distance.least > 0)
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,13 @@ def is_exact(layer, lead):
 def test_the_output_is_wrong_one_element_closer(case):
     tried = 0
     for layer in layers(case):
-        for lead in layer.leads([HOST]):
-            if is_exact(layer, lead):
-                closer = {lead.tensor: lead.least - layer.model.tensors[lead.tensor].element_bytes}
-                assert outputs(layer, closer) != outputs(layer, {}), (layer.graph.ops, lead)
+        for distance in layer.distances([HOST]):
+            if is_exact(layer, distance):
+                closer = {
+                    distance.tensor: distance.least
+                    - layer.model.tensors[distance.tensor].element_bytes
+                }
+                assert outputs(layer, closer) != outputs(layer, {}), (layer.graph.ops, distance)
                 tried += 1
     assert tried
 
@@ -84,9 +87,9 @@ def test_the_output_is_wrong_one_element_closer(case):
 def test_a_device_allows_nothing_that_its_reference_kernels_do_not(core, kind):
     for pair in LIBRARIES["cmsis-nn"][kind].types:
         for layer in layers((kind, *pair)):
-            for lead in layer.leads([build_for(core)]):
+            for distance in layer.distances([build_for(core)]):
                 assert any(
-                    (wider.tensor, wider.multiple) == (lead.tensor, 1)
-                    and wider.least <= lead.least <= lead.most <= wider.most
-                    for wider in layer.leads([HOST])
+                    (wider.tensor, wider.multiple) == (distance.tensor, 1)
+                    and wider.least <= distance.least <= distance.most <= wider.most
+                    for wider in layer.distances([HOST])
                 )

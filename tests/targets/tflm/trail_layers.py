@@ -40,32 +40,36 @@ class Layer:
     def size(self, tensor):
         return self.model.tensors[tensor].nbytes
 
-    def leads(self, builds):
+    def distances(self, builds):
         return trails_of(self.model, builds).get((0, 0), ())
 
-    def placed(self, leads):
-        """The model with these inputs at these leads, and the others well clear."""
+    def placed(self, distances):
+        """The model with these inputs at these distances, and the others well clear."""
         room = 64 * (sum(map(self.size, [*self.graph.inputs, self.output])) // 64 + 4)
         plan = [-1] * len(self.graph.tensors)
         plan[self.output] = room
         for rank, tensor in enumerate(self.graph.inputs):
-            plan[tensor] = room + leads.get(tensor, (2 + rank) * room)
+            plan[tensor] = room + distances.get(tensor, (2 + rank) * room)
         return build(self.graph, plan=plan)
 
     def allowed(self, builds):
-        """Placements that the rules allow: each least lead, some larger, and several at once."""
+        """Placements that the rules allow: each least distance, some larger, several at once."""
         singles, by_input = [], {}
-        for lead in self.leads(builds):
-            step = lcm(lead.multiple, self.model.tensors[lead.tensor].element_bytes)
-            fitting = range(lead.least, min(lead.most + 1, self.size(self.output)), step)
+        for distance in self.distances(builds):
+            step = lcm(distance.multiple, self.model.tensors[distance.tensor].element_bytes)
+            fitting = range(distance.least, min(distance.most + 1, self.size(self.output)), step)
             larger = self.rng.sample(fitting, min(len(fitting), 2))
-            singles += [{lead.tensor: at} for at in sorted({*fitting[:2], *larger})]
-            by_input.setdefault(lead.tensor, []).append(lead.least)
+            singles += [{distance.tensor: at} for at in sorted({*fitting[:2], *larger})]
+            by_input.setdefault(distance.tensor, []).append(distance.least)
         several = [dict(zip(by_input, each, strict=True)) for each in product(*by_input.values())]
-        return singles + [leads for leads in several if len(leads) > 1 and self._apart(leads)]
+        return singles + [
+            distances for distances in several if len(distances) > 1 and self._apart(distances)
+        ]
 
-    def _apart(self, leads):
-        spans = sorted((lead, lead + self.size(tensor)) for tensor, lead in leads.items())
+    def _apart(self, distances):
+        spans = sorted(
+            (distance, distance + self.size(tensor)) for tensor, distance in distances.items()
+        )
         return all(low[1] <= high[0] for low, high in pairwise(spans))
 
 

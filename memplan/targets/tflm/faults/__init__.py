@@ -27,9 +27,9 @@ from memplan.targets.tflm.support.signatures import has_kernel
 _LEAST_DENSE_SCRATCH_INDEX = 4
 _DENSE_SCRATCH_INDEX = Fault(
     MAY_HALT,
-    "fails an assertion in the CMSIS-NN kernel, which runs it as a 1x1 convolution and expects "
-    f"{_LEAST_DENSE_SCRATCH_INDEX} scratch buffers of other operators before its own",
-    "Build with NDEBUG, where its results are right, or reshape its input to 2 dimensions.",
+    "fails an assertion in the CMSIS-NN kernel. The kernel runs it as a 1x1 convolution, and "
+    f"wrongly asserts that earlier operators have {_LEAST_DENSE_SCRATCH_INDEX} scratch buffers",
+    "Build with NDEBUG, and its results are right; or reshape its input to 2 dimensions.",
 )
 _SUBGRAPH_PLAN = Fault(
     UNSUPPORTED,
@@ -149,7 +149,8 @@ def _halting_dense_layers(model: Model, build: Build) -> Iterator[_Key]:
         (index, position)
         for index, graph in enumerate(model.graphs)
         for position, node in enumerate(graph.nodes)
-        if node.kind == "FULLY_CONNECTED" and _spreads_its_scale(Call(model, node, build))
+        if node.kind == "FULLY_CONNECTED"
+        and _copies_multiplier_to_scratch(Call(model, node, build))
     }
     earlier = 0
     for index, operators in enumerate(needs_of(model, build).graphs if layers else ()):
@@ -159,7 +160,7 @@ def _halting_dense_layers(model: Model, build: Build) -> Iterator[_Key]:
             earlier += len(op.scratch)
 
 
-def _spreads_its_scale(call: Call) -> bool:
+def _copies_multiplier_to_scratch(call: Call) -> bool:
     """Whether a dense layer copies its one multiplier to scratch, once for each channel."""
     with suppress(*FORMULA_ERRORS):
         is_int8 = call.input().type == call.input(1).type == "int8"

@@ -66,7 +66,7 @@ def reads_past_row(conv: Convolution) -> bool:
 
 
 def one_row_faults(call: Call, conv: Convolution) -> Iterator[Fault]:
-    """Those of MVE's kernel for an input of one row. The one for 4-bit weights copies nothing."""
+    """Finds the faults of MVE's kernels for an input of one row. With int4 they copy nothing."""
     is_int4 = call.input(1).type == "int4"
     if call.node.kind == "CONV_2D":
         is_plain = conv.channels == conv.filter_channels
@@ -79,8 +79,8 @@ def one_row_faults(call: Call, conv: Convolution) -> Iterator[Fault]:
     if _overhang(conv.columns) < (-1 if is_int4 else 0):
         yield Fault(
             UNREAD_COLUMNS,
-            "may fail or give wrong results with CMSIS-NN's MVE kernels, since the last window "
-            "ends short of an input of one row",
+            "may fail or give wrong results with CMSIS-NN's MVE kernels, since its input is a "
+            "single row whose last columns no window reads",
             "Compare outputs on the board, or slice the unread columns off.",
         )
     elif not is_int4 and reads_past_row(conv):
@@ -278,7 +278,7 @@ def _batch_matmul(call: Call) -> Iterator[Fault]:
 def _lstm(call: Call) -> Iterator[Fault]:
     if not all(call.input(position).is_constant for position in _LSTM_WEIGHTS_AND_BIASES):
         cause = "has weights or biases that are not constants, which CMSIS-NN does not load"
-        yield _unsupported(cause, "Freeze them")
+        yield _unsupported(cause, "Make them constants")
     elif call.input().type != "float32":  # the kernel keeps its state in scratch, and clears it
         yield Fault(
             RESULTS_DIFFER,

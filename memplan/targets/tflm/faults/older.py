@@ -118,8 +118,8 @@ def _transposed_activation(call: Call) -> Iterator[Fault]:
 
 def _slice_offset(call: Call) -> Iterator[Fault]:
     if call.options["offset"]:
-        cause = "counts its end from its start, which its kernel does not do"
-        yield Fault(UNSUPPORTED, cause, "Give it a plain end.")
+        cause = "has the option 'offset' set, which its kernel ignores"
+        yield Fault(UNSUPPORTED, cause, "Give the end as an index, and not as a length.")
 
 
 def _matmul(call: Call) -> Iterator[Fault]:
@@ -189,13 +189,13 @@ def _extremum(call: Call) -> Iterator[Fault]:
 
 def _pad(call: Call) -> Iterator[Fault]:
     if call.input().type == "int8" and len(call.input().shape) != _IMAGE_RANK:
-        cause = "does not have 4 dimensions, and CMSIS-NN then pads it wrongly"
+        cause = "does not have exactly 4 dimensions, so CMSIS-NN pads it wrongly"
         yield Fault(UNSUPPORTED, cause, "Reshape its input to 4 dimensions.")
 
 
 def _svdf(call: Call) -> Iterator[Fault]:
     if call.input().type == "int8" and call.variant == "mve":
-        cause = "is int8, which does not load with MVE as that SDK is built"
+        cause = "is int8, which that SDK's build for MVE does not load"
         remedy = "Build with the reference kernels and give --kernels reference."
         yield Fault(UNSUPPORTED, cause, remedy)
 

@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
             return (
                 f"an output is constant or NaN, so {inner} were compared too: all are {identical}"
             )
-        return f"the check was blind: every tensor is constant or NaN for {inputs}"
+        return f"the check was blind to faults, as every tensor is constant or NaN for {inputs}"
 
 
 def compare_outputs(original: bytes, written: bytes, spec: Spec, unstripped: Model) -> OutputCheck:
@@ -82,7 +82,7 @@ class Reference:
         self._model = Model(Source(spec.name, data))
         self._runs = _affordable_runs(self._model)
         self.trial = self._try(data)
-        if self._runs < RUNS and 2 * _telling(self.trial) <= len(self.trial.intermediates):
+        if self._runs < RUNS and 2 * _count_varying(self.trial) <= len(self.trial.intermediates):
             self._runs = RUNS  # most of it is constant or NaN for these few inputs
             self.trial = self._try(data)
 
@@ -91,7 +91,9 @@ class Reference:
         """What `agrees` compares."""
         if (outputs := self.trial.outputs) is None:
             return Evidence()
-        return Evidence(True, outputs.is_telling, _telling(self._probed or self.trial), self._runs)
+        return Evidence(
+            True, outputs.varies, _count_varying(self._probed or self.trial), self._runs
+        )
 
     def attempt(self, data: bytes) -> Run | None:
         """None if the interpreter does not load it."""
@@ -117,7 +119,7 @@ class Reference:
     @cached_property
     def _probed(self) -> Run | None:
         """A second trial, if the first shows only outputs, and they would hide a fault."""
-        if self._runs < RUNS or self.trial.outputs is None or self.trial.outputs.is_telling:
+        if self._runs < RUNS or self.trial.outputs is None or self.trial.outputs.varies:
             return None
         return self._with_probes(self._data)
 
@@ -133,8 +135,8 @@ def _affordable_runs(model: Model) -> int:
     return min(max(_MOST_WORK // max(work, 1), 1), RUNS)
 
 
-def _telling(trial: Run) -> int:
-    return sum(seen.is_telling for seen in trial.intermediates.values())
+def _count_varying(trial: Run) -> int:
+    return sum(seen.varies for seen in trial.intermediates.values())
 
 
 def _are_alike(expected: Run, found: Run, kept: set[int]) -> bool:

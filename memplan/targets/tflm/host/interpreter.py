@@ -36,7 +36,7 @@ class Observation(NamedTuple):
     """What a model gives for seeded inputs."""
 
     digest: str
-    is_telling: bool
+    varies: bool
     """Whether each output varied with the inputs. One that is constant or NaN shows no fault."""
 
 
@@ -63,8 +63,8 @@ def try_model(data: bytes, spec: Spec, runs: int = 0, probes: bool = False) -> R
     if "arena" not in results:
         raise InterpreterError(
             f"TFLite Micro's interpreter does not load the model: {failure}",
-            "Find the least arena that loads it on the device, and give what that has beyond the "
-            "peak as --reserve SIZE.",
+            "Use --device NAME. Or find the smallest arena that loads it on your board, subtract "
+            "the tensors' peak, and give the difference as --reserve SIZE.",
             spec.place,
         )
     head, tail, total, needed = map(int, results["arena"].split())
@@ -73,8 +73,8 @@ def try_model(data: bytes, spec: Spec, runs: int = 0, probes: bool = False) -> R
         return Run(measurement, None, {})
     seen = [Observation(word[:-1], word[-1] == "1") for word in results["outputs"].split()]
     own = seen[: len(model.graphs[0].outputs)]
-    is_telling = bool(own) and all(each.is_telling for each in own)
-    outputs = Observation("".join(each.digest for each in own), is_telling)
+    varies = bool(own) and all(each.varies for each in own)
+    outputs = Observation("".join(each.digest for each in own), varies)
     return Run(measurement, outputs, dict(zip(shown, seen[len(own) :], strict=False)))
 
 

@@ -17,13 +17,13 @@ from memplan.planning.problem import NO_LIMIT
 from memplan.targets.tflm.build import Build
 from memplan.targets.tflm.kernels.base import FORMULA_ERRORS, Call
 from memplan.targets.tflm.overlaps import cmsis_nn, esp_nn, reference
-from memplan.targets.tflm.overlaps.base import Lead, NoRuleError, Rule
+from memplan.targets.tflm.overlaps.base import NoRuleError, Rule, SafeDistance
 
 __all__ = [
     "LIBRARIES",
     "NO_LIMIT",
     "TESTED",
-    "Lead",
+    "SafeDistance",
     "has_untested_kernels",
     "is_accelerated",
     "trails_of",
@@ -45,23 +45,25 @@ LIBRARIES: Mapping[str, Mapping[str, Rule]] = {
 """The rules of each kernel library, by operator. An operator that is not here gets no overlap."""
 
 
-def trails_of(model: Model, builds: Sequence[Build]) -> Mapping[tuple[int, int], tuple[Lead, ...]]:
+def trails_of(
+    model: Model, builds: Sequence[Build]
+) -> Mapping[tuple[int, int], tuple[SafeDistance, ...]]:
     """The operators whose output may overlap an input on all the builds, by subgraph and position.
 
-    Leads on one input are alternatives, and those on different inputs hold at once. They say that
-    the output comes out right. The input does not survive, so nothing may need it afterwards.
+    Several entries for one input are alternatives. Entries for different inputs hold at once. At
+    these distances the output is right, but the input is destroyed, so nothing may need it later.
     """
     builds = list({_what_rules_see(build): build for build in builds}.values())
     return {
-        (index, position): leads
+        (index, position): distances
         for index, graph in enumerate(model.graphs)
         for position, node in enumerate(graph.nodes)
-        if _may_overlap(model, node) and (leads := _common_leads(model, node, builds))
+        if _may_overlap(model, node) and (distances := _common_distances(model, node, builds))
     }
 
 
 def _what_rules_see(build: Build) -> object:
-    """Most SDKs loop in the same order, so their leads are worked out once."""
+    """Most SDKs loop in the same order, so their distances are worked out once."""
     return build.kernels, build.variant, build.accelerated, build.sdk.quirks & cmsis_nn.QUIRKS
 
 
@@ -86,7 +88,9 @@ def _may_overlap(model: Model, node: Node) -> bool:
     return all(size >= 1 for number in numbers for size in model.tensors[number].shape)
 
 
-def _common_leads(model: Model, node: Node, builds: Sequence[Build]) -> tuple[Lead, ...]:
+def _common_distances(
+    model: Model, node: Node, builds: Sequence[Build]
+) -> tuple[SafeDistance, ...]:
     calls: dict[object, tuple[Rule, Build]] = {}
     for build in builds:
         rule = LIBRARIES[build.kernels].get(node.kind)
@@ -94,21 +98,27 @@ def _common_leads(model: Model, node: Node, builds: Sequence[Build]) -> tuple[Le
             return ()
         # A reference kernel has the same rule on every build, so it is worked out once.
         calls[None if rule is reference.RULES[node.kind] else build] = rule, build
-    leads = reduce(_shared, (_leads(rule, Call(model, node, on)) for rule, on in calls.values()))
+    distances = reduce(
+        _shared, (_distances(rule, Call(model, node, on)) for rule, on in calls.values())
+    )
     size = model.tensors[node.outputs[0]].nbytes
-    return tuple(lead for lead in leads if lead.least < size and _is_planned(model, lead.tensor))
+    return tuple(
+        distance
+        for distance in distances
+        if distance.least < size and _is_planned(model, distance.tensor)
+    )
 
 
-def _leads(rule: Rule, call: Call) -> list[Lead]:
+def _distances(rule: Rule, call: Call) -> list[SafeDistance]:
     try:
         is_tested = (call.input().type, call.output().type) in rule.types
-        return list(dict.fromkeys(rule.leads(call))) if is_tested else []
+        return list(dict.fromkeys(rule.distances(call))) if is_tested else []
     except (NoRuleError, *FORMULA_ERRORS):
         return []
 
 
-def _shared(ours: list[Lead], theirs: list[Lead]) -> list[Lead]:
-    """The leads that both lists allow."""
+def _shared(ours: list[SafeDistance], theirs: list[SafeDistance]) -> list[SafeDistance]:
+    """The distances that both lists allow."""
     if ours == theirs:
         return ours
     shared = []
@@ -116,7 +126,7 @@ def _shared(ours: list[Lead], theirs: list[Lead]) -> list[Lead]:
         multiple = lcm(one.multiple, other.multiple)
         least, most = align_up(max(one.least, other.least), multiple), min(one.most, other.most)
         if one.tensor == other.tensor and least <= most:
-            shared.append(Lead(one.tensor, least, most, multiple))
+            shared.append(SafeDistance(one.tensor, least, most, multiple))
     return list(dict.fromkeys(shared))
 
 

@@ -1,4 +1,4 @@
-"""What a rule is given and what it gives."""
+"""A `Rule` gives the distances at which one kernel's output may trail its inputs."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -7,10 +7,10 @@ from memplan.planning.problem import NO_LIMIT
 from memplan.targets.tflm.kernels.base import Call
 
 
-class Lead(NamedTuple):
-    """The leads at which an operator's output may overlap one input: a range, and a multiple.
+class SafeDistance(NamedTuple):
+    """The distances at which an operator's output may overlap one input: a range, and a multiple.
 
-    The lead is the input's offset less the output's, in bytes.
+    The distance is the input's offset minus the output's, in bytes.
     """
 
     tensor: int
@@ -28,7 +28,7 @@ Types = frozenset[tuple[str, str]]
 
 
 class Rule(NamedTuple):
-    leads: Callable[[Call], Iterable[Lead]]
+    distances: Callable[[Call], Iterable[SafeDistance]]
     types: Types
     """The pairs of the first input's type and the output's that it was tested with."""
 

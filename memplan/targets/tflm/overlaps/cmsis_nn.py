@@ -18,7 +18,7 @@ from memplan.targets.tflm.kernels import cmsis_nn as choice
 from memplan.targets.tflm.kernels.base import Call, Convolution
 from memplan.targets.tflm.kernels.older import has_int16_im2col
 from memplan.targets.tflm.overlaps import movement, reference, windows
-from memplan.targets.tflm.overlaps.base import Lead, expect, first_input
+from memplan.targets.tflm.overlaps.base import SafeDistance, expect, first_input
 from memplan.targets.tflm.quirks import Quirk
 
 QUIRKS = frozenset({Quirk.CMSIS_NN_2022, Quirk.NO_DEPTHWISE_AS_CONVOLUTION})
@@ -29,15 +29,15 @@ _SCALAR_CHANNELS = 2
 _PADDED_RANK = 4
 
 
-def _convolution(call: Call) -> Iterable[Lead]:
+def _convolution(call: Call) -> Iterable[SafeDistance]:
     conv, x = windows.convolution(call), call.input()
     expect(x.type == "float32" or conv.channels == conv.filter_channels)  # groups are outermost
     if x.type == "int8":
-        return [Lead(first_input(call), _int8_convolution(conv, call))]
+        return [SafeDistance(first_input(call), _int8_convolution(conv, call))]
     if x.type == "int16" and call.sdk.has_early_kernels:
         # Without im2col, output channels are outermost.
         expect(has_int16_im2col(conv, call.variant))
-    return reference.RULES["CONV_2D"].leads(call)
+    return reference.RULES["CONV_2D"].distances(call)
 
 
 def _int8_convolution(conv: Convolution, call: Call) -> int:
@@ -48,7 +48,7 @@ def _int8_convolution(conv: Convolution, call: Call) -> int:
     if call.variant == "mve" and choice.is_one_row(conv, is_early):
         expect(is_early or not reads_past_row(conv))
         # A matrix product on the input itself, four pixels at a time, from any pixel on.
-        return max(least, windows.lag(conv) + _MVE_PIXELS * conv.output_channels - 1)
+        return max(least, windows.pixel_distance(conv) + _MVE_PIXELS * conv.output_channels - 1)
     return least
 
 
@@ -61,45 +61,45 @@ def _matrix_product(conv: Convolution, variant: str) -> int:
     count = conv.columns.output
     if variant != "mve":
         # Each pair of output channels takes a pass over all the pixels.
-        return windows.row_lag(conv) + (count * filters if filters > _SCALAR_CHANNELS else 0)
+        return windows.row_distance(conv) + (count * filters if filters > _SCALAR_CHANNELS else 0)
     if count < _MVE_PIXELS:
         return 0
     # Each output channel takes a pass over four pixels. Those left over are done in order.
     last_group = (count // _MVE_PIXELS - 1) * _MVE_PIXELS
-    column_lag = max(last_group * (filters - columns.stride * conv.channels), 0)
-    return windows.row_lag(conv) + column_lag + _MVE_PIXELS * filters - 1
+    column_distance = max(last_group * (filters - columns.stride * conv.channels), 0)
+    return windows.row_distance(conv) + column_distance + _MVE_PIXELS * filters - 1
 
 
-def _depthwise(call: Call) -> Iterable[Lead]:
+def _depthwise(call: Call) -> Iterable[SafeDistance]:
     conv, number = windows.depthwise(call), first_input(call)
     if call.input().type == "int8" and call.variant == "mve":
         if choice.depthwise_is_convolution(conv, call):
-            return [Lead(number, _int8_convolution(conv, call))]
+            return [SafeDistance(number, _int8_convolution(conv, call))]
         if choice.depthwise_is_optimized(conv) and conv.channels > choice.MVE_CHANNEL_BLOCK:
             # Each block of channels takes a pass over the image, and may overwrite only its own.
             least = align_up(windows.in_order(conv), conv.channels)
-            return [Lead(number, least, multiple=conv.channels)]
-    return reference.RULES["DEPTHWISE_CONV_2D"].leads(call)
+            return [SafeDistance(number, least, multiple=conv.channels)]
+    return reference.RULES["DEPTHWISE_CONV_2D"].distances(call)
 
 
-def _fully_connected(call: Call) -> Iterable[Lead]:
+def _fully_connected(call: Call) -> Iterable[SafeDistance]:
     if call.input().type == "int8" and choice.dense_is_convolution(call):
-        return [Lead(first_input(call), _int8_convolution(windows.dense(call), call))]
-    return reference.RULES["FULLY_CONNECTED"].leads(call)
+        return [SafeDistance(first_input(call), _int8_convolution(windows.dense(call), call))]
+    return reference.RULES["FULLY_CONNECTED"].distances(call)
 
 
-def _max_pool(call: Call) -> Iterable[Lead]:
+def _max_pool(call: Call) -> Iterable[SafeDistance]:
     """It copies a window's first pixel to the output with `memcpy`, and then raises it there."""
     x = call.input()
     if x.type == "float32":
-        return reference.RULES["MAX_POOL_2D"].leads(call)
+        return reference.RULES["MAX_POOL_2D"].distances(call)
     conv, number = windows.pool(call), first_input(call)
-    in_place = windows.lag(conv) * x.element_bytes
+    in_place = windows.pixel_distance(conv) * x.element_bytes
     clear = in_place + conv.channels * x.element_bytes
-    return [Lead(number, in_place, in_place), Lead(number, clear)]
+    return [SafeDistance(number, in_place, in_place), SafeDistance(number, clear)]
 
 
-def _pad(call: Call) -> Iterator[Lead]:
+def _pad(call: Call) -> Iterator[SafeDistance]:
     """A `memcpy` for each row, or for each pixel if the channels are padded."""
     x, y = call.input(), call.output()
     if x.type != "int8":
@@ -109,13 +109,13 @@ def _pad(call: Call) -> Iterator[Lead]:
     number, (first_shift, last_shift) = first_input(call), movement.pad_shifts(call)
     *_, width, channels = (1, *x.shape)
     if first_shift == last_shift:
-        yield Lead(number, last_shift, last_shift)
-    yield Lead(number, last_shift + channels * (width if channels == y.shape[-1] else 1))
+        yield SafeDistance(number, last_shift, last_shift)
+    yield SafeDistance(number, last_shift + channels * (width if channels == y.shape[-1] else 1))
 
 
 RULES = {
-    kind: reference.RULES[kind]._replace(leads=leads)
-    for kind, leads in {
+    kind: reference.RULES[kind]._replace(distances=distances)
+    for kind, distances in {
         "CONV_2D": _convolution,
         "DEPTHWISE_CONV_2D": _depthwise,
         "FULLY_CONNECTED": _fully_connected,

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from memplan.targets.tflm.faults.esp_nn import CHECKS
 from memplan.targets.tflm.kernels.base import Call
 from memplan.targets.tflm.overlaps import reference
-from memplan.targets.tflm.overlaps.base import Lead, expect
+from memplan.targets.tflm.overlaps.base import SafeDistance, expect
 
 PORTABLE = "plain"
 """The variant of the builds whose kernels are all in C."""
@@ -19,11 +19,11 @@ PORTABLE = "plain"
 _REPLACED = "ADD AVERAGE_POOL_2D CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MAX_POOL_2D MUL SOFTMAX"
 
 
-def _leads(call: Call) -> Iterable[Lead]:
+def _distances(call: Call) -> Iterable[SafeDistance]:
     kind = call.node.kind
     expect(call.input().type != "int8" or call.variant == PORTABLE)
     expect(kind not in CHECKS or not any(CHECKS[kind](call)))
-    return reference.RULES[kind].leads(call)
+    return reference.RULES[kind].distances(call)
 
 
-RULES = {kind: reference.RULES[kind]._replace(leads=_leads) for kind in _REPLACED.split()}
+RULES = {kind: reference.RULES[kind]._replace(distances=_distances) for kind in _REPLACED.split()}

@@ -11,26 +11,26 @@ import numpy as np
 
 from memplan.formats.tflite.graph import Shape
 from memplan.targets.tflm.kernels.base import Call
-from memplan.targets.tflm.overlaps.base import Lead, expect, first_input
+from memplan.targets.tflm.overlaps.base import SafeDistance, expect, first_input
 
 _MOST_RANK = 5
 _MOST_RESIZED = 0xFFFF
 
 
-def reshape(call: Call) -> Iterator[Lead]:
+def reshape(call: Call) -> Iterator[SafeDistance]:
     """One `memcpy`."""
     expect(call.input().elements == call.output().elements)
-    yield Lead(first_input(call), 0, 0)
+    yield SafeDistance(first_input(call), 0, 0)
 
 
-def expand_dims(call: Call) -> Iterator[Lead]:
+def expand_dims(call: Call) -> Iterator[SafeDistance]:
     expect(call.input().elements == call.output().elements)
-    yield Lead(first_input(call), 0)
+    yield SafeDistance(first_input(call), 0)
 
 
-def pad(call: Call) -> Iterator[Lead]:
+def pad(call: Call) -> Iterator[SafeDistance]:
     """Element by element."""
-    yield Lead(first_input(call), pad_shifts(call)[1])
+    yield SafeDistance(first_input(call), pad_shifts(call)[1])
 
 
 def pad_shifts(call: Call) -> tuple[int, int]:
@@ -44,7 +44,7 @@ def pad_shifts(call: Call) -> tuple[int, int]:
     return shifts[0] * x.element_bytes, shifts[1] * x.element_bytes
 
 
-def plain_slice(call: Call) -> Iterator[Lead]:
+def plain_slice(call: Call) -> Iterator[SafeDistance]:
     """Element by element."""
     x, begins, sizes = call.input(), call.integers(1), call.integers(2)
     expect(call.input(1).type == call.input(2).type)
@@ -53,10 +53,10 @@ def plain_slice(call: Call) -> Iterator[Lead]:
         places.append(range(begin, extent if size == -1 else begin + size))
         expect(begin >= 0 and places[-1].stop <= extent)
     first, _ = _ends(call, places)
-    yield Lead(first_input(call), -first * x.element_bytes)
+    yield SafeDistance(first_input(call), -first * x.element_bytes)
 
 
-def strided_slice(call: Call) -> Iterator[Lead]:
+def strided_slice(call: Call) -> Iterator[SafeDistance]:
     """A `memcpy` for each run along the last axis, unless that has a stride."""
     x, options = call.input(), call.options
     expect(not (options["ellipsis_mask"] or options["new_axis_mask"] or options["offset"]))
@@ -73,11 +73,11 @@ def strided_slice(call: Call) -> Iterator[Lead]:
     first, last = _ends(call, places)
     number, in_place = first_input(call), -first * x.element_bytes
     if places[-1].step > 1:
-        yield Lead(number, in_place)
+        yield SafeDistance(number, in_place)
         return
     if last - first + 1 == call.output().elements:
-        yield Lead(number, in_place, in_place)
-    yield Lead(number, in_place + len(places[-1]) * x.element_bytes)
+        yield SafeDistance(number, in_place, in_place)
+    yield SafeDistance(number, in_place + len(places[-1]) * x.element_bytes)
 
 
 def _ends(call: Call, places: Sequence[range]) -> tuple[int, int]:
@@ -88,7 +88,7 @@ def _ends(call: Call, places: Sequence[range]) -> tuple[int, int]:
     return first, last
 
 
-def gather(call: Call) -> Iterator[Lead]:
+def gather(call: Call) -> Iterator[SafeDistance]:
     """For each place along the axes before the gathered one, a `memcpy` for each index in turn."""
     x, indices = call.input(), call.integers(1)
     axis = range(len(x.shape))[call.options["axis"]]
@@ -102,11 +102,11 @@ def gather(call: Call) -> Iterator[Lead]:
     shifts |= {shift + (rounds - 1) * (len(indices) - extent) for shift in shifts}
     number, in_place = first_input(call), max(shifts) * copied
     if len(shifts) == 1:
-        yield Lead(number, in_place, in_place)
-    yield Lead(number, in_place + copied)
+        yield SafeDistance(number, in_place, in_place)
+    yield SafeDistance(number, in_place + copied)
 
 
-def concatenation(call: Call) -> Iterator[Lead]:
+def concatenation(call: Call) -> Iterator[SafeDistance]:
     """For each place along the axes before the joined one, a `memcpy` from each input in turn."""
     y = call.output()
     axis = range(len(y.shape))[call.options["axis"]]
@@ -118,14 +118,14 @@ def concatenation(call: Call) -> Iterator[Lead]:
     place, clear = 0, {}
     for number, x in zip(call.node.inputs, inputs, strict=True):
         if rounds == 1:
-            yield Lead(number, place, place)
+            yield SafeDistance(number, place, place)
         place += x.nbytes // rounds
         # Its last copy is the closest. For an input that is given twice, that is the later one.
         clear[number] = (rounds - 1) * (y.nbytes - x.nbytes) // rounds + place
-    yield from (Lead(number, least) for number, least in clear.items())
+    yield from (SafeDistance(number, least) for number, least in clear.items())
 
 
-def resize(call: Call) -> Iterator[Lead]:
+def resize(call: Call) -> Iterator[SafeDistance]:
     """Pixel by pixel, the nearest neighbour with a `memcpy`."""
     x, y = call.input(), call.output()
     batches, height, width, channels = x.shape
@@ -136,7 +136,7 @@ def resize(call: Call) -> Iterator[Lead]:
     columns = np.arange(new_width) - _lowest_sources(width, new_width)
     by_batch = max((batches - 1) * (new_height * new_width - height * width), 0)
     pixels = by_batch + int(rows.max()) + int(columns.max()) + 1
-    yield Lead(first_input(call), pixels * channels * x.element_bytes)
+    yield SafeDistance(first_input(call), pixels * channels * x.element_bytes)
 
 
 def _lowest_sources(size: int, new_size: int) -> np.typing.NDArray[np.int64]:

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 
 from memplan.targets.tflm.kernels.base import Call, Convolution
 from memplan.targets.tflm.overlaps import elementwise, movement, windows
-from memplan.targets.tflm.overlaps.base import Lead, Rule, first_input, types
+from memplan.targets.tflm.overlaps.base import Rule, SafeDistance, first_input, types
 
-_Leads = Callable[[Call], Iterable[Lead]]
+_Distances = Callable[[Call], Iterable[SafeDistance]]
 
 
-def _in_order(geometry: Callable[[Call], Convolution]) -> _Leads:
-    def leads(call: Call) -> list[Lead]:
+def _in_order(geometry: Callable[[Call], Convolution]) -> _Distances:
+    def distances(call: Call) -> list[SafeDistance]:
         least = windows.in_order(geometry(call))
-        return [Lead(first_input(call), least * call.input().element_bytes)]
+        return [SafeDistance(first_input(call), least * call.input().element_bytes)]
 
-    return leads
+    return distances
 
 
 _FLOAT = "float32"
@@ -22,7 +22,7 @@ _NARROW = "float32 int8"
 _ALL = "float32 int8 int16"
 _QUANTIZING = "float32>int8 float32>int16 int8 int8>int16 int16 int16>int8 int8>uint8 uint8>int8"
 
-_ROWS: list[tuple[str, str, _Leads]] = [
+_ROWS: list[tuple[str, str, _Distances]] = [
     ("CONV_2D", _ALL, _in_order(windows.convolution)),
     ("DEPTHWISE_CONV_2D", _ALL, _in_order(windows.depthwise)),
     ("AVERAGE_POOL_2D MAX_POOL_2D", _ALL, _in_order(windows.pool)),
@@ -48,4 +48,8 @@ _ROWS: list[tuple[str, str, _Leads]] = [
     ("RESIZE_NEAREST_NEIGHBOR", _ALL, movement.resize),
 ]
 
-RULES = {kind: Rule(leads, types(words)) for kinds, words, leads in _ROWS for kind in kinds.split()}
+RULES = {
+    kind: Rule(distances, types(words))
+    for kinds, words, distances in _ROWS
+    for kind in kinds.split()
+}

@@ -1,8 +1,8 @@
 """The geometry of layers that make each output pixel from a window of the input.
 
-Distances here count elements. A pixel's *lag* is the index of its first output element less that of
-the lowest input element in its window. It is a sum of terms for the batch, the row and the column,
-so the largest lag is found one axis at a time.
+Distances here count elements. A pixel's distance is the index of its first output element minus
+that of the lowest input element in its window. It is a sum of terms for the batch, the row and the
+column, so the largest distance is found one axis at a time.
 """
 
 from memplan.formats.tflite.shapes import window_count
@@ -75,34 +75,34 @@ def _checked(call: Call, conv: Convolution) -> Convolution:
 
 
 def in_order(conv: Convolution) -> int:
-    """The least lead for a kernel that computes each output element in turn and then stores it."""
+    """The least safe distance for a kernel that computes and stores each element in turn."""
     groups = conv.channels // conv.filter_channels
     in_first_group = conv.output_channels // groups - 1
     in_last_group = conv.output_channels - 1 - (conv.channels - conv.filter_channels)
-    return lag(conv) + max(in_first_group, in_last_group)
+    return pixel_distance(conv) + max(in_first_group, in_last_group)
 
 
-def lag(conv: Convolution) -> int:
-    """The largest lag of any pixel."""
-    return row_lag(conv) + _axis_lag(conv.columns, conv.output_channels, conv.channels)
+def pixel_distance(conv: Convolution) -> int:
+    """The largest distance of any pixel."""
+    return row_distance(conv) + _axis_distance(conv.columns, conv.output_channels, conv.channels)
 
 
-def row_lag(conv: Convolution) -> int:
-    """The largest lag of a whole row of the output behind the first input row that it reads."""
+def row_distance(conv: Convolution) -> int:
+    """The largest distance between a row of the output and the first input row that it reads."""
     written = conv.columns.output * conv.output_channels
     read = conv.columns.input * conv.channels
     by_batch = conv.rows.output * written - conv.rows.input * read
-    return max((conv.batches - 1) * by_batch, 0) + _axis_lag(conv.rows, written, read)
+    return max((conv.batches - 1) * by_batch, 0) + _axis_distance(conv.rows, written, read)
 
 
-def _axis_lag(axis: Axis, written: int, read: int) -> int:
+def _axis_distance(axis: Axis, written: int, read: int) -> int:
     """`written` and `read` are the sizes of a place along the axis, in the output and the input."""
 
-    def lag_at(place: int) -> int:
+    def distance_at(place: int) -> int:
         origin = place * axis.stride - axis.padding
         first_tap = origin if origin >= 0 else origin % axis.dilation
         return place * written - first_tap * read
 
-    # Once the window has left the padding, the lag changes evenly, so its ends are enough.
+    # Once the window has left the padding, the distance changes evenly, so its ends are enough.
     padded = min(axis.output, axis.padding // axis.stride + 2)
-    return max(map(lag_at, [*range(padded), axis.output - 1]))
+    return max(map(distance_at, [*range(padded), axis.output - 1]))

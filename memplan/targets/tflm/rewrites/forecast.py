@@ -1,7 +1,7 @@
 """The likely arena and instructions of a list of operations, to pick the few to plan in full.
 
 It has the device's own figures for each kernel, but places nothing. It follows how far each tensor
-could still sink: an output that trails its input lies lower, so along a chain the leads add up.
+could still sink: an output that trails its input lies lower, so along a chain the distances add up.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -27,17 +27,17 @@ class Form(NamedTuple):
     """One way to run an operation."""
 
     dilation: int | None
-    """What to set a 1x1 convolution's to, if anything."""
+    """The dilation to give a 1x1 convolution, if it is to change."""
     tail: int
     scratch: int
-    leads: tuple[tuple[int, int], ...]
-    """The position of each input that the output may overlap, and its least aligned lead."""
+    distances: tuple[tuple[int, int], ...]
+    """The position of each input that the output may overlap, and its least aligned distance."""
     instructions: int
 
 
 class ForecastStep(NamedTuple):
     live: int
-    """With its inputs and outputs side by side."""
+    """The bytes that are live at this step if its outputs do not overlap its inputs."""
     output: Operand
     size: int
     dying: tuple[int, ...]
@@ -49,9 +49,9 @@ class ForecastStep(NamedTuple):
     def least(self, form: Form) -> int:
         """The head that it needs if nothing else is in the way."""
         if self.operation.kind == "CONCATENATION":
-            saved = sum(self.dying[i] for i, lead in form.leads if lead < self.size)
+            saved = sum(self.dying[i] for i, distance in form.distances if distance < self.size)
         else:
-            savings = (min(self.dying[i], self.size - lead) for i, lead in form.leads)
+            savings = (min(self.dying[i], self.size - distance) for i, distance in form.distances)
             saved = max(savings, default=0)
         return self.live + form.scratch - max(min(saved, self.size), 0)
 
@@ -138,15 +138,15 @@ class Forecaster:
         tail = sizes.size_of("NodeAndRegistration") + sum(size for _, size, _ in needs.options)
         tail += sum(align_up(size, ALIGNMENT) for _, size, _ in (*needs.init, *needs.prepare))
         tail += len(needs.scratch) * sizes.size_of("ScratchBufferHandle")
-        leads: dict[int, int] = {}
-        for lead in trails_of(part, self._safe_on).get((0, 0), ()) if self._may_trail else ():
-            position = operation.inputs.index(operands[lead.tensor])
-            least = lead.least + -lead.least % lcm(lead.multiple, ALIGNMENT)
-            if least <= lead.most:
-                leads[position] = min(least, leads.get(position, least))
+        distances: dict[int, int] = {}
+        for distance in trails_of(part, self._safe_on).get((0, 0), ()) if self._may_trail else ():
+            position = operation.inputs.index(operands[distance.tensor])
+            least = distance.least + -distance.least % lcm(distance.multiple, ALIGNMENT)
+            if least <= distance.most:
+                distances[position] = min(least, distances.get(position, least))
         scratch = sum(align_up(size, ALIGNMENT) for size in needs.scratch)
         instructions = ranking_instructions(part, self._counted)
-        return Form(dilation, tail, scratch, tuple(leads.items()), instructions)
+        return Form(dilation, tail, scratch, tuple(distances.items()), instructions)
 
 
 def pointwise_layers(model: Model, build: Build) -> set[int]:
@@ -219,7 +219,7 @@ def fit(
 
 
 def _height(step: ForecastStep, head: int, heights: Mapping[Operand, int]) -> tuple[int, Form]:
-    """How far its output could sink; negative if it does not fit."""
+    """How far the step's output could still move down. Negative if the step does not fit."""
     height, best = -1, step.forms[0]
     for form in step.forms:
         spare = head - step.live - form.scratch
@@ -227,11 +227,11 @@ def _height(step: ForecastStep, head: int, heights: Mapping[Operand, int]) -> tu
             return spare + sum(step.dying), form
         if step.operation.kind == "CONCATENATION":
             return head - step.least(form), form
-        for position, lead in form.leads:
+        for position, distance in form.distances:
             if size := step.dying[position]:
                 source = heights.get(step.operation.inputs[position], NO_LIMIT)
                 highest = min(source, spare + step.size)
-                if highest >= 0 and (trailing := min(highest - lead, spare + size)) > height:
+                if highest >= 0 and (trailing := min(highest - distance, spare + size)) > height:
                     height, best = trailing, form
     return height, best
 

@@ -58,7 +58,11 @@ def propose(situation: Situation, builds: Builds) -> Candidate | None:
     best = dilate(model, steps, estimate, price, situation.effort)
     if not best.dilated or not price.is_gain(start, best.estimate):
         return None
-    return Candidate(model=best.data, cost=f"{counted(len(best.dilated), 'layer')} dilated")
+    return Candidate(model=best.data, cost=cost_of_dilating(len(best.dilated)))
+
+
+def cost_of_dilating(count: int) -> str:
+    return f"{counted(count, 'layer')} dilated, so as to run on CMSIS-NN's general kernel"
 
 
 def dilate(

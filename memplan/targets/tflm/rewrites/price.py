@@ -10,7 +10,7 @@ _LEAST_GAIN = 0.1
 
 
 class Rank(NamedTuple):
-    """The lower is the better."""
+    """Orders rewrites: the one with the lower rank is better."""
 
     excess: float
     """The instructions above the limit."""

@@ -1,4 +1,4 @@
-"""What TFLite Micro refuses in a model, or reads wrongly without a word, on every build."""
+"""What TFLite Micro refuses in a model, or silently misreads, on every build."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What TFLite Micro refuses in a model, or reads wrongly without a word."""
+"""What TFLite Micro refuses in a model, or silently misreads."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -144,7 +144,7 @@ def _rank_faults(kind: str, tensors: list[Tensor]) -> Iterator[str]:
     if kind == "PRELU" and tensors and tensors[0].type == "float32":
         most = _MOST_FLOAT_PRELU_DIMENSIONS
     if rank > most:
-        yield f"has {rank} dimensions, and its kernel takes {most}"
+        yield f"has {rank} dimensions, but its kernel takes at most {most}"
 
 
 def _signature_faults(
@@ -173,7 +173,7 @@ def _kernel_faults(
     if activation > (0 if kind == "CONCATENATION" else _LAST_CLAMP):
         yield "has a fused activation that its kernel does not apply"
     if kind == "CONCATENATION" and len(inputs) > _MOST_CONCATENATED:
-        yield f"has {len(inputs)} inputs, and its kernel takes {_MOST_CONCATENATED}"
+        yield f"has {len(inputs)} inputs, but its kernel takes at most {_MOST_CONCATENATED}"
     if kind == "UNIDIRECTIONAL_SEQUENCE_LSTM":
         used = {position for position, tensor in enumerate(inputs) if tensor}
         if len(inputs) != _LSTM_OPERANDS or used != _LSTM_USED:
@@ -201,8 +201,8 @@ def _kernel_faults(
         multiplier, channels = node.options["depth_multiplier"], first.shape[-1]
         if (filters := inputs[1].shape[-1]) != multiplier * channels:
             yield (
-                f"has the depth multiplier {multiplier}, which does not make {filters:,} channels "
-                f"of {channels:,}"
+                f"has the depth multiplier {multiplier}, which does not turn its {channels:,} "
+                f"input channels into {filters:,}"
             )
     if kind == "STRIDED_SLICE" and node.options["new_axis_mask"]:
         yield "adds an axis, which its kernel does not do"

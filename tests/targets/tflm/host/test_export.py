@@ -261,7 +261,7 @@ def test_a_plan_that_gains_nothing_is_written_only_on_request(setting, export, r
     request.getfixturevalue(setting)
     data = build(models.chain(8, 8, 8, 8))
     unchanged, said = export(data)
-    assert unchanged == data and "--offsets writes a plan" in said
+    assert unchanged == data and "--offsets, which writes a plan" in said
     assert report(data, command="verify")["planner"] == "tflm"
     planned, _ = export(data, "--offsets")
     assert report(planned, command="verify")["arena"]["as_is"]["offline_plan"]

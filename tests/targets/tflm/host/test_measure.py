@@ -28,7 +28,7 @@ def test_json_leaves_the_arena_unknown(report):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--budget", "1MiB"], "--measure, or --reserve"),
+        (["--budget", "1MiB"], "--measure to count the rest, or --reserve"),
         (["--reserve", "127"], "128 B that the model's state takes"),
         (["--reserve", "1KiB", "--window", "0:1"], "every step"),
     ],

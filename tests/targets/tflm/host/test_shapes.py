@@ -315,7 +315,7 @@ def test_space_to_batch_pads_without_the_zero_point(real):
 
 FIVE = (1, 2, 1, 2, 3)
 LIMITS = {
-    "has 5 dimensions, and its kernel takes 4": (
+    "has 5 dimensions, but its kernel takes at most 4": (
         "STRIDED_SLICE", [FIVE, [0] * 5, [*FIVE], [1] * 5], [], [FIVE]
     ),
     "'PRELU_0' has 5 dimensions": ("PRELU", [FIVE, FIVE], [], [FIVE]),

@@ -6,7 +6,7 @@ from memplan.core.files import Source
 from memplan.formats.tflite.schema import Model
 from memplan.targets.tflm.rewrites.editing import edit
 from memplan.targets.tflm.rewrites.operations import operations_of
-from memplan.targets.tflm.rewrites.tile.strips import Network, Seam, Stage
+from memplan.targets.tflm.rewrites.tile.strips import Network, Seam, TiledStretch
 from tests.targets.tflm.rewrites.networks import inputs_for
 
 RUNS = 2
@@ -28,7 +28,7 @@ def random_tiling(model, rng, safe_on=()):
                 cuts = rng.sample(range(1, height), min(rng.choice([1, 1, 2, 4]), height - 1))
                 seam, upward = rng.choice(list(Seam)), rng.random() < 0.5
                 sliced = rng.choice([0, 0, 100, 1 << 30])
-                stages.append(Stage(start, stop, tuple(sorted(cuts)), seam, upward, sliced))
+                stages.append(TiledStretch(start, stop, tuple(sorted(cuts)), seam, upward, sliced))
             start = stop + rng.choice([0, 0, 1, 3])
         if stages and (tiled := network.tiled(stages)):
             return stages, tiled

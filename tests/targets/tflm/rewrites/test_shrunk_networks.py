@@ -54,7 +54,7 @@ def late_peak(type="int8"):
 def test_only_the_layer_at_the_peak_is_dilated(shrink):
     found = shrink(separable())
     assert dilated(found.data) == [0]
-    assert costs(found)["pointwise"] == "1 layer dilated"
+    assert costs(found)["pointwise"].startswith("1 layer dilated")
     assert found.after_bytes < shrink(separable(), skip=["pointwise"]).after_bytes - 4000
 
 

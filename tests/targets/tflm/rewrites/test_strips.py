@@ -11,7 +11,7 @@ from memplan.targets.tflm.faults import findings
 from memplan.targets.tflm.rewrites.editing import edit
 from memplan.targets.tflm.rewrites.tile.layers import Rows, Window, layers_of
 from memplan.targets.tflm.rewrites.tile.strips import Network as Tiler
-from memplan.targets.tflm.rewrites.tile.strips import Seam, Stage
+from memplan.targets.tflm.rewrites.tile.strips import Seam, TiledStretch
 from memplan.targets.tflm.sdks import COPIES
 from memplan.targets.tflm.support.refusals import refusals
 from tests.targets.tflm.arena_models import build
@@ -82,7 +82,7 @@ def test_a_strip_in_step_has_the_taps_of_the_whole_image():
 def test_what_each_seam_costs(seam, added, rows_twice):
     net = Network(0)
     net.conv(net.conv(net.image(12, 8, 4), 4), 4)
-    data = tiled(build(net), Stage(0, 2, (6,), seam))
+    data = tiled(build(net), TiledStretch(0, 2, (6,), seam))
     assert {kind: kinds(data).count(kind) for kind in added} == added
     model = model_of(data)
     outputs = [model.tensors[n.outputs[0]] for n in model.graphs[0].nodes if n.kind == "CONV_2D"]
@@ -102,7 +102,7 @@ def test_what_each_seam_costs(seam, added, rows_twice):
 def test_which_operator_takes_the_rows(type, width, most_sliced, copier):
     net = Network(0, type)
     net.conv(net.image(8, width, 1), 1)
-    data = tiled(build(net), Stage(0, 1, (4,), Seam.TRIM, most_sliced=most_sliced))
+    data = tiled(build(net), TiledStretch(0, 1, (4,), Seam.TRIM, most_sliced=most_sliced))
     assert {*kinds(data)} == {copier, "CONV_2D", "CONCATENATION"}
     assert assert_same_values(build(net), data)
 
@@ -117,7 +117,7 @@ def two_1d_convolutions(length=32, size=3, stride=1):
 
 def test_strips_omit_the_reshapes_between_1d_layers_and_share_the_weights():
     before = build(two_1d_convolutions())
-    data = tiled(before, Stage(0, 6, (16,), Seam.CARRY))
+    data = tiled(before, TiledStretch(0, 6, (16,), Seam.CARRY))
     strip = ["CONV_2D", "CONV_2D", "GATHER"]
     assert kinds(data) == ["RESHAPE", "GATHER", "GATHER", *strip * 2, "CONCATENATION", "RESHAPE"]
     model = model_of(data)
@@ -130,7 +130,7 @@ def test_strips_omit_the_reshapes_between_1d_layers_and_share_the_weights():
 def test_turning_takes_a_layer_off_the_faulty_kernel_for_one_row():
     model, builds = model_of(build(two_1d_convolutions(52, 5, 2))), portable_builds("cortex-m4")
     assert [note.code for note in findings(model, builds)] == ["reads-past-input"]
-    operations = Tiler(model, builds).tiled([Stage(0, 6, (1, 7), Seam.TRIM)])
+    operations = Tiler(model, builds).tiled([TiledStretch(0, 6, (1, 7), Seam.TRIM)])
     assert not list(findings(model_of(edit(model, operations)), builds))
 
 
@@ -145,7 +145,7 @@ def test_no_pad_stands_in_where_a_weight_is_infinite():
     net.conv(net.image(8, 4, 1), 1, activation=0)
     weights = np.array([np.inf, *[1] * 8], "<f4")
     net.tensors[1] = net.tensors[1]._replace(data=weights.tobytes())
-    data = tiled(build(net), Stage(0, 1, (4,), Seam.PAD))
+    data = tiled(build(net), TiledStretch(0, 1, (4,), Seam.PAD))
     assert "PAD" not in kinds(data)
     assert assert_same_values(build(net), data)
 

@@ -48,7 +48,7 @@ def propose(situation: Situation, builds: Builds) -> Candidate | None:
     if missing_operators(new_kinds, builds.safe_on):
         return None
     if added := sorted({*after.operators_to_register} - {*before.operators_to_register}):
-        words.append(f"register {listed(added)}")
+        words.append(f"the firmware must also register {listed(added)}")
     return Candidate(model=choice.data, cost="; ".join(words))
 
 

@@ -47,7 +47,7 @@ class Window(NamedTuple):
     """A convolution or a pool along one axis."""
 
     size: int
-    """Of the input."""
+    """The input's size along this axis."""
     span: int
     stride: int
     padding: int
@@ -102,7 +102,7 @@ class Layer(NamedTuple):
     """The inputs that are cut into rows. Every strip reads the others whole."""
     output: int
     window: Window | None = None
-    """Down the rows."""
+    """The window along the rows, for a convolution or a pool."""
     sides: tuple[int, int] | None = None
     """If a PAD can stand in for its own padding, the columns that this has left and right."""
     border: tuple[int, ...] = ()
@@ -227,7 +227,7 @@ def _windowed(model: Model, node: Node) -> Layer | None:
 
 
 def _windows(model: Model, node: Node) -> Iterator[Window]:
-    """Down and across. One whose options make no sense is left out."""
+    """The windows along the rows and the columns. One with invalid options is left out."""
     options, sizes = node.options, model.tensors[node.inputs[0]].shape[1:3]
     if node.kind in _POOLS:
         taps, dilations = (options["filter_height"], options["filter_width"]), (1, 1)

@@ -1,4 +1,4 @@
-"""Which stretches to run in which strips, by forecast.
+"""Proposes which stretches of layers to run in which strips, judging them by the forecast.
 
 For a given head, the cheapest tiling is a shortest path along the operators: each runs whole if it
 fits, or in a stretch whose strips are each as high as fits. Lower heads cost more tail, so many are
@@ -26,12 +26,12 @@ from memplan.targets.tflm.rewrites.tile.strips import (
     Network,
     Piece,
     Seam,
-    Stage,
     Stretch,
     Strip,
+    TiledStretch,
 )
 
-Tiling = tuple[Stage, ...]
+Tiling = tuple[TiledStretch, ...]
 
 _COARSE, _FINE = 0.88, 0.98
 """The ratios between one head and the next."""
@@ -52,7 +52,7 @@ class _Path(NamedTuple):
     price: float
     """The tail that it adds, and its extra instructions in bytes."""
     instructions: int
-    """Those that it adds."""
+    """The instructions that it adds."""
     stages: Tiling
 
     def then(self, other: "_Path") -> "_Path":
@@ -94,7 +94,7 @@ class Proposer:
         self._sketches: dict[tuple[int, int, Rows, Seam], _Sketch | None] = {}
 
     def tilings(self, head: int, effort: float) -> Iterator[Tiling]:
-        """For heads below this one: in coarse steps, and then in fine ones about the best."""
+        """Yields tilings for smaller heads: in coarse steps, then in fine steps around the best."""
         totals = {head: float(head)}
 
         def attempt(target: int) -> Iterator[Tiling]:
@@ -128,7 +128,7 @@ class Proposer:
         return path
 
     def _cheapest(self, goal: _Goal, most: float, effort: float) -> _Path | None:
-        """The paths' prices stay below `most`."""
+        """Finds the cheapest tiling that meets the goal, among those priced below `most`."""
         paths = {0: _Path(0, 0, ())}
         for start, step in enumerate(self._steps):
             if (path := paths.get(start)) is None:
@@ -163,7 +163,7 @@ class Proposer:
                 yield last + 1
 
     def _stage(self, start: int, stop: int, seam: Seam, goal: _Goal, limit: float) -> _Path | None:
-        """With the fewest strips that fit."""
+        """Cuts the stretch into the fewest strips that fit."""
         if (stretch := self._stretches.get((start, stop))) is None:
             stretch = self._stretches[start, stop] = Stretch(self._network, start, stop)
         once = self._forecaster.tail(self._network.operations[start:stop])
@@ -180,7 +180,7 @@ class Proposer:
             cuts.append(found.stop)
             added += found.instructions
             price += found.tail + goal.bytes_per_instruction * found.instructions
-        stage = Stage(start, stop, tuple(cuts[1:-1]), seam)
+        stage = TiledStretch(start, stop, tuple(cuts[1:-1]), seam)
         return _Path(price, added, (stage,)) if price < limit else None
 
     def _highest(self, stretch: Stretch, top: int, seam: Seam, goal: _Goal) -> _Fitted | None:

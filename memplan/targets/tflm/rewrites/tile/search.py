@@ -10,17 +10,17 @@ from memplan.targets.tflm.rewrites.editing import edit
 from memplan.targets.tflm.rewrites.forecast import Forecaster, ForecastStep
 from memplan.targets.tflm.rewrites.price import Price, Rank
 from memplan.targets.tflm.rewrites.tile.proposals import Proposer, Tiling
-from memplan.targets.tflm.rewrites.tile.strips import Network, Seam, Stage
+from memplan.targets.tflm.rewrites.tile.strips import Network, Seam, TiledStretch
 
 _PROPOSING, _POLISHING = 300_000, 50_000
-"""Efforts, as the forecaster counts them."""
+"""The work allowed for proposing tilings and for improving them, in the forecaster's units."""
 _PLANNING = 4_000
 """How many operators may be planned in all."""
 _LEAST_PLANNED = 60
 """A smaller graph counts as this many."""
 _POLISHED = 6
 _MOST_LAYERS = 24
-"""In one stretch. The work of proposing grows with its square."""
+"""The most layers in one stretch. The work of proposing grows with the square of this."""
 _FORECAST_MARGIN = 1.01
 """A forecast can be too high, so a tiling is planned if it is below this multiple of the best."""
 
@@ -59,24 +59,28 @@ class Search:
         proposed = self._ranked(self._proposer.tilings(self._head, self._effort * _PROPOSING))
         self._limit = self._forecaster.effort + self._effort * _POLISHING
         polished = list(map(self._polish, proposed[:_POLISHED]))
-        self._submit(self._ranked(c.tiling for c in polished + proposed), _PLANNING // 3)
+        self._plan_in_full(self._ranked(c.tiling for c in polished + proposed), _PLANNING // 3)
         self._limit = self._forecaster.effort + self._effort * _POLISHING
         best = None
         while best != (best := self._best):
-            self._submit(self._ranked(self._neighbours(best)), _PLANNING, until_better=True)
+            self._plan_in_full(self._ranked(self._neighbours(best)), _PLANNING, until_better=True)
             if best == self._best:  # no neighbour was as good as its forecast
-                self._submit(self._ranked(list(self._candidates)), _PLANNING, until_better=True)
+                self._plan_in_full(
+                    self._ranked(list(self._candidates)), _PLANNING, until_better=True
+                )
         return self._candidates.get(self._best) if self._best else None
 
     @property
     def _best(self) -> Tiling:
         return min(self._outcomes, key=self._outcomes.__getitem__)
 
-    def _submit(self, ranked: Iterable[Forecast], effort: int, until_better: bool = False) -> None:
+    def _plan_in_full(
+        self, ranked: Iterable[Forecast], effort: int, until_better: bool = False
+    ) -> None:
         """Plan each candidate in turn, while its forecast is near the best and effort is left."""
         for candidate in ranked:
-            record = self._outcomes[self._best]
-            if candidate.rank >= Rank(0, record.total * _FORECAST_MARGIN):
+            best = self._outcomes[self._best]
+            if candidate.rank >= Rank(0, best.total * _FORECAST_MARGIN):
                 return
             if self._planned >= self._effort * effort:
                 return
@@ -85,7 +89,7 @@ class Search:
                 operations = pointwise.with_dilated(candidate.steps, candidate.dilated)
                 outcome = self._price.rank_of(self._estimate(edit(self._network.model, operations)))
                 self._outcomes[candidate.tiling] = outcome
-                if until_better and outcome < record:
+                if until_better and outcome < best:
                     return
 
     def _polish(self, candidate: Forecast) -> Forecast:
@@ -118,7 +122,7 @@ class Search:
             yield before + after
             yield from ((*before, other, *after) for other in self._variants(stage))
 
-    def _variants(self, stage: Stage) -> Iterator[Stage]:
+    def _variants(self, stage: TiledStretch) -> Iterator[TiledStretch]:
         cuts, layer = stage.cuts, self._network.layers[stage.stop - 1]
         height = self._network.height(layer.output) if layer else 0
         yield from (stage._replace(seam=seam) for seam in Seam)

@@ -41,14 +41,14 @@ class Seam(Enum):
     """What to do where a layer with SAME padding would take a cut for the image's edge."""
 
     CARRY = auto()
-    """Let it, and carry the wrong rows along. This adds the fewest operators."""
+    """Compute wrong rows at the cut, and carry them along. This adds the fewest operators."""
     TRIM = auto()
-    """Let it, and slice the wrong rows off."""
+    """Compute wrong rows at the cut, and slice them off."""
     PAD = auto()
     """Pad the real edges with a PAD, and make the layer VALID. This adds the least work."""
 
 
-class Stage(NamedTuple):
+class TiledStretch(NamedTuple):
     """The operators from `start` up to `stop`, run in strips."""
 
     start: int
@@ -97,7 +97,7 @@ class Network:
         self.last_read = {i: position for position, node in enumerate(nodes) for i in node.inputs}
         self.last_read |= dict.fromkeys(model.graphs[0].outputs, len(nodes))
         self._readings: dict[tuple[int, Rows, bool], Reading] = {}
-        self._stages: dict[Stage, list[Operation] | None] = {}
+        self._stages: dict[TiledStretch, list[Operation] | None] = {}
         written = [i for node in nodes for i in node.outputs] + list(model.graphs[0].inputs)
         if len(set(written)) < len(written):  # a strip could not tell which value is meant
             self.layers = [None] * len(nodes)
@@ -123,7 +123,7 @@ class Network:
         return series.is_series(self.model.tensors[tensor].shape)
 
     def image(self, tensor: int) -> Derived:
-        """A whole series, turned."""
+        """The whole tensor as an image. A 1-D series gets the shape `[1, T, 1, C]`."""
         return Derived(tensor, self.shapes[tensor], "turned")
 
     def height(self, tensor: int) -> int:
@@ -156,7 +156,7 @@ class Network:
                 return Reading(reads, border)
         return Reading(window.reads_in_step(rows))
 
-    def tiled(self, stages: Sequence[Stage]) -> list[Operation] | None:
+    def tiled(self, stages: Sequence[TiledStretch]) -> list[Operation] | None:
         """The whole graph. None if a cut cannot be made."""
         operations, position = list[Operation](), 0
         for stage in stages:
@@ -212,7 +212,7 @@ class Stretch:
         return grain
 
     def demand(self, rows: Rows, seam: Seam) -> Demand | None:
-        """For these rows of the last output. None if another output would get no row."""
+        """The rows needed for these rows of the last output. None if an output would get none."""
         parts = {}
         for tensor in self.outputs:
             height = self.network.height(tensor)
@@ -226,7 +226,7 @@ class Stretch:
                 tensors[image] = readings[-1].rows.hull(tensors.get(image))
         return Demand(parts, tensors, readings[::-1])
 
-    def tiled(self, stage: Stage) -> list[Operation] | None:
+    def tiled(self, stage: TiledStretch) -> list[Operation] | None:
         bounds = [Rows(*pair) for pair in pairwise((0, *stage.cuts, self.height))]
         if not self.is_sound or not 1 < len(bounds) <= MOST_STRIPS:
             return None
