@@ -21,7 +21,7 @@ from memplan.pool.schedule import Schedule
 from memplan.spec.model import ANY_SDK, Severity, Spec
 from memplan.spec.tensors import Role, Window
 from memplan.targets.base import Stored, Target
-from memplan.targets.usage import ARENA, FLASH, Judgement, Limits, Usage, pool_part
+from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Judgement, Limits, Usage, pool_part
 
 SEARCHING_PLANNERS = ("best", "search")
 """Those that more effort can improve."""
@@ -243,11 +243,9 @@ class Analysis:
         """What the tensors would take with no reuse."""
         return sum(pool.total_bytes for pool in self.pools)
 
-    @cached_property
+    @property
     def unmanaged_bytes(self) -> int:
-        schedule = self.schedule
-        is_root = schedule.groups.per_tensor("root") == np.arange(len(schedule.names))
-        return sum(schedule.sizes[is_root & (schedule.lifespans == 0)].tolist())
+        return self.usage.parts[UNMANAGED]
 
     @property
     def stop(self) -> Stop:
@@ -301,9 +299,8 @@ class Analysis:
         if self.over_budget:
             hopeless = self.limits.judge(self.least_usage).exceeded
             is_only_schedule = not any(record.is_search for record in self.passes)
-            is_proved = (
-                self.layout.cannot_fit or FLASH in hopeless or (hopeless and is_only_schedule)
-            )
+            is_beyond_plans = FLASH in hopeless or UNMANAGED in hopeless
+            is_proved = self.layout.cannot_fit or is_beyond_plans or (hopeless and is_only_schedule)
             return "cannot fit" if is_proved else "not found"
         if any(device.fatal_failure for device in self.spec.recording.values()):
             return "does not run"

@@ -18,7 +18,7 @@ from memplan.pool import arguments
 from memplan.spec.model import ReadOptions
 from memplan.spec.tensors import Window
 from memplan.targets.base import TargetOptions
-from memplan.targets.usage import Budget
+from memplan.targets.usage import UNMANAGED, UNNAMED, Budget
 from memplan.workflows.job import Job
 
 Command = Callable[..., Any]
@@ -58,7 +58,7 @@ def _window(text: str) -> Window:
 
 
 def _budget(text: str) -> tuple[str, int]:
-    return _assignment(text) if "=" in text else ("", parse_bytes(text))
+    return _assignment(text) if "=" in text else (UNNAMED, parse_bytes(text))
 
 
 SIZE = Parsed("size", parse_bytes)
@@ -180,9 +180,9 @@ search_options = gathered(
 
 def _budgets(budgets: Sequence[tuple[str, int]]) -> int | dict[str, int] | None:
     by_pool = agreed("--budget", budgets)
-    if "" in by_pool and len(by_pool) > 1:
+    if UNNAMED in by_pool and by_pool.keys() - {UNNAMED, UNMANAGED}:
         raise InputError("one --budget names no pool, and another does", "Name the pool in each.")
-    return by_pool.get("", by_pool or None)
+    return by_pool[UNNAMED] if by_pool.keys() == {UNNAMED} else by_pool or None
 
 
 budget_option = gathered(
@@ -193,7 +193,7 @@ budget_option = gathered(
         "budgets",
         type=Parsed("[pool=]size", _budget),
         multiple=True,
-        help="The most memory allowed, such as 256KiB.",
+        help="The most memory allowed, such as 256KiB or unmanaged=4MiB.",
     ),
 )
 """Gives a command `budget: Budget | None`."""

@@ -7,6 +7,7 @@ from memplan.core.units import format_bytes, format_exact
 from memplan.reports.blocks import Block, Facts, Heading
 from memplan.reports.render import render_blocks, render_json
 from memplan.reports.text import Terminal
+from memplan.targets.usage import UNMANAGED
 from memplan.workflows.fit import Fit, Invalid
 
 FORMATS = ("text", "json", "markdown")
@@ -93,6 +94,9 @@ def _failure(plan: Analysis) -> str:
     if not plan.valid:
         return f"is unsafe: {plan.layout.first_hazard()}"
     over = f"the best plan found is {format_bytes(plan.judgement.excess_bytes)} over"
+    if UNMANAGED in plan.judgement.exceeded:
+        excess = format_bytes(-plan.judgement.rooms[UNMANAGED])
+        return f"cannot fit (proved); the unmanaged tensors are {excess} over"
     if plan.layout.cannot_fit:
         return f"cannot fit (proved); {over}"
     return f"not found (a plan that fits may exist); {over}"

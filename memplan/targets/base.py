@@ -4,6 +4,7 @@ A runtime is a subclass of `targets.model.ModelTarget`, and is listed in `target
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from memplan.core.errors import InputError
@@ -16,7 +17,7 @@ from memplan.passes.step import PLAN, Step, step_of
 from memplan.pool.layout import TensorLayout
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import Note, Spec
-from memplan.spec.tensors import PoolSpec
+from memplan.spec.tensors import PoolSpec, sizes_of
 from memplan.targets.usage import Budget, Limits, Usage, part_holding, pool_part
 
 if TYPE_CHECKING:
@@ -169,16 +170,26 @@ class Target:
 
     @property
     def parts(self) -> Sequence[str]:
-        """The names of the parts that every `Usage` of this target has."""
+        """The names of the parts that every `Usage` of this target has, besides `UNMANAGED`."""
         return [pool_part(pool.name) for pool in self.spec.pools]
+
+    @cached_property
+    def unmanaged_bytes(self) -> int:
+        """What the unmanaged tensors take. One that lies in another tensor adds nothing."""
+        tensors = self.spec.tensor_columns
+        is_counted = tensors.numbers("lifespan") == 0
+        is_counted[[*tensors.where("view_of"), *tensors.where("in_place")]] = False
+        return sum(sizes_of(tensors)[is_counted].tolist()) if is_counted.any() else 0
 
     def usage(self, layout: TensorLayout, strip: bool = False) -> Usage:
         """The memory needed once this layout is written. With `strip`, the file has no names."""
-        return Usage.of_pools({pool.name: pool.peak_bytes for pool in layout.pools})
+        peaks = {pool.name: pool.peak_bytes for pool in layout.pools}
+        return Usage.of_pools(peaks, self.unmanaged_bytes)
 
     def least_usage(self, layout: TensorLayout) -> Usage:
         """A lower bound on each part, for any plan of these tensors in this order."""
-        return Usage.of_pools({pool.name: pool.lower_bound_bytes for pool in layout.pools})
+        bounds = {pool.name: pool.lower_bound_bytes for pool in layout.pools}
+        return Usage.of_pools(bounds, self.unmanaged_bytes)
 
     def limits(self, budget: Budget | None) -> Limits:
         pools, parts = self.spec.pools, self.parts

@@ -10,7 +10,7 @@ from memplan.spec.model import Spec
 from memplan.spec.tensors import PoolSpec
 from memplan.targets.base import TargetOptions
 from memplan.targets.model import ModelTarget
-from memplan.targets.usage import ARENA, Usage, pool_part
+from memplan.targets.usage import ARENA, UNMANAGED, Usage, pool_part
 
 
 class Compiler(ModelTarget):
@@ -42,10 +42,11 @@ class Compiler(ModelTarget):
         return self._usage({pool.name: pool.lower_bound_bytes for pool in layout.pools})
 
     def _usage(self, peaks: Mapping[str, int]) -> Usage:
-        pools, reserve = Usage.of_pools(peaks), self.options.reserve
+        pools, reserve = Usage.of_pools(peaks, self.unmanaged_bytes), self.options.reserve
         total = pools.total_bytes + (reserve or 0)
         every = {ARENA: total, **pools.parts}
         parts = {part: every[part] for part in self.parts}
+        parts[UNMANAGED] = self.unmanaged_bytes
         return Usage(parts, total, pools.peak_bytes, self.not_in_peak, reserve=reserve)
 
     @property

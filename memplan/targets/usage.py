@@ -1,7 +1,7 @@
 """The one budget rule: a `Usage` gives the bytes of each part, and `Limits.judge` compares them.
 
 A *part* is anything that a limit can be set on: a pool, a runtime's arena, the head or the tail of
-that arena, or the flash that the model files take.
+that arena, the flash that the model files take, or the unmanaged tensors.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -13,9 +13,13 @@ from memplan.core.units import parse_bytes
 from memplan.pool import arguments
 
 ARENA, HEAD, TAIL, FLASH = "arena", "head", "tail", "flash"
+UNMANAGED = "unmanaged"
+"""The tensors that are in no pool, such as weights. No plan changes their size."""
 
 Budget = int | str | Mapping[str, int | str]
 """A size, or a size for each of some pools and parts, by name."""
+UNNAMED = ""
+"""The key of a size that names no pool, where it stands beside one for `UNMANAGED`."""
 
 _NONE: Mapping[str, int] = {}
 
@@ -28,6 +32,24 @@ def pool_part(pool: str) -> str:
 def part_holding(pool: str, parts: Collection[str]) -> str:
     """The part that a limit on this pool is for: its own, or else the arena that holds it."""
     return pool_part(pool) if pool_part(pool) in parts else ARENA
+
+
+def is_for_plan(budget: Budget | None, pools: Collection[str]) -> bool:
+    """Whether the budget limits something that a plan can change."""
+    if isinstance(budget, Mapping) and UNMANAGED not in pools:
+        return budget.keys() != {UNMANAGED}
+    return budget is not None
+
+
+def merged_budgets(earlier: Budget, later: Budget) -> Budget:
+    """The later budget wins. A size for the plan and one for `UNMANAGED` leave each other alone."""
+    old, new = (dict(b) if isinstance(b, Mapping) else {UNNAMED: b} for b in (earlier, later))
+    if UNNAMED in new:
+        old = {name: size for name, size in old.items() if name == UNMANAGED}
+    elif new.keys() != {UNMANAGED}:
+        old.pop(UNNAMED, None)
+    sizes = old | new
+    return sizes[UNNAMED] if sizes.keys() == {UNNAMED} else sizes
 
 
 class Breakdown(NamedTuple):
@@ -65,10 +87,11 @@ class Usage(NamedTuple):
     """Whether the parts are what an allocator took in a recorded run, whatever the layout."""
 
     @classmethod
-    def of_pools(cls, peaks: Mapping[str, int]) -> "Usage":
+    def of_pools(cls, peaks: Mapping[str, int], unmanaged_bytes: int) -> "Usage":
         """For tensors that need no memory but their pools'."""
         total = sum(peaks.values())
-        return cls({pool_part(name): peak for name, peak in peaks.items()}, total, total)
+        parts = {pool_part(name): peak for name, peak in peaks.items()}
+        return cls(parts | {UNMANAGED: unmanaged_bytes}, total, total)
 
     @property
     def arena_bytes(self) -> int | None:
@@ -103,10 +126,10 @@ class Judgement(NamedTuple):
 
     @property
     def excess_bytes(self) -> int:
-        """The pools' excesses added up, or that of another part if it is larger."""
+        """The pools' excesses added up, or another part's if it is larger; plus `UNMANAGED`'s."""
         over = {part: -room for part, room in self.rooms.items() if room < 0}
         others = [over.pop(part) for part in (ARENA, HEAD, TAIL, FLASH) if part in over]
-        return max([sum(over.values()), *others])
+        return over.pop(UNMANAGED, 0) + max([sum(over.values()), *others])
 
     def room_for(self, pool: str, is_first: bool) -> int | None:
         """The least room in the parts that hold this pool. An arena holds the first pool."""
@@ -134,6 +157,10 @@ class Limits(NamedTuple):
             limits[part] = min(size, limits.get(part, size))
         return limits
 
+    @property
+    def has_limit_on_plan(self) -> bool:
+        return bool(self.by_part.keys() - {UNMANAGED})
+
     def judge(self, usage: Usage) -> Judgement:
         """Every comparison of memory with a budget is made here."""
         return Judgement({part: limit - usage.parts[part] for part, limit in self.by_part.items()})
@@ -143,23 +170,27 @@ class Limits(NamedTuple):
     ) -> "Limits":
         """With the budget in place of the limits that it names, for the input called `name`."""
         if budget is not None and not isinstance(budget, Mapping):
-            if ARENA not in parts and len(pools) > 1:
-                raise InputError(
-                    f"{quoted(name)} has {len(pools)} pools, so a budget must name its pool",
-                    f"Write, for example, --budget {pools[0]}={budget}.",
-                )
-            asked = {ARENA if ARENA in parts else pool_part(pools[0]): parse_bytes(budget)}
-        else:
-            sizes = arguments.by_name("the budget", budget).items()
-            asked = {_part_named(key, pools, parts): parse_bytes(size) for key, size in sizes}
+            budget = {UNNAMED: budget}
+        sizes = arguments.by_name("the budget", budget)
+        if UNNAMED in sizes and ARENA not in parts and len(pools) > 1:
+            raise InputError(
+                f"{quoted(name)} has {len(pools)} pools, so a budget must name its pool",
+                f"Write, for example, --budget {pools[0]}={sizes[UNNAMED]}.",
+            )
+        asked = {_part_named(key, pools, parts): parse_bytes(size) for key, size in sizes.items()}
         return self._replace(asked={**self.asked, **asked})
 
 
 def _part_named(name: str, pools: Sequence[str], parts: Collection[str]) -> str:
     if name in pools:
         return part_holding(name, parts)
+    if name == UNNAMED:
+        return ARENA if ARENA in parts else pool_part(pools[0])
+    if name == UNMANAGED:
+        return UNMANAGED
     if name not in (HEAD, TAIL) or ARENA not in parts:
-        raise InputError(f"the budget names an unknown pool, {quoted(name)}", suggest(name, pools))
+        remedy = suggest(name, [*pools, UNMANAGED])
+        raise InputError(f"the budget names an unknown pool, {quoted(name)}", remedy)
     if name not in parts:
         cause = "a budget for the head or the tail is for a model's two arenas on a device"
         raise InputError(cause, "Add --device NAME, or give one budget.")

@@ -14,6 +14,7 @@ from memplan.core.limits import INT_LIMIT
 from memplan.core.text import quoted
 from memplan.planning.planner import SearchOptions
 from memplan.pool.placement import plan_layout
+from memplan.targets.usage import UNMANAGED
 from memplan.workflows.fit_values import ValidValues, last_true
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline, run
@@ -157,14 +158,19 @@ class FitSearch:
         job = self._values.read(value)
         assert isinstance(job, Job)
         try:
+            pipeline = Pipeline(job)
             layouts = [
                 plan_layout(s, "best", SearchOptions(effort=0))
-                for s in Pipeline(job).stages().alternatives()
+                for s in pipeline.stages().alternatives()
             ]
         except LimitError:
             return True
         self._demands.append(layouts[0].live_bytes)
         self._tensors = len(job.spec.tensors)
+        if UNMANAGED in pipeline.limits.by_part:
+            self._demands[-1] += job.target.unmanaged_bytes
+            if UNMANAGED in pipeline.limits.judge(job.target.least_usage(layouts[0])).exceeded:
+                return True
         return all(layout.cannot_fit for layout in layouts)
 
     def _plan(self, value: int) -> Analysis | InputError:

@@ -26,7 +26,7 @@ from memplan.pool.schedule import Schedule
 from memplan.spec.model import DAMAGED_PLAN, OUT_OF_MEMORY, UNSUPPORTED, Note
 from memplan.spec.tensors import PoolSpec
 from memplan.targets.base import Stored, Target, TargetOptions
-from memplan.targets.usage import FLASH, Judgement, Usage
+from memplan.targets.usage import FLASH, Judgement, Usage, is_for_plan
 from memplan.workflows.job import Job
 from memplan.workflows.stages import Stages
 
@@ -66,19 +66,21 @@ class Pipeline:
         self.job, self.target = job, job.target
         self.limits = job.target.limits(job.budget)
         self.has_limit = bool(self.limits.by_part)
+        is_plan_limited = self.limits.has_limit_on_plan
         self.must_run = self.has_limit or job.must_run or job.target.firmware is not None
         """Whether it is an error if the runtime cannot load the input and run it correctly."""
         self._stages: dict[bool, Stages] = {}
         job.target.require(job.passes)
         for each in get_passes(job.passes):
             each.require(job.spec)
-            if each.needs_budget and not self.has_limit:
+            if each.needs_budget and not is_plan_limited:
                 cause = f"--{each.name} changes the input until it fits, and nothing limits it"
                 raise InputError(cause, "Add --budget SIZE, or give a pool a 'capacity'.")
         refuses_partial = job.partial_figure == "refuse" or (
-            job.partial_figure != "accept" and job.budget is not None
+            job.partial_figure != "accept"
+            and is_for_plan(job.budget, [p.name for p in job.spec.pools])
         )
-        job.target.check(needs_whole_arena=self.has_limit and refuses_partial)
+        job.target.check(needs_whole_arena=is_plan_limited and refuses_partial)
 
     @cached_property
     def pools(self) -> list[PoolSpec]:

@@ -14,6 +14,7 @@ from memplan.formats.registry import FORMATS, Format
 from memplan.passes.step import PLAN, Step
 from memplan.targets.base import Header
 from memplan.targets.registry import STEP_NAMES
+from memplan.targets.usage import is_for_plan
 from memplan.workflows.export import packaged, with_array_caution
 from memplan.workflows.job import Job
 from memplan.workflows.optimize import Shrinking, optimize
@@ -48,9 +49,7 @@ def shrink_job(
     tried = {step.name for step in steps}
     others = [s for s in job.target.steps if s.name not in tried and s.applies(job.spec)]
     optional = [step for step in others if step.flag and skipped.isdisjoint([step.name, PLAN.name])]
-    found = optimize(
-        replace(job, search=search), steps, path, tell, job.budget is not None, optional
-    )
+    found = optimize(replace(job, search=search), steps, path, tell, _has_aim(job), optional)
     if found.analysis.over_budget:  # the proof leaves open only the steps that were not tried
         untried = [step.flag or f"the step {step.name}" for step in others]
         analysis = diagnosed(
@@ -109,8 +108,13 @@ def steps_to_shrink(job: Job, skip: Collection[str], flags: Collection[str] = ()
         for step in steps
         if step.name not in skip and job.target.can_record(step)
         if step.flag in flags or not step.flag
-        if job.budget is not None or not step.needs_budget
+        if _has_aim(job) or not step.needs_budget
     ]
+
+
+def _has_aim(job: Job) -> bool:
+    """Whether there is a budget to work toward, and to stop at."""
+    return is_for_plan(job.budget, [pool.name for pool in job.spec.pools])
 
 
 def _format_of(path: str | None, own: Format, prefix: str | None) -> Format:

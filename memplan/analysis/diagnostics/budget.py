@@ -6,7 +6,7 @@ from memplan.analysis.result import SEARCHING_PLANNERS, Analysis, Diagnostic
 from memplan.analysis.wording import in_pool, untried_steps
 from memplan.core.units import format_exact
 from memplan.pool.layout import GIVEN
-from memplan.targets.usage import ARENA, FLASH, HEAD, TAIL, pool_part
+from memplan.targets.usage import ARENA, FLASH, HEAD, TAIL, UNMANAGED, pool_part
 
 
 def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -17,6 +17,8 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
         pool = pools.get(part, analysis.pools[0])
         if part == FLASH:
             need = f"The model needs {format_exact(needed)} of flash"
+        elif part == UNMANAGED:
+            need = f"The unmanaged tensors take {format_exact(needed)}"
         elif part in pools or not analysis.usage.is_arena_known:
             need = f"The layout needs {format_exact(needed)}{in_pool(analysis, pool)}"
         else:
@@ -28,7 +30,7 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
             f"{need}, and the limit is {format_exact(limit)}: {format_exact(needed - limit)} over. "
             f"{_outlook(analysis, part)}"
         )
-        name = None if part == FLASH else pool.name
+        name = None if part in (FLASH, UNMANAGED) else pool.name
         yield Diagnostic("over-budget", "error", message, bytes=(limit, needed), pool=name)
 
 
@@ -36,7 +38,7 @@ def _outlook(analysis: Analysis, part: str) -> str:
     """What is proved of other plans, and what to try."""
     arena, least = analysis.arena, analysis.least_usage.parts[part]
     is_hopeless = part in analysis.limits.judge(analysis.least_usage).exceeded
-    if part in (TAIL, FLASH):
+    if part in (TAIL, FLASH, UNMANAGED):
         has_plan = not is_hopeless or (part == FLASH and arena and arena.as_is.has_plan)
         return "That counts what the plan adds to it." if has_plan else "No plan changes that."
     if analysis.verdict == "cannot fit":

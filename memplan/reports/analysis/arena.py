@@ -8,7 +8,7 @@ from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.pool.layout import GIVEN
 from memplan.reports.analysis.device import device_document, device_facts
 from memplan.reports.blocks import Fact, Toned
-from memplan.targets.usage import ARENA, FLASH, Breakdown, Usage, pool_part
+from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Breakdown, Usage, pool_part
 
 
 def arena_facts(analysis: Analysis) -> Iterator[Fact]:
@@ -99,13 +99,15 @@ def _compared_with_runtime(analysis: Analysis, arena: Arena) -> str | Toned:
 def budget_rooms(analysis: Analysis) -> str:
     """Describes each limit and its room. Flash appears only if it is exceeded or the only limit."""
     rooms = analysis.judgement.rooms
+    if not analysis.arena and analysis.pools[1:]:  # the table of pools has theirs
+        rooms = {part: room for part, room in rooms.items() if part == UNMANAGED}
     shown = [part for part, room in rooms.items() if part != FLASH or room < 0] or list(rooms)
     return "; ".join(_room(analysis, part, rooms[part]) for part in shown)
 
 
 def _room(analysis: Analysis, part: str, room: int) -> str:
     limit, arena = analysis.limits.by_part[part], analysis.arena
-    label = "limit" if part == ARENA or not arena else f"{part} limit"
+    label = "limit" if part == ARENA or not (arena or part == UNMANAGED) else f"{part} limit"
     words = f"{label} {format_bytes(limit)}, {format_bytes(abs(room))}"
     words += " over" if room < 0 else " to spare"
     if not arena:

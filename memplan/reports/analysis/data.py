@@ -11,11 +11,13 @@ from memplan.reports.analysis.arena import arena_document
 from memplan.reports.analysis.recording import recording_document
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvements_document
+from memplan.targets.usage import UNMANAGED
 
 _TENSOR_COLUMNS = ("name", "pool", "offset", "size", "extent", "first", "last", "shares")
 
 
 def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, object]:
+    unmanaged_limit = analysis.limits.by_part.get(UNMANAGED)
     document: dict[str, object] = {
         "name": analysis.name,
         "planner": analysis.planner,
@@ -30,6 +32,7 @@ def analysis_document(analysis: Analysis, selection: Selection) -> dict[str, obj
         "stop": analysis.stop,
         "total_bytes": analysis.total_bytes,
         "unmanaged_bytes": analysis.unmanaged_bytes,
+        **({} if unmanaged_limit is None else {"unmanaged_budget_bytes": unmanaged_limit}),
         **arena_document(analysis),
         **recording_document(analysis),
         "pools": map(_pool, analysis.pools),

@@ -15,6 +15,7 @@ from memplan.reports.analysis.device import device_blocks, device_headline
 from memplan.reports.analysis.schedule import schedule_blocks, schedule_document
 from memplan.reports.analysis.selection import cut_note
 from memplan.reports.blocks import Bar, Block, Bullets, Cell, Column, Facts, Heading, Table, Toned
+from memplan.targets.usage import UNMANAGED
 
 _STOPS = {
     "effort": "stopped at its effort limit",
@@ -134,8 +135,8 @@ def budget_facts(analysis: Analysis) -> Iterator[tuple[str, Toned]]:
         words = f"on this host, {words}" if analysis.over_budget else f"{words} on this host"
     elif tone != "bad" and usage.rests_on_reserve:
         words += ", if the reserve is enough"
-    if analysis.arena or len(analysis.pools) == 1:  # otherwise the table of pools has them
-        words += f": {budget_rooms(analysis)}"
+    if rooms := budget_rooms(analysis):
+        words += f": {rooms}"
     yield "Budget", Toned(words, tone)
 
 
@@ -147,7 +148,7 @@ def _proof(analysis: Analysis) -> str:
         return f"cannot fit {scope} (proved); with --{name} it does"
     if any(advice.fits and advice.code == "shrink" for advice in analysis.advice):
         return "cannot fit as it is (proved); after 'memplan shrink' it does"
-    if analysis.untried:
+    if analysis.untried and UNMANAGED not in analysis.judgement.exceeded:
         return "cannot fit as it is (proved), but other steps could change that"
     if fitting:
         return "cannot fit (proved) without a change that is advised below"

@@ -6,6 +6,7 @@ from memplan.core.text import counted, listed
 from memplan.core.units import format_bytes, format_exact, format_percent
 from memplan.reports.blocks import Bar, Block, Cell, Column, Facts, Heading, Table, Tone, Toned
 from memplan.reports.compare.reference import reference_facts
+from memplan.targets.usage import UNMANAGED
 from memplan.workflows.comparison import InputComparison, PlannerResult, Status
 
 _MARGINS = 24
@@ -62,7 +63,7 @@ def _facts(compared: InputComparison, against: str | None) -> Iterator[tuple[str
     yield "Lower bound", format_exact(compared.lower_bound_bytes)
     limits = compared.limits.by_part
     if limits:
-        is_named = len(limits) > 1 or len(spec.pools) > 1
+        is_named = len(limits) > 1 or len(spec.pools) > 1 or UNMANAGED in limits
         sizes = (
             format_bytes(size) + (f" for {part}" if is_named else "")
             for part, size in limits.items()

@@ -19,7 +19,7 @@ from memplan.spec.tensors import PoolSpec
 from memplan.targets.base import OutputCheck, TargetOptions
 from memplan.targets.executorch.interpreter import compare_outputs
 from memplan.targets.model import ModelTarget
-from memplan.targets.usage import ARENA, Usage, pool_part
+from memplan.targets.usage import ARENA, UNMANAGED, Usage, pool_part
 
 
 class ExecuTorch(ModelTarget):
@@ -68,7 +68,7 @@ class ExecuTorch(ModelTarget):
     def _usage(self, peak: int, sizes: Sequence[int]) -> Usage:
         total = sum(sizes) + self._unplanned_bytes
         every = {ARENA: total, **dict(zip(map(pool_part, self._memories), sizes, strict=True))}
-        parts = {part: every[part] for part in self.parts}
+        parts = {part: every[part] for part in self.parts} | {UNMANAGED: self.unmanaged_bytes}
         return Usage(parts, total, peak, self.not_in_peak, reserve=self.options.reserve)
 
     def check(self, needs_whole_arena: bool) -> None:

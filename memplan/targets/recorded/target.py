@@ -22,7 +22,9 @@ class RecordedAllocator(Target):
     def usage(self, layout: TensorLayout, strip: bool = False) -> Usage:
         devices = self.spec.recording
         needs = {p.name: _needed_bytes(devices[p.name], p.live_bytes) for p in layout.pools}
-        return Usage.of_pools(needs)._replace(peak_bytes=layout.peak_bytes, is_recorded=True)
+        return Usage.of_pools(needs, self.unmanaged_bytes)._replace(
+            peak_bytes=layout.peak_bytes, is_recorded=True
+        )
 
     def least_usage(self, layout: TensorLayout) -> Usage:
         """What an allocator that wasted nothing would need."""
@@ -30,7 +32,7 @@ class RecordedAllocator(Target):
         for name, device in self.spec.recording.items():
             if failure := device.fatal_failure:
                 needs[name] = max(needs[name], failure.live_bytes + failure.requested_bytes)
-        return Usage.of_pools(needs)
+        return Usage.of_pools(needs, self.unmanaged_bytes)
 
     def limits(self, budget: Budget | None) -> Limits:
         """A budget that names no device is for each accelerator."""

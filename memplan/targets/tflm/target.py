@@ -36,7 +36,7 @@ from memplan.targets.tflm.loading import PLANNER, Loader
 from memplan.targets.tflm.needs import misreads_plan
 from memplan.targets.tflm.overlaps import trails_of
 from memplan.targets.tflm.support import support_notes
-from memplan.targets.usage import ARENA, Breakdown, Usage, pool_part
+from memplan.targets.usage import ARENA, UNMANAGED, Breakdown, Usage, pool_part
 
 _IN_PLACE = (
     "tensors overlap on purpose, so the device's kernels must work in place too. Give 'verify' and "
@@ -201,9 +201,8 @@ class TfliteMicro(ModelTarget):
         not_counted = () if breakdown else self.not_in_peak
         is_known = bool(breakdown) or reserve is not None
         total = arena + sum(peaks[1:])
-        return Usage(
-            {ARENA: arena, **parts}, total, peaks[0], not_counted, is_known, reserve, breakdown
-        )
+        parts = {ARENA: arena, **parts, UNMANAGED: self.unmanaged_bytes}
+        return Usage(parts, total, peaks[0], not_counted, is_known, reserve, breakdown)
 
     @cached_property
     def _measured_as_is(self) -> Breakdown | None:

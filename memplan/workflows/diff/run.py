@@ -9,7 +9,7 @@ from memplan.formats.registry import open_input
 from memplan.planning.planners import PlannerLike
 from memplan.spec.model import UPSTREAM_SDK, Kernels, ReadOptions
 from memplan.targets.base import TargetOptions
-from memplan.targets.usage import ARENA, HEAD, TAIL, Budget
+from memplan.targets.usage import ARENA, HEAD, TAIL, UNMANAGED, UNNAMED, Budget
 from memplan.workflows.diff.changes import Diff, diff_snapshots
 from memplan.workflows.diff.snapshot import Snapshot, saved_analysis
 from memplan.workflows.job import Job
@@ -43,7 +43,7 @@ def diff_sides(
     sides = [side.with_target(target) if isinstance(side, Job) else side for side in sides]
     planner = planner or _default_planner(sides)
     snapshots, analyses = [], list[Analysis | None]()
-    for side, limit in zip(sides, (_old_budget(budget, sides[0]), budget), strict=True):
+    for side, limit in zip(sides, (old_budget(budget, sides[0]), budget), strict=True):
         if isinstance(side, Snapshot):
             analysis, snapshot = None, side.with_budget(limit)
         else:
@@ -74,11 +74,13 @@ def _default_planner(sides: Sequence[Side]) -> str:
     return planners.pop() if has_input and len(planners) == 1 else "best"
 
 
-def _old_budget(budget: Budget | None, old: Side) -> Budget | None:
+def old_budget(budget: Budget | None, old: Side) -> Budget | None:
     """A budget is written for NEW's pools. OLD takes as much of it as fits its own."""
     names = [pool.name for pool in (old.spec if isinstance(old, Job) else old).pools]
     parts = old.target.parts if isinstance(old, Job) else old.usage.parts
+    takes_unnamed = len(names) == 1 or ARENA in parts
     if isinstance(budget, Mapping):
-        known = {*names, *(part for part in (HEAD, TAIL) if part in parts)}
+        known = {*names, UNMANAGED, *(part for part in (HEAD, TAIL) if part in parts)}
+        known |= {UNNAMED} if takes_unnamed else set()
         return {name: size for name, size in budget.items() if name in known} or None
-    return None if names[1:] and ARENA not in parts else budget
+    return budget if takes_unnamed else None

@@ -8,15 +8,17 @@ from memplan.formats.text.tree import Fields
 from memplan.spec.model import UPSTREAM_SDK, Kernels
 from memplan.targets.base import host_scope
 from memplan.targets.chips import DEVICES
-from memplan.targets.usage import ARENA, FLASH, HEAD, TAIL, Limits, Usage, pool_part
+from memplan.targets.usage import ARENA, FLASH, HEAD, TAIL, UNMANAGED, Limits, Usage, pool_part
 
 
 def read_usage(
     reader: FieldReader, report: Fields, peaks: Mapping[str, int], capacities: Mapping[str, int]
 ) -> tuple[Usage, Limits, str]:
     """`peaks` and `capacities` are by pool. The words say what the arena's figure holds for."""
-    usage = Usage.of_pools(peaks)
+    usage = Usage.of_pools(peaks, reader.get(report, "unmanaged_bytes", whole) or 0)
     parts, asked = dict(usage.parts), {pool_part(name): n for name, n in capacities.items()}
+    if (limit := reader.get(report, "unmanaged_budget_bytes", whole)) is not None:
+        asked[UNMANAGED] = limit
     if "recording" in report:  # its limits hold for what the allocator took
         for device in reader.records(report, "recording"):
             part = pool_part(reader.require(device, "pool", words) or "")

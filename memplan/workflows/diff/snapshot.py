@@ -158,7 +158,7 @@ def read_snapshot(reader: FieldReader, fields: Fields, name: str, planner: str) 
         list(rows.values()),
         reader.get(fields, "symbols", named(integer)) or {},
         _capacities([pool for pool, _ in listed]),
-        Usage.of_pools(dict(pools)),
+        Usage.of_pools(dict(pools), 0),
         Limits(),
     )
 
