@@ -87,6 +87,13 @@ def _notes(walk: Walk, symbols: Symbols) -> Iterator[Note]:
         values = listed([f"{printable(name)}={symbols.values[name]}" for name in symbols.at_most])
         message = f"Dynamic dimensions are at their upper bounds: {values}. --set gives others."
         yield Note("dynamic-shape", "info", message)
+    if symbols.worst_cases:
+        values = listed([f"{printable(name)}={n}" for name, n in symbols.worst_cases.items()])
+        message = (
+            f"The worst case is planned for sizes that depend on data: {values}. If you know a "
+            "smaller limit, give it with --set."
+        )
+        yield Note("bounded", "info", message)
     message = (
         "The peak is of the graph's tensors. Eager PyTorch takes more: kernels have scratch "
         "memory, and Python keeps a tensor until its last name is gone."

@@ -34,6 +34,8 @@ class Symbols:
         """Under the names that the user gave, or else under the plainest."""
         self.at_most: list[str] = []
         """Those that were left at their upper bounds."""
+        self.worst_cases: dict[str, int] = {}
+        """The symbols that data decides and the user did not set, each at its limit."""
         meanings = {name: symbol for symbol, names in self._places.items() for name in names}
         meanings |= {name: name for name in self._limits if name.isidentifier()}
         for name, value in given.items():
@@ -84,6 +86,8 @@ class Symbols:
                     f"depends on data, through {quoted(symbol)}, and has no upper bound",
                     f"Or add --set {symbol}=N with the most that it can be.",
                 )
+            if symbol not in self._set:
+                self.worst_cases[symbol] = most
             return min(-INT_LIMIT if least is None else least, most), most
         if symbol not in self._set:
             if (most := self._most(symbol)) is None:

@@ -52,6 +52,7 @@ def test_a_size_that_depends_on_data_is_at_its_most(run, write):
         return write(pt2(graph(nodes, tensors, {"u0": (1, most)})), "m.pt2")
 
     assert peak(run, selecting(6)) == 4 * (10 + 6 + 9)
+    assert "info[bounded] The worst case" in run("analyze", "m.pt2").stdout
     result = run("analyze", selecting(2**63 - 2))
     assert result.exit_code == 2 and "--bound y=SIZE" in result.stderr
     assert peak(run, "m.pt2", "--set", "u0=6") == peak(
