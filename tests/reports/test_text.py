@@ -152,7 +152,7 @@ def test_compare_marks_the_planners_of_whole_buffers(run, examples):
     assert "+ planned whole buffers" in report
     assert "+" not in run("compare", examples / "first.yaml", *planners).stdout
     both = run("compare", examples / "sharing.yaml", examples / "first.yaml", *planners).stdout
-    assert re.search(r"tflm +\+[\d,]+ +\*?[\d,]+ ", both)
+    assert re.search(r"sharing .* \+[\d,]+\n  first [ *\d,]+\n", both)
 
 
 def test_offsets_that_use_a_gap_are_not_marked_as_whole_buffers(run, write):
