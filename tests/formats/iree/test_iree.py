@@ -142,7 +142,10 @@ def test_functions_count_together_unless_one_is_picked(run, report, write):
 
 def test_a_larger_alignment_is_followed(report, write):
     path = write(log(pack(0)), "packs.log")
-    assert report("check", path, "--alignment", 256, "--budget", 512)["targets"][0]["peak_bytes"] == 512
+    assert (
+        report("check", path, "--alignment", 256, "--budget", 512)["targets"][0]["peak_bytes"]
+        == 512
+    )
 
 
 def test_a_log_from_powershell_and_plain_mlir_read_alike(report, write):
