@@ -216,7 +216,7 @@ def planner_names(ctx: click.Context, param: click.Parameter, begun: str) -> lis
 _planner = partial(click.option, "--planner", metavar="NAME", shell_complete=planner_names)
 planner_option = _planner(default="best", help="How to place tensors (default: best).")
 runtime_planner_option = _planner(
-    help="Default: best; for a TFLite model, tflm; for a .pte, stored."
+    help="Default: best; for TFLite, tflm; for a .pte or XLA, stored; for IREE, iree."
 )
 
 

@@ -37,20 +37,22 @@ def arena_facts(analysis: Analysis) -> Iterator[Fact]:
 
 def _stated_arena(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
     usage, own = analysis.usage, arena.as_is.usage
-    words = f"{format_exact(own.total_bytes)} as the file is{_reserved(usage)}"
+    command = analysis.target.export_command
+    whose = "as the file is" if command else f"in {analysis.target.title}'s own layout"
+    words = f"{format_exact(own.total_bytes)} {whose}{_reserved(usage)}"
     if not arena.as_is.is_sound:
         hint = "" if arena.is_as_is else "; see 'memplan verify'"
         yield "Arena", Toned(f"{words}, but its plan is UNSAFE{hint}", "bad")
     else:
         yield "Arena", Toned(words, "strong")
-    writes = f"'{analysis.target.export_command}' writes it"
+    writes = f"; '{command}' writes it" if command else ""
     if not arena.is_as_is and analysis.valid and not analysis.spec.window:
         words, saving = format_exact(usage.total_bytes), own.total_bytes - usage.total_bytes
         if saving > 0:
-            words += f", {format_percent(saving, own.total_bytes)} less; {writes}"
+            words += f", {format_percent(saving, own.total_bytes)} less{writes}"
         yield "With this plan", words
     elif arena.best_peak_bytes is not None and arena.best_peak_bytes < own.peak_bytes:
-        yield "Best plan", f"{format_bytes(own.peak_bytes - arena.best_peak_bytes)} less; {writes}"
+        yield "Best plan", f"{format_bytes(own.peak_bytes - arena.best_peak_bytes)} less{writes}"
     yield "Not counted", listed(usage.not_counted)
 
 

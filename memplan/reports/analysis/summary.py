@@ -129,7 +129,8 @@ def budget_facts(analysis: Analysis) -> Iterator[tuple[str, Toned]]:
     elif tone != "bad" and not analysis.passed and analysis.arena:
         words, tone = "within it, but the runtime cannot run this file", "bad"
     elif tone != "bad" and usage.is_partial and usage.is_arena_known:
-        when = "" if analysis.fits_as_is else " once exported"
+        if_planned = " once exported" if analysis.target.export_command else " only with this plan"
+        when = "" if analysis.fits_as_is else if_planned
         words = f"the planned buffers fit{when}, but the program needs more memory besides"
     if usage.breakdown and not analysis.target.firmware:
         words = f"on this host, {words}" if analysis.over_budget else f"{words} on this host"
