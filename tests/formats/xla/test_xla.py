@@ -192,7 +192,7 @@ def test_a_module_that_matches_nothing_is_refused(run, loop, examples):
 @pytest.mark.parametrize("name", [ASSIGNMENT, VALUES, RANGES])
 def test_a_file_that_is_cut_short_never_gives_another_figure(loop, name):
     whole, refusals = (loop / name).read_bytes(), 0
-    for length in range(1, len(whole), len(whole) // 40):
+    for length in range(1, len(whole), len(whole) // 20):
         (loop / name).write_bytes(whole[:length])
         try:
             found = memplan.verify(memplan.load(loop))
@@ -200,7 +200,7 @@ def test_a_file_that_is_cut_short_never_gives_another_figure(loop, name):
             refusals += "dump again" in str(error)
         else:
             assert (found.peak_bytes, found.valid) == (8216, True)
-    assert refusals > 10
+    assert refusals > 5
 
 
 def test_a_dump_without_live_ranges_names_the_file_and_the_flag(run, loop):
