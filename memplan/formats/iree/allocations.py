@@ -68,7 +68,7 @@ def _statements(function: Function) -> Iterator[tuple[Place, str]]:
 
 def _results(text: str, place: Place) -> list[str]:
     """`%4:2` names `%4#0` and `%4#1`."""
-    names = []
+    names: list[str] = []
     for name, count in re.findall(r"(%[\w$.-]+)(?::(\d{1,18}))?", text):
         if len(names) + int(count or 1) > MAX_TENSORS:
             raise too_many_tensors(place)
@@ -136,7 +136,9 @@ class _Walk:
         if not (resources := _RESOURCE.findall(rest)):
             raise InputError("this allocation gives no size", MAKE_LOG, place)
         for kind, size in resources:
-            if not (allocation := self._packs.pop(size, None)):
+            if size in self._packs:
+                allocation = self._packs.pop(size)
+            else:
                 allocation = Allocation([Slice(0, 0, size, self.sizes[size], place)], is_pack=False)
                 self.allocations.append(allocation)
             allocation.kind = TRANSIENT if kind == "*" else kind

@@ -29,18 +29,19 @@ class _Buffer(NamedTuple):
 
 def read(source: Source, options: ReadOptions) -> Reading:
     functions = _chosen(source.parse(find_functions), options.module, Place(source.name))
-    buffers, pools, symbols = dict[Allocation, list[_Buffer]](), {}, set[str]()
+    buffers: dict[Allocation, list[_Buffer]] = {}
+    pools, symbols = [], set[str]()
     for name, function in zip(_names(functions), functions, strict=True):
         allocations, own_symbols = find_allocations(function, options.symbols)
         symbols.update(own_symbols)
         buffers |= _named_buffers(name, allocations)
         for number, pool in enumerate(_pools(allocations), 1):
-            pools[name if number == 1 else f"{name}-{number}"] = pool
+            pools.append((name if number == 1 else f"{name}-{number}", pool))
 
     every = [buffer for own in buffers.values() for buffer in own]
     sizes, bounded = _sizes(every, options, Place(source.name))
     alignment = _alignment(source, options)
-    tensors = [t for pool in pools.items() for t in _transients(*pool, buffers, sizes, alignment)]
+    tensors = [t for pool in pools for t in _transients(*pool, buffers, sizes, alignment)]
     tensors += (
         TensorRequest(name, size=sizes[name], lifespan=Lifespan.UNMANAGED, place=each.place)
         for allocation, own in buffers.items()
@@ -50,7 +51,7 @@ def read(source: Source, options: ReadOptions) -> Reading:
     spec = Spec(
         source.stem,
         tensors,
-        pools=[PoolSpec(name, None, alignment, alignment) for name in pools or [TRANSIENT]],
+        pools=[PoolSpec(name, None, alignment, alignment) for name in dict(pools) or [TRANSIENT]],
         symbols={name: options.symbols[name] for name in sorted(symbols & options.symbols.keys())},
         notes=[_bounded_note(bounded)] if bounded else [],
         runtime="iree",

@@ -46,7 +46,7 @@ class Position(NamedTuple):
     """An instruction's result, or the element of it at a tuple index such as `{0,1}`."""
 
     instruction: str
-    index: str = "{}"
+    tuple_index: str
 
 
 class Value(NamedTuple):
