@@ -224,8 +224,12 @@ class Pipeline:
     def notes(self, layout: TensorLayout, is_as_is: bool = False) -> list[Note]:
         """What the reader and the target find. Those that invalidate the result are errors."""
         target = self.target
-        errors = dict.fromkeys((UNSUPPORTED, OUT_OF_MEMORY), self.must_run)
-        errors[DAMAGED_PLAN] = layout.planner == target.planner
+        errors = {
+            UNSUPPORTED: self.must_run,
+            DAMAGED_PLAN: layout.planner == target.planner,
+            # A run that ended early must not pass for one that needs less.
+            OUT_OF_MEMORY: self.must_run or self.job.partial_figure == "refuse",
+        }
         of_stored_plan = target.stored_plan_notes(self.job.passes, is_shown=is_as_is)
         return [
             note._replace(severity="error") if errors.get(note.code) else note

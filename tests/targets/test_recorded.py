@@ -67,6 +67,11 @@ def test_a_run_that_ended_out_of_memory_fits_no_budget(recording, report, run):
     assert run("check", path, "--budget", "1GiB").exit_code == 1
 
 
+def test_a_run_that_ended_out_of_memory_passes_no_baseline(recording, run):
+    assert run("check", recording(), "--baseline", "base.json", "--update").exit_code == 0
+    assert run("check", recording(oom(MIB)), "--baseline", "base.json").exit_code == 1
+
+
 def test_a_run_that_went_on_is_judged_by_what_it_took(recording, report):
     path = recording(oom(900 * MIB), oom(800 * MIB), alloc(50 * MIB, 8))
     found = report("analyze", path, "--budget", "100MiB")

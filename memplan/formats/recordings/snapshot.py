@@ -13,6 +13,7 @@ from typing import Any
 
 from memplan.core.errors import InputError, Place
 from memplan.core.files import Source
+from memplan.core.text import listed, quoted
 from memplan.formats import foreign
 from memplan.formats.recordings.origins import BEFORE_RECORDING, Origin
 from memplan.formats.recordings.plain_data import damaged
@@ -84,6 +85,10 @@ def _replay(segments: Any, traces: Any, place: Place) -> Timeline:
             "Some allocations or frees are missing from the events, so the figures may be too "
             "large. Record without skip_actions, and save the snapshot before the recording stops.",
         )
+    if unknown := sorted(
+        {a for allocator in allocators.values() for a in allocator.unknown_actions}
+    ):
+        timeline.lacks("warning", f"Events of unknown kinds were left out: {listed(unknown)}.")
     return timeline
 
 
@@ -102,7 +107,7 @@ class _Allocator:
         self._timeline, self._stacks, self._segments = timeline, stacks, segments
         self._held: dict[int, Block] = {}
         self._freed_at: dict[int, int] = {}
-        self.lacks_events = False
+        self.lacks_events, self.unknown_actions = False, set[str]()
         self.device = Device(
             has_expandable_segments=any(s.get("is_expandable") is True for s in segments),
             caches=len(set(map(_cache_of, segments))),
@@ -134,6 +139,8 @@ class _Allocator:
             device.failures.append(Failure(step, origin, size, device.reserved, free))
         elif _reserves(event):
             device.reserve(max((device.reserved or 0) + _RESERVING[action] * event["size"], 0))
+        elif action != "snapshot":
+            self.unknown_actions.add(quoted(action, 40))
 
     def finish(self) -> None:
         for address, size, frames in _active_blocks(self._segments):

@@ -111,6 +111,10 @@ def test_other_missing_events_are_told(analyzed, events):
     assert "skip_actions" in messages(analyzed(snapshot([], events)))
 
 
+def test_an_unknown_kind_of_event_is_told(analyzed):
+    assert "'borrow'" in messages(analyzed(snapshot([], [alloc(0, 8), event("borrow", 8, 8)])))
+
+
 def test_a_bare_list_of_old_segments_shows_one_moment(analyzed):
     history = [{"addr": 0, "real_size": 300, "frames": at(7)}]
     blocks = [
