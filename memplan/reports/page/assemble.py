@@ -33,7 +33,8 @@ def assemble(
 ) -> Iterator[str]:
     """`verdict` goes above the map, `findings` below it, and `details` below the diagnostics.
 
-    The page is ASCII, which any pipe carries. Its policy lets nothing else run or be fetched.
+    The page is ASCII, so it survives any pipe. Its content security policy lets only its own
+    script run, and lets nothing be fetched.
     """
     script = "\n".join(_modules("main.js", set()))
     page = Template(_asset("page.html")).substitute(
@@ -100,20 +101,23 @@ def _lines(block: Block) -> Iterator[str]:
                 yield f'<p class="quiet">{escape(note)}</p>'
 
 
-def _header(column: Column) -> str:
+def _attributes(column: Column) -> str:
     """A bar repeats the figures beside it, so screen readers pass over its column."""
-    hidden = ' aria-hidden="true"' * (column.kind == "bar")
-    return f'<th scope="col" class="{column.kind}"{hidden}>{escape(column.title)}</th>'
+    hidden = ' aria-hidden="true"' if column.kind == "bar" else ""
+    return f'class="{column.kind}"{hidden}'
+
+
+def _header(column: Column) -> str:
+    return f'<th scope="col" {_attributes(column)}>{escape(column.title)}</th>'
 
 
 def _row(columns: Iterable[Column], cells: Iterable[Cell]) -> str:
     parts = []
     for column, cell in zip(columns, cells, strict=True):
-        hidden = ' aria-hidden="true"' * (column.kind == "bar")
         content = _cell(cell)
         if column.kind in ("tensor", "prose") and isinstance(cell, str):
             content = _BREAK.sub("<wbr>", content)
-        parts.append(f'<td class="{column.kind}"{hidden}>{content}</td>')
+        parts.append(f"<td {_attributes(column)}>{content}</td>")
     return f"<tr>{''.join(parts)}</tr>"
 
 

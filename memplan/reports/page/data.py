@@ -11,9 +11,10 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from memplan.analysis.overlaps import Overlap, safe_overlaps
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.analysis.wording import trail_texts, why_live
-from memplan.core.text import printable
+from memplan.analysis.wording import distances_text, why_live
+from memplan.core.text import bytes_text, printable
 from memplan.reports.names import ShortNames
 from memplan.reports.pictures.axes import Axis
 from memplan.reports.pictures.palette import TINTS, Colour, lifespan_colours, tinted
@@ -21,7 +22,7 @@ from memplan.reports.pictures.scene import Scene, scenes_of, shared_axes, stride
 from memplan.spec.tensors import TensorRequest
 
 _MOST_EXPLAINED = 20_000
-"""With more tensors than this, sentences on why each is live would outweigh all else."""
+"""With more tensors than this, the sentences on why each is live would make the file too large."""
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -32,6 +33,8 @@ class Mark(NamedTuple):
     kind: str
     """The entry of the legend that colours it."""
     words: str
+    other_name: str = ""
+    """Its name on the other side, if it was renamed."""
 
 
 class Shown(NamedTuple):
@@ -67,7 +70,7 @@ def page_data(
                 pools.setdefault(scene.pool.name, []).append((len(layouts), scene))
             layouts.append(_layout(shown, list(legend), columns, short))
         for pool, panels in pools.items():
-            parts = [name] * (len(groups) > 1) + [pool] * (len(pools) > 1)
+            parts = [part for part, among in ((name, groups), (pool, pools)) if len(among) > 1]
             title = printable(": ".join(parts))
             drawn = [(scene, _panel(layout, scene, columns)) for layout, scene in panels]
             for (layout, _), rival in zip(panels[1:], drawn[1:], strict=True):
@@ -120,6 +123,7 @@ def _layout(
         "lifespan": (lifespans[row.lifespan] for row in rows),
         "kind": (kinds.get(kind, 0) for kind in coloured),
         "change": (printable(short.in_text(mark.words)) for mark in shown.marks),
+        "module": (printable(row.module) for row in rows),
         "shape": map(_shape, layout.schedule.requests),
         "why": (printable(short.in_text(why_live(analysis, i))) for i in explained),
         "stepNames": ((str(step), printable(name)) for step, name in analysis.step_names.items()),
@@ -142,16 +146,12 @@ def _layout(
             for i, row in enumerate(rows)
             if row.pieces is not None
         ],
-        "trails": [
-            (
-                i,
-                [
-                    (layout.schedule.index[name], words)
-                    for name, words in trail_texts(analysis, row)
-                ],
-            )
-            for i, row in enumerate(rows)
-            if row.trails
+        "renamed": [
+            (i, printable(mark.other_name)) for i, mark in enumerate(shown.marks) if mark.other_name
+        ],
+        "overlaps": [
+            _overlap(each, layout.schedule.index, replayed)
+            for each in sorted(safe_overlaps(layout), key=lambda each: each.step)
         ],
         "strided": [
             (i, str(list(row.strides)), [list(map(exact, r)) for r in strided_runs(analysis, i)])
@@ -162,6 +162,19 @@ def _layout(
         "diagnostics": [
             _diagnostic(analysis, found, pools, short) for found in analysis.diagnostics
         ],
+    }
+
+
+def _overlap(overlap: Overlap, index: Mapping[str, int], replayed: bool) -> object:
+    """A replayed report has lost the distances that its kernels need."""
+    trails = [trail for trail in overlap.output.trails if trail.input == overlap.input.name]
+    return {
+        "output": index[overlap.output.name],
+        "input": index[overlap.input.name],
+        "step": exact(overlap.step),
+        "bytes": exact(overlap.shared_bytes),
+        "distance": bytes_text(overlap.lead),
+        "needs": "" if replayed else distances_text(trails),
     }
 
 
@@ -216,6 +229,10 @@ def _panel(layout: int, scene: Scene, columns: dict[str, int]) -> object:
             (root, own) for root in dict.fromkeys(scene.roots) if len(own := scene.titles(root)) > 1
         ],
         "shared": [(e.output, e.input, *map(exact, e.box)) for e in scene.shared],
-        "absences": [list(map(exact, box)) for _, box in scene.absences],
+        "absences": [(root, *map(exact, box)) for root, box in scene.absences],
+        "ownParts": [
+            (root, [list(map(exact, box)) for box in parts])
+            for root, parts in scene.own_parts.items()
+        ],
         "hazards": [(hazard.code, *map(exact, hazard[1:])) for hazard in scene.hazards],
     }

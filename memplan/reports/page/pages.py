@@ -9,6 +9,7 @@ from memplan.pool.layout import PlacedTensor, TensorLayout
 from memplan.reports.analysis import summary
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.summary import improvement_blocks
+from memplan.reports.analysis.tables import module_tables
 from memplan.reports.blocks import Facts, Heading, Table
 from memplan.reports.compare.reference import gap_cause, reference_of
 from memplan.reports.compare.report import comparison_blocks, tensor_names
@@ -48,7 +49,9 @@ def analysis_page(analysis: Analysis, selection: Selection) -> Iterator[str]:
         analysis.name,
         page_data({analysis.name: [Shown(analysis)]}, lifespan_legend([analysis]), opening, short),
         verdict=short.in_blocks(summary.answer(analysis)),
-        findings=short.in_blocks(improvement_blocks(analysis, selection.all)),
+        findings=short.in_blocks(
+            [*improvement_blocks(analysis, selection.all), *module_tables(analysis, selection)]
+        ),
         details=splits,
     )
 
@@ -93,15 +96,16 @@ _LEGEND = {
     "removed": palette.MINT,
     "larger or longer": palette.YELLOW,
     "smaller or shorter": palette.BLUE,
+    "overlap changed": palette.OLIVE,
     "otherwise changed": palette.PINK,
 }
-_UNCHANGED, _ADDED, _REMOVED, _MORE, _LESS, _OTHER = _LEGEND
+_UNCHANGED, _ADDED, _REMOVED, _MORE, _LESS, _OVERLAP, _OTHER = _LEGEND
 
 
 def diff_page(diff: Diff, limit: int | None, analyses: Sequence[Analysis | None]) -> Iterator[str]:
     """`analyses` are the old and the new side's; None for a side that is a saved report."""
-    old_marks = {change.old.name: _mark(change) for change in diff.changes if change.old}
-    new_marks = {change.new.name: _mark(change) for change in diff.changes if change.new}
+    old_marks = {c.old.name: _mark(c, c.new) for c in diff.changes if c.old}
+    new_marks = {c.new.name: _mark(c, c.old) for c in diff.changes if c.new}
     sides = [
         _side("Before", diff.old, analyses[0], old_marks),
         _side("After", diff.new, analyses[1], new_marks),
@@ -132,7 +136,7 @@ def _side(when: str, side: Snapshot, analysis: Analysis | None, marks: dict[str,
     )
 
 
-def _mark(change: Change) -> Mark:
+def _mark(change: Change, other: PlacedTensor | None) -> Mark:
     old, new = change.old, change.new
     if old is None or new is None:
         kind = _ADDED if old is None else _REMOVED
@@ -140,6 +144,8 @@ def _mark(change: Change) -> Mark:
         kind = _MORE if (new.size, new.extent) > (old.size, old.extent) else _LESS
     elif "longer" in change.kinds or "shorter" in change.kinds:
         kind = _MORE if "longer" in change.kinds else _LESS
+    elif "trails" in change.kinds:
+        kind = _OVERLAP
     else:
         kind = _OTHER
-    return Mark(kind, describe(change))
+    return Mark(kind, describe(change), other.name if other and "renamed" in change.kinds else "")

@@ -21,11 +21,12 @@ YELLOW = Colour("#eedd88", "yellow")
 MINT = Colour("#44bb99", "green")
 ORANGE = Colour("#ee8866", "magenta")
 PINK = Colour("#ffaabb", "bright_magenta")
+OLIVE = Colour("#bbcc33", "bright_green")
 GREY = Colour("#cccccc", "white")
 _SPARE = (
     Colour("#99ddff", "cyan"),
     PINK,
-    Colour("#bbcc33", "bright_green"),
+    OLIVE,
     Colour("#aaaa00", "bright_yellow"),
 )
 _USUAL = {

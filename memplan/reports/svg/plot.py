@@ -185,8 +185,12 @@ class Plot:
                     labels.append(label([printable(self.scene.short.of(row.name))], box, taken))
                     views.append(box)
                     is_named = True
-        parts = (self._area(part).within(whole) for part in self.scene.own_parts.get(root, ()))
-        titles, boxes = self.scene.titles(root), [*parts, whole]
+        own = [self._area(part).within(whole) for part in self.scene.own_parts.get(root, ())]
+        # On bytes that it shares unsafely, a label could pass for the other tensor's.
+        titles, boxes = (
+            self.scene.titles(root),
+            own if own and self.scene.hazards else [*own, whole],
+        )
         tries = (label(titles, box, taken, avoided) for box in boxes for avoided in (views, ()))
         labels.append(next(filter(None, tries), ""))
 

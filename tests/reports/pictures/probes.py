@@ -1,4 +1,4 @@
-"""Scripts that look at a page for faults of layout. Each gives a list, which should be empty."""
+"""Scripts that look at how a page is laid out. Those that find faults return a list of them."""
 
 BROKEN_WORDS = r"""() => {
     const found = [], range = document.createRange();
@@ -40,4 +40,23 @@ OVERPRINTS = """async () => {
     const isHit = (a) => written.some((b) => a !== b && meet(a, b));
     const faulty = written.filter((a) => isCut(a) || isHit(a));
     return written.length ? faulty.map(({ text }) => text) : ["nothing was written"];
+}"""
+
+LABEL_PLACES = """async () => {
+    const { prototype } = CanvasRenderingContext2D, { fillText } = prototype, places = {};
+    prototype.fillText = function (text, x) { places[text] = this.getTransform().e + x; };
+    document.getElementById("zoom-reset").click();
+    await new Promise(requestAnimationFrame);
+    prototype.fillText = fillText;
+    return places;
+}"""
+
+IS_ON_SCREEN = """(selector) => {
+    const { top, bottom } = document.querySelector(selector).getBoundingClientRect();
+    return top >= 0 && bottom <= innerHeight;
+}"""
+
+PIXELS_AROUND = """([x, y]) => {
+    const canvas = document.elementFromPoint(x, y), box = canvas.getBoundingClientRect();
+    return [...canvas.getContext("2d").getImageData(x - box.x - 5, y - box.y - 5, 11, 11).data];
 }"""

@@ -18,6 +18,11 @@ function pixel(hex, other = hex, share = 0) {
   return new Uint32Array(new Uint8ClampedArray([...mixed, 255]).buffer)[0];
 }
 
+export function cssColour(colour) {
+  const [red, green, blue] = new Uint8Array(Uint32Array.of(colour).buffer);
+  return `rgb(${red} ${green} ${blue})`;
+}
+
 const darker = (colour) => colour - ((colour >>> 2) & 0x3f3f3f);
 
 /** Each buffer's colour, and whether it is lit, given the selection and the search. */

@@ -1,6 +1,8 @@
 // The part of an axis that is in view, in positions. All panels of a sheet share it.
 
 const DEEPEST = 2 ** -44; // of the whole length: below this, doubles would jitter
+const MARGIN = 0.15; // of what is brought into view, on each side of it
+const LEAST_SEEN = 0.004; // of the view
 
 export class Range {
   constructor(length) {
@@ -48,9 +50,18 @@ export class Range {
     this.show((from + to - span) / 2, span);
   }
 
-  /** Moves only if [from, to) is out of view, or smaller than `leastShare` of it. */
-  reveal(from, to, leastShare = 0) {
-    if (to - from < this.span * leastShare) this.frame(from, to, leastShare * 4);
+  /** Moves as little as it takes to show all of [from, to), with some of what is around it. */
+  include(from, to) {
+    const margin = (to - from) * MARGIN;
+    if (to - from + 2 * margin > this.span) this.frame(from, to, 1 / (1 + 2 * MARGIN));
     else if (to <= this.from || from >= this.to) this.show((from + to - this.span) / 2, this.span);
+    else if (from < this.from) this.show(from - margin, this.span);
+    else if (to > this.to) this.show(to + margin - this.span, this.span);
+  }
+
+  /** Like `include`, but also magnifies [from, to) if it is too small to see. */
+  reveal(from, to) {
+    if (to - from < this.span * LEAST_SEEN) this.frame(from, to, 4 * LEAST_SEEN);
+    else this.include(from, to);
   }
 }

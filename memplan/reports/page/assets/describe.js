@@ -1,21 +1,69 @@
 // A tensor in words, for the tooltip, the inspector and the table.
 
-import { make } from "./dom.js";
-import { formatExact, grouped, stepSpan } from "./format.js";
+import { breakable, make } from "./dom.js";
+import { formatBytes, formatExact, grouped, listed, stepRange, stepSpan } from "./format.js";
 
 /** Whose bytes a tensor lies in, or that it has none. */
-export function noteOn(layout, tensor) {
+function homeOf(layout, tensor) {
   const tie = layout.links.get(tensor);
   if (tie) return `${tie.isView ? "view of" : "in place of"} ${layout.label[tie.parent]}`;
-  if (layout.pieces.has(tensor)) return "held in part";
   return layout.pool[tensor] < 0 ? "no pool memory" : "";
+}
+
+const OVERLAPS_SHOWN = 3;
+
+/** Such as `safely overlaps image and wide`. */
+function overlapsText(layout, tensor, inDetail) {
+  const overlaps = layout.overlapsOf(tensor);
+  const words = overlaps.slice(0, OVERLAPS_SHOWN).map(({ output, input, step, bytes }) => {
+    const other = layout.label[layout.rootOf(output) === layout.rootOf(tensor) ? input : output];
+    return inDetail ? `${other} by ${formatBytes(bytes)} at step ${step}` : other;
+  });
+  if (overlaps.length > words.length) words.push(`${grouped(overlaps.length - words.length)} more`);
+  return words.length ? `safely overlaps ${listed(words)}` : "";
+}
+
+/** Why a tensor's row in the table may seem to collide with another row. */
+export function noteOn(layout, tensor) {
+  const hasGaps = layout.pieces.has(tensor) && layout.spellsOf(tensor).length > 1;
+  const pieces = hasGaps ? "away between its steps" : "holds only some of its bytes at times";
+  const notes = [
+    homeOf(layout, tensor),
+    layout.pieces.has(tensor) && pieces,
+    overlapsText(layout, tensor, false),
+  ];
+  return notes.filter(Boolean).join("; ");
+}
+
+/** Explains live bytes that count some addresses twice. */
+export function sharingAt(panel, step) {
+  const shared = panel.sharedBytesAt(step);
+  const used = formatBytes(panel.liveBytesAt(step) - shared);
+  const words = `They take only ${used}: an output safely overlaps its input by ${formatBytes(shared)}.`;
+  return shared > 0n && make("p", { className: "good" }, words);
+}
+
+const SPELLS_SHOWN = 4;
+
+/** The steps at which a tensor holds bytes, such as `1-2, 9`. */
+export function spellsText(layout, tensor) {
+  const spans = layout.spellsOf(tensor).map((spell) => stepSpan(...spell));
+  if (spans.length > SPELLS_SHOWN) spans.splice(2, spans.length - 3, "\u2026");
+  return spans.join(", ") || "none";
+}
+
+/** The same, with the steps' names if there is no gap. */
+function stepsOf(layout, tensor) {
+  const spells = layout.spellsOf(tensor);
+  if (spells.length !== 1) return spellsText(layout, tensor);
+  return [...new Set(spells[0])].map((step) => layout.stepLabel(step)).join(" to ");
 }
 
 const PIECES_SHOWN = 6;
 
 function piecesText(pieces) {
   const words = pieces.slice(0, PIECES_SHOWN).map(([first, last, start, stop]) => {
-    return `[${start}, ${stop}) at ${first === last ? "step" : "steps"} ${stepSpan(first, last)}`;
+    return `${formatBytes(stop - start)} from offset ${grouped(start)} at ${stepRange(first, last)}`;
   });
   if (pieces.length > PIECES_SHOWN) words.push(`${grouped(pieces.length - PIECES_SHOWN)} more`);
   return words.join("; ") || "nothing";
@@ -35,14 +83,8 @@ export function faultsOn(layout, tensor) {
 }
 
 export function factsOn(layout, i) {
-  const [first, last, offset, extent] = [
-    layout.first[i],
-    layout.last[i],
-    layout.offset[i],
-    layout.extent[i],
-  ];
+  const [offset, extent] = [layout.offset[i], layout.extent[i]];
   const placed = layout.pool[i] >= 0;
-  const steps = [...new Set([first, last])].map((step) => layout.stepLabel(step));
   const strided = layout.strided.get(i);
   const facts = [
     ["Size", formatExact(layout.size[i])],
@@ -51,15 +93,16 @@ export function factsOn(layout, i) {
       placed && extent !== layout.size[i] && !layout.links.has(i) && formatExact(extent),
     ],
     ["Shape", layout.shape[i]],
+    ["From", layout.module[i] && breakable(layout.module[i])],
     ["Strides", strided && `${strided.strides} bytes`],
     ["Spread over", strided && formatExact(extent)],
     ["Pool", layout.pools.length > 1 && layout.pools[layout.pool[i]]],
     ["Offset", placed && `${grouped(offset)} (0x${offset.toString(16)})`],
-    ["Steps", placed && steps.join(" to ")],
+    ["Steps", placed && stepsOf(layout, i)],
     ["Holds", layout.pieces.has(i) && piecesText(layout.pieces.get(i))],
-    ...(layout.trails.get(i) ?? []).map(([k, words]) => ["Trails", `${layout.label[k]} ${words}`]),
+    ["Overlap", overlapsText(layout, i, true)],
     ["Lifespan", layout.lifespans[layout.lifespan[i]]],
-    ["Memory", !layout.pieces.has(i) || layout.links.has(i) ? noteOn(layout, i) : ""],
+    ["Memory", homeOf(layout, i)],
     ["Change", layout.change[i]],
   ];
   const pairs = facts.filter(([, value]) => value);

@@ -1,10 +1,10 @@
 // The diagnostics, each with links to its tensors and its step on the map.
 
-import { byId, fill, link, make } from "./dom.js";
+import { byId, fill, focusMap, link, make } from "./dom.js";
 import { grouped } from "./format.js";
 import { panelOf } from "./model.js";
 import { activate, goToStep, state, subscribe } from "./state.js";
-import { focusMap, showOnMap } from "./table.js";
+import { showOnMap } from "./table.js";
 
 const PER_CODE = 5;
 const MOST_LINKS = 8;
@@ -28,7 +28,7 @@ function itemsOf(layout, diagnostics) {
   const items = diagnostics.map((diagnostic) => diagnosticItem(layout, diagnostic));
   if (items.length <= PER_CODE + 1) return items;
   const rest = items.splice(PER_CODE);
-  const more = link(`${grouped(rest.length)} more of ${diagnostics[0].code}\u2026`, () => {
+  const more = link(`${grouped(rest.length)} more ${diagnostics[0].code} diagnostics\u2026`, () => {
     more.parentNode.replaceWith(...rest);
     rest[0].querySelector("button")?.focus();
   });

@@ -1,13 +1,16 @@
 // Beside the map: the selected tensor with its neighbours, and what is live at the cursor.
 
-import { factsOn, faultsOn } from "./describe.js";
-import { byId, fill, link, make, swatch } from "./dom.js";
+import { factsOn, faultsOn, sharingAt } from "./describe.js";
+import { activeMap, breakable, byId, fill, growing, link, make, swatch } from "./dom.js";
 import { counted, formatBytes, formatExact, grouped } from "./format.js";
 import { goToPeak } from "./keyboard.js";
+import { compare } from "./model.js";
 import {
   goToStep,
   goToTensor,
   moveStep,
+  selectedIn,
+  sides,
   state,
   subscribe,
   update,
@@ -16,7 +19,6 @@ import {
 
 const NEIGHBOURS_SHOWN = 6;
 const LIVE_SHOWN = 40;
-const MORE_SHOWN = 200;
 
 let sayings = [];
 
@@ -28,24 +30,28 @@ function announce(words) {
 }
 
 /** A list of the first `shown` tensors, which grows on request. */
-function tensorList(layout, tensors, shown, colour, bytesOf = (i) => layout.bytesOf(i)) {
-  const list = make("ul", { className: "tensors" });
-  const extend = (start, stop) => {
-    for (const i of tensors.slice(start, stop)) {
-      const size = make("span", { className: "quiet" }, formatBytes(bytesOf(i)));
-      const name = link(layout.label[i], () => goToTensor(i), layout.name[i]);
-      list.append(make("li", {}, swatch(colour ?? layout.colourOf(i)), name, size));
-    }
-    if (stop >= tensors.length) return;
-    const more = link(`${grouped(tensors.length - stop)} more\u2026`, () => {
-      more.parentNode.remove();
-      extend(stop, stop + MORE_SHOWN);
-      list.children[stop].querySelector("button").focus();
-    });
-    list.append(make("li", {}, more));
+function tensorList(layout, tensors, shown, look, bytesOf = (i) => layout.bytesOf(i)) {
+  const item = (i) => {
+    const size = make("span", { className: "quiet" }, formatBytes(bytesOf(i)));
+    const name = link(layout.label[i], () => goToTensor(i), layout.name[i]);
+    return make("li", {}, swatch(...(look ?? [layout.colourOf(i)])), name, size);
   };
-  extend(0, shown);
-  return list;
+  const items = growing(tensors, shown, item, (more) => make("li", {}, more));
+  return make("ul", { className: "tensors" }, items);
+}
+
+/** Names the side that a box describes, if the page has several. */
+function sideOf({ title }, ...more) {
+  return title && make("div", { className: "side" }, make("b", {}, title), more);
+}
+
+/** A link to the selected tensor on the next side. */
+function otherSide() {
+  const other = sides()[1];
+  if (!other) return null;
+  const [tensor, { title }] = [selectedIn(other.layout), other.layout];
+  if (tensor < 0) return make("span", { className: "quiet" }, `It is not in ${title}.`);
+  return link(`Show it in ${title}`, () => goToTensor(tensor, other));
 }
 
 function relatives(panel, tensor) {
@@ -61,17 +67,17 @@ function relatives(panel, tensor) {
     ["clobbered", "Unsafe: it destroys", clobbered, "var(--bad)"],
     ["clobbering", "Unsafe: destroyed by", clobbering, "var(--bad)"],
     ["group", "Shares its buffer with", group, "var(--chosen)"],
-    ["trailing", "Overlaps it at a safe distance", trailing, "var(--together)"],
+    ["trailing", "Overlaps it on purpose, safely", trailing, "", "shared"],
     ["together", "Live at the same time", together, "var(--together)"],
-    ["before", "Had its bytes before", before, "var(--reuse)"],
-    ["during", "Have some of its bytes in between", during, "var(--reuse)"],
-    ["after", "Have its bytes after", after, "var(--reuse)"],
+    ["before", "Use its bytes before it", before, "var(--reuse)"],
+    ["during", "Use its bytes while it does not", during, "var(--reuse)"],
+    ["after", "Use its bytes after it", after, "var(--reuse)"],
   ];
-  return lists.map(([id, title, tensors, colour]) => {
+  return lists.map(([id, title, tensors, ...look]) => {
     const heading = make("h3", {}, `${title} (${grouped(tensors.length)})`);
     return (
       tensors.length &&
-      make("div", { id }, heading, tensorList(layout, tensors, NEIGHBOURS_SHOWN, colour))
+      make("div", { id }, heading, tensorList(layout, tensors, NEIGHBOURS_SHOWN, look))
     );
   });
 }
@@ -84,7 +90,7 @@ function showSelection() {
   box.hidden = selected < 0;
   if (selected >= 0) {
     const placed = panel.has(selected);
-    const heading = make("h2", { tabIndex: -1 }, layout.label[selected]);
+    const heading = make("h2", { tabIndex: -1 }, breakable(layout.label[selected]));
     const zoom = placed && make("button", { onclick: zoomToSelected }, "Zoom");
     const close = make("button", { ariaLabel: "Clear the selection" }, "\u00d7");
     close.onclick = () => update({ selected: -1 });
@@ -95,6 +101,7 @@ function showSelection() {
     fill(
       box,
       controls,
+      sideOf(layout, otherSide()),
       faultsOn(layout, selected),
       factsOn(layout, selected),
       why,
@@ -103,10 +110,10 @@ function showSelection() {
     );
     box.scrollTop = 0;
     const faults = layout.faultsOf(selected).map(({ severity, code }) => `${severity}: ${code}`);
-    announce([label, formatBytes(layout.bytesOf(selected)), ...new Set(faults)].join(", "));
+    const words = [label, layout.title, formatBytes(layout.bytesOf(selected)), ...new Set(faults)];
+    announce(words.filter(Boolean).join(", "));
   }
-  if (hadFocus)
-    document.querySelector(box.hidden ? "figure.active canvas" : "#selection h2").focus();
+  if (hadFocus) (box.hidden ? activeMap() : box.querySelector("h2")).focus();
 }
 
 function showLive() {
@@ -117,25 +124,42 @@ function showLive() {
   const live = [...held.keys()].sort((a, b) => compare(held.get(b), held.get(a)));
   const total = `${formatExact(panel.liveBytesAt(step))} live in ${counted(live.length, "buffer")}`;
   const name = layout.stepNames.get(`${step}`);
-  Object.assign(byId("step"), { value: step, ariaInvalid: false });
+  byId("step").value = step;
+  complain("");
   announce(`Step ${layout.stepLabel(step)}: ${total}`);
   fill(
     byId("live"),
+    sideOf(layout),
     name && make("h3", {}, name),
     make("p", {}, total),
+    sharingAt(panel, step),
     tensorList(layout, live, LIVE_SHOWN, null, (i) => held.get(i)),
   );
-  if (hadFocus) document.querySelector("figure.active canvas").focus({ preventScroll: true });
+  if (hadFocus) activeMap().focus({ preventScroll: true });
+}
+
+function complain(words) {
+  byId("step").ariaInvalid = words !== "";
+  byId("step-error").textContent = words;
 }
 
 function onStepTyped({ target }) {
   const text = target.value.trim();
-  const named = [...state.panel.layout.stepNames].find(([, name]) => name === text)?.[0];
-  const step = /^\d+$/.test(text) ? text : named;
-  target.ariaInvalid = step === undefined;
-  if (step === undefined) return;
-  goToStep(BigInt(step));
-  target.value = state.step;
+  const { time } = state.sheet;
+  const names = [...state.panel.layout.stepNames];
+  const named =
+    names.find(([, name]) => name === text) ??
+    names.find(([, name]) => name.toLowerCase() === text.toLowerCase());
+  const number = /^\d[\d,]*$/.test(text) ? text.replaceAll(",", "") : named?.[0];
+  const step = text ? number && BigInt(number) : state.step;
+  if (step === undefined || time.clamp(step) !== step) {
+    const numbers = `a number from ${time.start} to ${time.stop - 1n}`;
+    const remedy = names.length ? `${numbers}, or a name such as ${names.at(-1)[1]}` : numbers;
+    complain(`There is no step "${text}". Give ${remedy}.`);
+  } else {
+    goToStep(step);
+    showLive();
+  }
 }
 
 export function startInspector() {

@@ -1,7 +1,8 @@
-// The keyboard, anywhere in the viewer but its text boxes.
+// The keys that move the cursor, the selection and the view.
 
+import { activeMap, byId, focusMap } from "./dom.js";
 import { compare } from "./model.js";
-import { goToStep, goToTensor, moveStep, redraw, state, zoomToSelected } from "./state.js";
+import { activate, goToStep, moveStep, redraw, select, state, zoomToSelected } from "./state.js";
 
 const PAN = 0.2;
 const ZOOM = 1.6;
@@ -40,7 +41,19 @@ function climb(direction) {
   const live = state.panel.liveAt(state.step);
   live.sort((a, b) => direction * compare(layout.offset[a], layout.offset[b]));
   const at = live.indexOf(layout.rootOf(state.selected));
-  if (live.length) goToTensor(live[(at + 1) % live.length]);
+  if (!live.length) return;
+  const [next, { panel, step }] = [live[(at + 1) % live.length], state];
+  select(panel, next);
+  move((across, up) => {
+    across.include(panel.sheet.time.position(step), panel.sheet.time.position(step + 1n));
+    up.reveal(panel.bottom[next], panel.top[next]);
+  });
+}
+
+function turnToNextMap() {
+  const { panels } = state.sheet;
+  activate(panels[(panels.indexOf(state.panel) + 1) % panels.length]);
+  focusMap();
 }
 
 const KEYS = {
@@ -51,6 +64,8 @@ const KEYS = {
   Home: () => goToStep(state.sheet.time.start),
   End: () => goToStep(state.sheet.time.stop),
   Enter: zoomToSelected,
+  m: turnToNextMap,
+  M: turnToNextMap,
   p: goToPeak,
   P: goToPeak,
   "+": zoomIn,
@@ -65,10 +80,23 @@ const SHIFTED_KEYS = {
   ArrowDown: () => move((_, up) => up.pan(-PAN)),
 };
 
-export function onViewerKey(event) {
-  if (event.target.matches(event.key === "Enter" ? ":not(canvas)" : "input, select")) return;
-  const action = (event.shiftKey && SHIFTED_KEYS[event.key]) || KEYS[event.key];
-  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  action();
+/** Text boxes and wide tables keep their keys. Up and down scroll the page if the map is away. */
+function isForMap({ key, target }) {
+  if (target.matches("input, select, .scrolls")) return false;
+  if (key === "Enter") return target.matches("canvas, body");
+  if (key === "Home" || key === "End") return byId("viewer").contains(target);
+  if (key !== "ArrowUp" && key !== "ArrowDown") return true;
+  const { top, bottom } = activeMap().getBoundingClientRect();
+  return byId("viewer").contains(target) || (top < innerHeight && bottom > innerHeight / 3);
+}
+
+export function startKeyboard() {
+  addEventListener("keydown", (event) => {
+    const action = (event.shiftKey && SHIFTED_KEYS[event.key]) || KEYS[event.key];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey || !isForMap(event)) return;
+    event.preventDefault();
+    const isOutside = !byId("viewer").contains(event.target);
+    action();
+    if (isOutside) focusMap();
+  });
 }

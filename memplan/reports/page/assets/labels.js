@@ -42,25 +42,27 @@ const meet = (a, b) =>
   a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 
 /**
- * Writes the first title that fits clear of the places `taken`, and adds its own to them.
- * A halo keeps it legible over hatching. Returns whether anything was written.
+ * Writes the first title that fits clear of `taken` and `avoided`, and adds its place to `taken`.
+ * A `ground` colour behind it keeps it legible over lines. Returns whether anything was written.
  */
-export function writeLabel(context, titles, box, taken, haloed) {
+export function writeLabel(context, titles, box, taken, avoided, ground) {
   if (Math.min(box.width, box.height) < LINE) return false;
   const cut = clipped(context, titles.at(-1), Math.max(box.width, box.height) - 2 * PADDING);
   const telling = cut.length >= Math.max(SHORTEST_CUT, titles.at(-1).length / 2);
   for (const title of telling ? [...titles, cut] : titles) {
     for (const place of placesIn(box, widthOf(context, title))) {
-      if (taken.some((other) => meet(place, other))) continue;
+      const isInTheWay = (other) => meet(place, other);
+      if (taken.some(isInTheWay) || avoided.some(isInTheWay)) continue;
       taken.push(place);
+      if (ground) {
+        const ink = context.fillStyle;
+        context.fillStyle = ground;
+        context.fillRect(place.x - 1, place.y - 1, place.width + 2, place.height + 2);
+        context.fillStyle = ink;
+      }
       context.save();
       context.translate(place.x + place.width / 2, place.y + place.height / 2);
       if (place.upright) context.rotate(-Math.PI / 2);
-      if (haloed) {
-        Object.assign(context, { strokeStyle: "#ffffff", lineWidth: 4, lineJoin: "round" });
-        context.setLineDash([]);
-        context.strokeText(title, 0, 0);
-      }
       context.fillText(title, 0, 0);
       context.restore();
       return true;

@@ -1,18 +1,25 @@
 // Starts the page.
 
 import { startDiagnostics } from "./diagnostics.js";
-import { byId } from "./dom.js";
+import { activeMap, byId } from "./dom.js";
 import { startInspector } from "./inspector.js";
+import { startKeyboard } from "./keyboard.js";
+import { linkNames } from "./links.js";
 import { opening, sheets } from "./model.js";
+import { startOverlaps } from "./overlaps.js";
 import { startPanels } from "./panels.js";
+import { startSearch } from "./search.js";
 import { activate, goToStep, goToTensor } from "./state.js";
 import { startTable } from "./table.js";
 import { startToolbar } from "./toolbar.js";
 
 if (sheets.length) {
   startToolbar();
+  startSearch();
   startPanels();
+  startKeyboard();
   startInspector();
+  startOverlaps();
   startDiagnostics();
   startTable();
 
@@ -20,10 +27,10 @@ if (sheets.length) {
   const firsts = sheets.filter(({ title }, i) => title !== sheets[i - 1]?.title);
   const troubled = tensor === null && firsts.find(({ sources }) => sources.at(panel).troubled);
   activate((troubled || sheets[0]).panels.at(panel), -1);
+  linkNames();
   if (tensor !== null) {
     goToTensor(tensor);
-    const canvas = document.querySelector("figure.active canvas");
-    canvas.focus({ preventScroll: true, focusVisible: false });
+    activeMap().focus({ preventScroll: true, focusVisible: false });
   }
   if (step !== null) goToStep(BigInt(step));
 } else {

@@ -5,6 +5,7 @@ import { Range } from "./camera.js";
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const big = (value) => (value === null ? null : BigInt(value));
+const PLAIN_COLUMNS = "name label pool lifespan kind change module shape why".split(" ");
 const bigColumns = new Map();
 
 function bigColumn(index) {
@@ -16,9 +17,9 @@ export const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 
 /** One analysis. Tensor i is `name[i]`, `offset[i]` and so on; `pool[i]` is -1 without memory. */
 class Layout {
-  constructor({ columns, links, pieces, trails, strided, ...rest }) {
+  constructor({ columns, links, pieces, overlaps, renamed, strided, ...rest }) {
     Object.assign(this, rest);
-    for (const key of ["name", "label", "pool", "lifespan", "kind", "change", "shape", "why"]) {
+    for (const key of PLAIN_COLUMNS) {
       this[key] = data.columns[columns[key]];
     }
     for (const key of ["offset", "size", "extent", "first", "last"]) {
@@ -26,7 +27,8 @@ class Layout {
     }
     this.stepNames = new Map(data.columns[columns.stepNames]);
     this.pieces = new Map(pieces.map(([i, boxes]) => [i, boxes.map((box) => box.map(big))]));
-    this.trails = new Map(trails);
+    this.renamed = new Map(renamed);
+    this.overlaps = overlaps.map((o) => ({ ...o, step: big(o.step), bytes: big(o.bytes) }));
     this.strided = new Map(
       strided.map(([i, strides, runs]) => [i, { strides, runs: runs.map((run) => run.map(big)) }]),
     );
@@ -58,6 +60,18 @@ class Layout {
       else if (last > latest[1]) latest[1] = last;
     }
     return spells;
+  }
+
+  /** The safe overlaps of a tensor, or of the tensors that lie in its buffer. */
+  overlapsOf(tensor) {
+    const isOwn = (i) => i === tensor || this.rootOf(i) === tensor;
+    return this.overlaps.filter(({ output, input }) => isOwn(output) || isOwn(input));
+  }
+
+  /** The number that another layout has for one of these tensors, or -1. */
+  counterpart(tensor, other) {
+    if (tensor < 0 || other === this) return tensor;
+    return other.name.indexOf(this.renamed.get(tensor) ?? this.name[tensor]);
   }
 
   /** The errors and warnings that name a tensor. */
@@ -112,7 +126,11 @@ class Panel {
     this.shared = source.shared.map(([output, input, ...box]) => {
       return { roots: [output, input].map((i) => this.layout.rootOf(i)), ...edgesOf(box) };
     });
-    this.absences = source.absences.map(edgesOf);
+    this.overlaps = this.layout.overlaps.filter(({ output }) => this.has(output));
+    this.absences = source.absences.map(([root, ...box]) => {
+      return { root, first: big(box[0]), last: big(box[1]), ...edgesOf(box) };
+    });
+    this.ownParts = new Map(source.ownParts.map(([root, boxes]) => [root, boxes.map(edgesOf)]));
     this.pieces = new Map([...this.layout.pieces].map(([i, boxes]) => [i, boxes.map(edgesOf)]));
     this.runs = new Map();
     for (const [i, { runs }] of this.layout.strided) {
@@ -198,6 +216,11 @@ class Panel {
 
   liveBytesAt(step) {
     return this.curveLive[this.#entriesUpTo(step) - 1] ?? 0n;
+  }
+
+  /** The bytes that are live twice at a step, since an output lies over its input. */
+  sharedBytesAt(step) {
+    return this.overlaps.reduce((sum, each) => sum + (each.step === step ? each.bytes : 0n), 0n);
   }
 
   /** The nearest step in a direction at which what is live changes, if there is one. */

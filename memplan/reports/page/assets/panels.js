@@ -2,10 +2,9 @@
 
 import { byId, fill, make } from "./dom.js";
 import { counted, formatExact, grouped, stepSpan } from "./format.js";
-import { onViewerKey } from "./keyboard.js";
 import { Plot } from "./plot.js";
 import { attachPointer } from "./pointer.js";
-import { activate, redraw, state, subscribe } from "./state.js";
+import { redraw, state, subscribe } from "./state.js";
 
 let plots = [];
 let frameRequested = false;
@@ -16,7 +15,7 @@ function captionOf({ layout, peak, budget, fullness }) {
   const gauge = make("span", { className: "track", ariaHidden: true }, filled);
   const parts = [
     layout.title && [make("b", {}, layout.title), " ", make("span", {}, formatExact(peak))],
-    layout.title && layout.wholeBuffers && ", whole buffers",
+    layout.title && layout.wholeBuffers && ", ignoring gaps and trails",
     layout.title && !layout.safe && make("b", { className: "bad" }, " UNSAFE"),
     fullness && make("div", { className: "gauge" }, gauge, fullness),
   ];
@@ -32,10 +31,9 @@ function labelOf({ layout, pool, roots, peak }) {
 function buildPlots() {
   const { panels } = state.sheet;
   plots = panels.map((panel) => {
-    const canvas = make("canvas", { tabIndex: 0, role: "application" });
+    const canvas = make("canvas", { role: "application" });
     canvas.ariaLabel = labelOf(panel);
     canvas.setAttribute("aria-describedby", "help");
-    canvas.onfocus = () => activate(panel);
     const plot = new Plot(canvas, panel);
     const frame = make("div", { className: "plot" }, canvas);
     plot.figure = make("figure", {}, captionOf(panel), frame);
@@ -44,6 +42,7 @@ function buildPlots() {
   });
   byId("panels").classList.toggle("several", panels.length > 1);
   byId("panels").classList.toggle("many", panels.length > 2);
+  byId("next-map").hidden = panels.length < 2;
   fill(
     byId("panels"),
     plots.map(({ figure }) => figure),
@@ -54,6 +53,7 @@ export function recolourPlots() {
   for (const plot of plots) {
     plot.recolour();
     plot.figure.classList.toggle("active", plot.panel === state.panel);
+    plot.canvas.tabIndex = plot.panel === state.panel ? 0 : -1; // so Tab never changes the side
   }
   requestFrame();
 }
@@ -81,6 +81,5 @@ export function startPanels() {
   subscribe(["panel", "selected", "query"], recolourPlots);
   subscribe(["sheet"], drawPlots); // at once, so that the pointer never meets an unmeasured plot
   subscribe(["view", "step"], requestFrame);
-  byId("viewer").onkeydown = onViewerKey;
   new ResizeObserver(redraw).observe(byId("panels"));
 }

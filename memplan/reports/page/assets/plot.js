@@ -1,12 +1,14 @@
 // Drawing one panel: the map, the live-bytes curve under it, and their axes.
 
 import { binaryStride, decimalStride } from "./axis.js";
-import { rasterize, shade } from "./boxes.js";
+import { cssColour, rasterize, shade } from "./boxes.js";
 import { formatBytes, formatTick } from "./format.js";
 import { LINE, clipped, widthOf, writeLabel } from "./labels.js";
 import { state } from "./state.js";
 
 const LABEL_INK = "#14181d"; // boxes are light in both themes
+const HALO = "#ffffff"; // around a dark mark, so that it shows on the dark ground too
+const CURSOR = "#0b62c4";
 const THEME_KEYS = [
   "page",
   "plot",
@@ -18,6 +20,8 @@ const THEME_KEYS = [
   "together",
   "reuse",
   "chosen",
+  "safe",
+  "safe-stripe",
 ];
 const NAMES_MEASURED = 200;
 const WIDEST_STEP_NAME = 90;
@@ -38,6 +42,8 @@ export class Plot {
       THEME_KEYS.map((key) => [key, style.getPropertyValue(`--${key}`).trim()]),
     );
     this.shades = shade(this.panel, this.theme);
+    this.stripes = this.#hatch(this.theme.safe, `${this.theme["safe-stripe"]}66`, -1);
+    this.hatch = this.#hatch("#ffffff80", "#e0112499", 1);
   }
 
   x(position) {
@@ -108,9 +114,13 @@ export class Plot {
     this.#drawSelectedMember();
     this.#drawSharing();
     for (const hazard of panel.hazards) this.#drawHazard(this.boxOf(hazard, 6));
+    this.#drawCursorLine();
 
+    // The labels of buffers that overlap must also keep clear of one another.
+    const contested = panel.shared.map((edges) => this.boxOf(edges)).filter(Boolean);
     for (const root of roomy) {
-      for (const part of panel.partsOf(root)) this.#drawContents(root, part);
+      const taken = panel.ownParts.has(root) ? contested : [];
+      for (const part of panel.partsOf(root)) this.#drawContents(root, part, taken);
     }
     if (!panel.roots.length) {
       const [x, y] = [map.x + map.width / 2, map.y + map.height / 2];
@@ -134,61 +144,78 @@ export class Plot {
     }
   }
 
-  /** Stripes where an output lies over its input, and dots around a tensor that is away. */
+  /**
+   * Dots around the bytes of a tensor that is away, and stripes where an output lies over its
+   * input. The stripes hide the colour below them, with which they could pass for an error.
+   */
   #drawSharing() {
-    const { context, panel, theme } = this;
+    const { context, panel, shades, theme } = this;
     for (const box of panel.absences.map((edges) => this.boxOf(edges))) {
-      if (box) this.#outline(box, theme.quiet, 1, [1, 3]);
-    }
-    for (const box of panel.shared.map((edges) => this.boxOf(edges))) {
       if (!box) continue;
-      this.stripes ??= context.createPattern(hatchTile("#0000", `${LABEL_INK}55`), "repeat");
+      this.#outline(box, HALO, 2);
+      this.#outline(box, LABEL_INK, 2, [2, 3]);
+    }
+    for (const { roots, ...edges } of panel.shared) {
+      const box = this.boxOf(edges);
+      if (!box) continue;
+      context.globalAlpha = roots.some((root) => shades.lit[root]) ? 1 : 0.25;
       this.#fill(box, this.stripes);
-      this.#outline(box, `${LABEL_INK}88`, 1);
+      this.#outline(box, theme["safe-stripe"], 1);
+      context.globalAlpha = 1;
     }
   }
 
   /** In one part of a buffer: its name, and the outlines and names of the tensors that lie there. */
-  #drawContents(root, part) {
+  #drawContents(root, part, taken) {
     const whole = this.boxOf(part);
     if (!whole) return;
     const { context, panel, shades } = this;
     const { layout } = panel;
     const ink = shades.lit[root] ? LABEL_INK : this.theme.quiet;
-    const haloed = shades.lit[root] && panel.hazards.length > 0;
-    const shared = panel.shared.filter(({ roots }) => roots.includes(root));
-    const taken = shared.map((edges) => this.boxOf(edges)).filter(Boolean);
-    const views = [...taken];
+    const cursor = panel.sheet.time.middle(state.step);
+    const isCrossed = panel.hazards.length > 0 || (part.left <= cursor && cursor < part.right);
+    const ground = isCrossed && cssColour(shades.fills[root]);
+    const inPart = (parts) =>
+      parts
+        .map((edges) => common(edges, part))
+        .map((edges) => edges && this.boxOf(edges))
+        .filter(Boolean);
+    const views = [];
     for (const member of layout.members.get(root) ?? []) {
-      const parts = panel.partsOf(member).map((edges) => common(edges, part));
-      const boxes = parts.map((edges) => edges && this.boxOf(edges)).filter(Boolean);
+      const boxes = inPart(panel.partsOf(member));
       for (const box of boxes) {
         if (panel.isFinelyStrided(member)) this.#rule(box, `${ink}33`, 1);
         this.#outline(box, `${ink}66`, 1, [3, 2]);
       }
       if (!boxes.length || !layout.links.get(member).isView) continue;
       Object.assign(context, { textAlign: "center", fillStyle: ink });
-      writeLabel(context, [layout.label[member]], boxes[0], taken, haloed);
+      writeLabel(context, [layout.label[member]], boxes[0], taken, [], ground);
       views.push(...boxes);
     }
     Object.assign(context, { textAlign: "center", fillStyle: ink });
     const titles = panel.titles.get(root) ?? [layout.label[root]];
-    const clear = { ...part };
-    for (const { left, right } of shared) {
-      if (left === part.left) clear.left = right;
-      else if (right === part.right) clear.right = left;
-    }
-    const beside = shared.length && clear.left < clear.right && this.boxOf(clear);
-    if (beside && writeLabel(context, titles, beside, views, haloed)) return;
-    [views, taken].some((avoided) => writeLabel(context, titles, whole, avoided, haloed));
+    const own = inPart(panel.ownParts.get(root) ?? []);
+    // On bytes that it shares unsafely, a label could pass for the other tensor's.
+    (own.length && panel.hazards.length ? own : [...own, whole]).some((box) =>
+      [views, []].some((avoided) => writeLabel(context, titles, box, taken, avoided, ground)),
+    );
   }
 
   #drawHazard(box) {
     if (!box) return;
-    const { context, theme } = this;
-    this.hatch ??= context.createPattern(hatchTile("#ffffff80", "#e0112499"), "repeat");
     this.#fill(box, this.hatch);
-    this.#outline(box, theme.bad, 2);
+    this.#outline(box, this.theme.bad, 2);
+  }
+
+  /** Diagonal lines that rise to the right if `slope` is 1, and fall if it is -1. */
+  #hatch(fillStyle, strokeStyle, slope) {
+    const tile = Object.assign(document.createElement("canvas"), { width: 10, height: 10 });
+    const context = tile.getContext("2d");
+    Object.assign(context, { fillStyle, strokeStyle, lineWidth: 2 });
+    context.fillRect(0, 0, 10, 10);
+    context.setTransform(slope, 0, 0, 1, slope < 0 ? 10 : 0, 0);
+    context.stroke(new Path2D("M-5 5L5 -5M-5 15L15 -5M5 15L15 5"));
+    return this.context.createPattern(tile, "repeat");
   }
 
   #drawFolds() {
@@ -266,6 +293,13 @@ export class Plot {
       context.fillRect(curve.x + start, curve.y + curve.height - level, column - start, level);
       [start, level] = [column, height];
     }
+    for (const step of new Set(panel.overlaps.map((overlap) => overlap.step))) {
+      const [left, right] = [step, step + 1n].map((edge) => sheet.time.position(edge));
+      const column = this.boxOf({ left, right, bottom: 0, top: sheet.addresses.length });
+      const y = heightOf(panel.liveBytesAt(step));
+      const height = (curve.height * Number(panel.sharedBytesAt(step))) / top;
+      if (column) this.#fill({ ...column, y, height }, this.stripes);
+    }
     for (const { bytes, colour, dash } of this.#limits()) {
       const y = heightOf(bytes);
       if (bytes <= top) this.#line(curve.x, y, curve.x + curve.width, y, colour, dash);
@@ -330,18 +364,33 @@ export class Plot {
     }
   }
 
-  /** The step cursor and the selected tensor. */
-  #drawMarks() {
-    const { context, curve, map, panel, theme } = this;
-    const { time, addresses } = panel.sheet;
+  /** The column of the map at the cursor's step, if it is in view. */
+  #cursorBand() {
+    const { time, addresses } = this.panel.sheet;
     const [left, right] = [time.position(state.step), time.position(state.step + 1n)];
-    const band =
-      panel.roots.length && this.boxOf({ left, right, bottom: 0, top: addresses.length }, 2);
+    const column = { left, right, bottom: 0, top: addresses.length };
+    return this.panel.roots.length ? this.boxOf(column, 2) : null;
+  }
+
+  #drawCursorLine() {
+    const band = this.#cursorBand();
+    if (!band) return;
+    const x = Math.round(band.x + band.width / 2);
+    this.#fill({ ...band, x: x - 2, width: 4 }, `${HALO}aa`);
+    this.#fill({ ...band, x: x - 1, width: 2 }, CURSOR);
+  }
+
+  /** The cursor on the curve, and the outline of the selected tensor. */
+  #drawMarks() {
+    const { context, curve, panel, theme } = this;
+    const band = this.#cursorBand();
     if (band) {
       const x = band.x + band.width / 2;
       this.#fill({ ...band, y: curve.y, height: curve.height }, `${theme.accent}55`);
-      this.#line(x, map.y, x, curve.y + curve.height, theme.accent, [2, 2]);
-      const text = `${formatBytes(panel.liveBytesAt(state.step))} at step ${state.step}`;
+      const brief = `${formatBytes(panel.liveBytesAt(state.step))} at step ${state.step}`;
+      const shared = panel.sharedBytesAt(state.step);
+      const full = `${brief}, counting ${formatBytes(shared)} twice`;
+      const text = shared && widthOf(context, full) + 72 <= curve.width ? full : brief;
       const width = widthOf(context, text) + 12;
       const start = Math.min(Math.max(x - width / 2, curve.x + 60), curve.x + curve.width - width);
       this.#fill({ x: start, y: curve.y - 18, width, height: 17 }, theme.accent);
@@ -350,7 +399,9 @@ export class Plot {
     const { selected } = this.shades;
     for (const part of panel.has(selected) ? panel.partsOf(selected) : []) {
       const box = this.boxOf(part, 6);
-      if (box) this.#outline(box, theme.ink, 2);
+      if (!box) continue;
+      this.#outline(box, HALO, 5);
+      this.#outline(box, LABEL_INK, 2);
     }
   }
 
@@ -384,13 +435,4 @@ function common(a, b) {
   const [left, right] = [Math.max(a.left, b.left), Math.min(a.right, b.right)];
   const [bottom, top] = [Math.max(a.bottom, b.bottom), Math.min(a.top, b.top)];
   return left < right && bottom < top ? { left, right, bottom, top } : null;
-}
-
-function hatchTile(fillStyle, strokeStyle) {
-  const tile = Object.assign(document.createElement("canvas"), { width: 10, height: 10 });
-  const context = tile.getContext("2d");
-  Object.assign(context, { fillStyle, strokeStyle, lineWidth: 2 });
-  context.fillRect(0, 0, 10, 10);
-  context.stroke(new Path2D("M-5 5L5 -5M-5 15L15 -5M5 15L15 5"));
-  return tile;
 }

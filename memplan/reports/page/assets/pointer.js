@@ -1,9 +1,9 @@
 // The pointer on a plot: hover, click, drag and wheel.
 
-import { factsOn } from "./describe.js";
+import { factsOn, sharingAt } from "./describe.js";
 import { byId, fill, make } from "./dom.js";
-import { formatExact } from "./format.js";
-import { activate, goToStep, redraw, select, zoomToSelected } from "./state.js";
+import { formatExact, stepRange } from "./format.js";
+import { activate, goToStep, redraw, select, state, zoomToSelected } from "./state.js";
 
 const REACH = 2; // pixels within which a thin box counts as hit
 const LEAST_DRAG = 4;
@@ -29,17 +29,19 @@ function locate(plot, event) {
 function tipAt({ panel }, { part, step, x, y }, tensor) {
   const { layout } = panel;
   if (part === "steps") {
-    const live = `${formatExact(panel.liveBytesAt(step))} live`;
-    return [make("b", {}, `Step ${layout.stepLabel(step)}`), make("div", {}, live)];
+    const live = make("div", {}, `${formatExact(panel.liveBytesAt(step))} live`);
+    return [make("b", {}, `Step ${layout.stepLabel(step)}`), live, sharingAt(panel, step)];
   }
-  if (tensor < 0) return null;
-  const here = panel.hazards.filter(
-    (h) => h.left <= x && x < h.right && h.bottom <= y && y < h.top,
-  );
+  const isHere = (box) => box.left <= x && x < box.right && box.bottom <= y && y < box.top;
+  const away = panel.absences.filter(isHere).map(({ root, first, last }) => {
+    return make("p", {}, `${layout.label[root]} gives up these bytes at ${stepRange(first, last)}.`);
+  });
+  if (tensor < 0) return away.length ? away : null;
+  const here = panel.hazards.filter(isHere);
   const errors = layout.faultsOf(tensor).filter(({ severity }) => severity === "error");
   const codes = [...new Set([...here, ...errors].map(({ code }) => code))].join(", ");
   const warning = codes && make("div", { className: "bad strong" }, `Unsafe: ${codes}`);
-  return [make("b", {}, layout.label[tensor]), warning, factsOn(layout, tensor)];
+  return [make("b", {}, layout.label[tensor]), warning, factsOn(layout, tensor), away];
 }
 
 function showTip(content, { clientX, clientY }) {
@@ -90,13 +92,14 @@ export function attachPointer(plot) {
     canvas.classList.remove("dragging");
   };
 
+  canvas.onfocus = () => press || activate(panel); // dragging a map does not turn to it
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
     const { part, step } = locate(plot, event);
     press = { x: event.clientX, y: event.clientY, part, moved: false };
     canvas.setPointerCapture(event.pointerId);
     if (part === "steps") {
-      activate(panel);
+      if (state.selected < 0) activate(panel);
       goToStep(step);
     }
   };

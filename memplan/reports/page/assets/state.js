@@ -1,6 +1,6 @@
 // What the reader has chosen. Views subscribe to the keys that they show.
 
-import { panelOf } from "./model.js";
+import { panelOf, sheets } from "./model.js";
 
 export const state = {
   sheet: null,
@@ -29,8 +29,15 @@ export const redraw = () => update({ view: state.view + 1 });
 
 /** The selected tensor as another layout numbers it, or -1. */
 export function selectedIn(layout) {
-  if (state.selected < 0 || layout === state.panel.layout) return state.selected;
-  return layout.name.indexOf(state.panel.layout.name[state.selected]);
+  return state.panel ? state.panel.layout.counterpart(state.selected, layout) : -1;
+}
+
+/** A panel for each layout that is being compared, the active one first, whatever their pools. */
+export function sides() {
+  const { sheet } = state;
+  const all = sheet.rival ? [sheet] : [sheet, ...sheets.filter(({ group }) => group === sheet.group)];
+  const panels = [state.panel, ...all.flatMap((each) => each.panels)];
+  return panels.filter((panel, i) => panels.findIndex((p) => p.layout === panel.layout) === i);
 }
 
 export function activate(panel, selected = selectedIn(panel.layout)) {
@@ -54,8 +61,8 @@ export function goToTensor(tensor, from = state.panel) {
   const { layout } = from;
   const panel = panelOf(layout, layout.pool[tensor], from.sheet) ?? from;
   if (panel.has(tensor) && layout.extent[tensor]) {
-    panel.sheet.across.reveal(panel.left[tensor], panel.right[tensor], 0.004);
-    panel.sheet.up.reveal(panel.bottom[tensor], panel.top[tensor], 0.004);
+    panel.sheet.across.reveal(panel.left[tensor], panel.right[tensor]);
+    panel.sheet.up.reveal(panel.bottom[tensor], panel.top[tensor]);
   }
   select(panel, tensor);
   redraw();
@@ -72,7 +79,7 @@ export function zoomToSelected() {
 export function goToStep(wanted) {
   const { time, across } = state.sheet;
   const step = time.clamp(wanted);
-  across.reveal(time.position(step), time.position(step + 1n));
+  across.include(time.position(step), time.position(step + 1n));
   update({ step, view: state.view + 1 });
 }
 
@@ -87,8 +94,9 @@ export function moveStep(direction) {
 const searches = new WeakMap();
 
 /**
- * The tensors whose names hold the query, in any letter case; `*` and dots stand for any text.
- * One of just that name comes first, and those with no memory last.
+ * The tensors whose name or origin contains the query, in any letter case. `*` and `...` stand for
+ * any text. An exact match comes first, then matches by name, then by origin. Tensors with no
+ * memory come last.
  */
 export function matchesIn(layout) {
   const { query } = state;
@@ -100,12 +108,13 @@ export function matchesIn(layout) {
       return parts.every((part) => (from = name.indexOf(part, from) + part.length) >= part.length);
     };
     const label = query.replaceAll("...", "\u2026");
-    const ranks = [[], [], [], []];
+    const ranks = [[], [], [], [], []];
     layout.name.forEach((name, i) => {
       const folded = query && name.toLowerCase();
       if (name === query || layout.label[i] === label) ranks[0].push(i);
       else if (query && folded === lower) ranks[1].push(i);
-      else if (holds(folded)) ranks[layout.pool[i] < 0 ? 3 : 2].push(i);
+      else if (holds(folded)) ranks[layout.pool[i] < 0 ? 4 : 2].push(i);
+      else if (holds(layout.module[i].toLowerCase())) ranks[layout.pool[i] < 0 ? 4 : 3].push(i);
     });
     searches.set(layout, { query, found: ranks.flat(), isExact: ranks[0].length > 0 });
   }

@@ -1,8 +1,8 @@
 // The offset table: sorted by any column, cut by the search, a page at a time.
 
-import { noteOn } from "./describe.js";
-import { breakable, byId, fill, link, make, swatch } from "./dom.js";
-import { counted, grouped, stepSpan } from "./format.js";
+import { noteOn, spellsText } from "./describe.js";
+import { breakable, byId, fill, focusMap, link, make, swatch } from "./dom.js";
+import { counted, grouped } from "./format.js";
 import { compare, opening } from "./model.js";
 import { goToTensor, matchesIn, state, subscribe } from "./state.js";
 
@@ -14,16 +14,12 @@ let rows = [];
 let firstRow = 0;
 
 /** Selects a tensor from further down the page, and scrolls to the map. */
-export function showOnMap(tensor) {
-  goToTensor(tensor);
+export function showOnMap(tensor, panel = state.panel) {
+  goToTensor(tensor, panel);
   focusMap();
 }
 
-export function focusMap() {
-  const canvas = document.querySelector("figure.active canvas");
-  canvas.focus({ preventScroll: true });
-  canvas.closest("figure").scrollIntoView({ block: "nearest" });
-}
+const stepsHeld = (layout, i) => layout.spellsOf(i).reduce((sum, [a, b]) => sum + b + 1n - a, 0n);
 
 function lifetimeBar(layout, i) {
   if (layout.pool[i] < 0) return "";
@@ -34,24 +30,18 @@ function lifetimeBar(layout, i) {
     bar.style.cssText += `left:${100 * left}%;width:max(${100 * (right - left)}%,2px);height:100%`;
     return bar;
   });
-  const label = counted(layout.spellsOf(i).reduce((sum, [a, b]) => sum + b + 1n - a, 0n), "step");
+  const label = counted(stepsHeld(layout, i), "step");
   return make("span", { className: "track", role: "img", ariaLabel: label }, bars);
-}
-
-const SPELLS_SHOWN = 2; // with more, the table gives only the first step and the last
-
-function stepsText(layout, i) {
-  const spells = layout.spellsOf(i);
-  const isBrief = spells.length && spells.length <= SPELLS_SHOWN;
-  const shown = isBrief ? spells : [[layout.first[i], layout.last[i]]];
-  return shown.map((spell) => stepSpan(...spell)).join(", ");
 }
 
 /** `value` sorts, and is null for a tensor that has none; `cell` shows. The keys are `--sort`'s. */
 function columnsOf(layout) {
-  const { name, pool, offset, first, last } = layout;
+  const { name, pool, offset } = layout;
   const placed = (show) => (i) => (pool[i] < 0 ? null : show(i));
   const words = (key, title, value) => ({ key, title, className: "text", value, cell: value });
+  const prose = (key, title, value) => {
+    return { key, title, className: "prose", value, cell: (i) => breakable(value(i) ?? "") };
+  };
   const number = (
     key,
     title,
@@ -64,14 +54,10 @@ function columnsOf(layout) {
     const button = link(breakable(layout.label[i]), () => showOnMap(i), name[i]);
     return make("div", {}, swatch(layout.colourOf(i)), button);
   };
-  const length = placed((i) => last[i] - first[i]);
+  const length = placed((i) => stepsHeld(layout, i));
   return [
     { key: "name", title: "Tensor", className: "tensor", value: (i) => name[i], cell: named },
-    layout.change.length && {
-      ...words("change", "Change", (i) => layout.change[i] || null),
-      className: "prose",
-      cell: (i) => breakable(layout.change[i]),
-    },
+    layout.change.length && prose("change", "Change", (i) => layout.change[i] || null),
     layout.pools.length > 1 &&
       words(
         "pool",
@@ -83,8 +69,8 @@ function columnsOf(layout) {
     number(
       "first",
       "Steps",
-      (i) => first[i],
-      (i) => (pool[i] < 0 ? "-" : stepsText(layout, i)),
+      placed((i) => layout.spellsOf(i)[0]?.[0] ?? null),
+      (i) => (pool[i] < 0 ? "-" : spellsText(layout, i)),
     ),
     {
       key: "lifetime",
@@ -95,8 +81,9 @@ function columnsOf(layout) {
     },
     !layout.replayed && words("lifespan", "Lifespan", (i) => layout.lifespans[layout.lifespan[i]]),
     layout.shape.some(Boolean) && words("shape", "Shape", (i) => layout.shape[i] || null),
-    (layout.links.size || layout.pieces.size || pool.includes(-1)) &&
-      words("note", "Memory", (i) => noteOn(layout, i) || null),
+    layout.module.some(Boolean) && prose("module", "From", (i) => layout.module[i] || null),
+    (layout.links.size || layout.pieces.size || layout.overlaps.length || pool.includes(-1)) &&
+      prose("note", "Memory", (i) => noteOn(layout, i) || null),
   ].filter(Boolean);
 }
 

@@ -1,20 +1,12 @@
-// Above the map: the sheets, the search, the legend, zoom and theme.
+// Above the map: the sheets, the legend, zoom and theme.
 
-import { byId, fill, make, swatch } from "./dom.js";
-import { grouped } from "./format.js";
+import { byId, fill, link, make, swatch } from "./dom.js";
 import { showAll, zoomIn, zoomOut } from "./keyboard.js";
 import { legend, sheets } from "./model.js";
 import { recolourPlots } from "./panels.js";
-import {
-  activate,
-  goToTensor,
-  hasExactMatch,
-  matchesIn,
-  selectedIn,
-  state,
-  subscribe,
-  update,
-} from "./state.js";
+import { activate, selectedIn, state, subscribe } from "./state.js";
+
+const THEME_KEY = "memplan-theme";
 
 let side = null; // the layout last chosen among several, which a pool of one side does not change
 
@@ -53,13 +45,17 @@ function showLegend() {
   const { panels, time, addresses } = state.sheet;
   const entry = (text, ...look) => make("li", {}, swatch(...look), text);
   const some = (test) => panels.some(test);
+  const toOverlaps = () => link("output over its input (safe)", () => {
+    activate(state.panel.shared.length ? state.panel : panels.find((p) => p.shared.length));
+    byId("overlaps").scrollIntoView();
+  });
   const marks = () => [
     some((p) => p.roots.some((i) => p.layout.members.has(i))) &&
       entry("view or in place", "", "member"),
     some((p) => [...p.layout.strided.keys()].some((i) => p.has(i) && p.isFinelyStrided(i))) &&
       entry("strided view", "", "strided"),
-    some((p) => p.shared.length) && entry("output over its input", "", "shared"),
-    some((p) => p.absences.length) && entry("away in a gap", "", "away"),
+    some((p) => p.shared.length) && entry(toOverlaps(), "", "shared"),
+    some((p) => p.absences.length) && entry("free until its tensor returns", "", "away"),
     some((p) => p.hazards.length) && entry("unsafe", "", "hazard"),
     time.folds.length + addresses.folds.length && entry("not to scale", "", "fold"),
   ];
@@ -76,98 +72,39 @@ function showLegend() {
   fill(byId("spare-legend"), isSelected ? kinds : relations, marks());
 }
 
-/** A panel for each layout in view. A pool that only one side has still searches both. */
-function searchedPanels() {
-  const all = state.sheet.rival ? [state.sheet] : [state.sheet, ...sheets];
-  const panels = all.flatMap((sheet) => (sheet.group === state.sheet.group ? sheet.panels : []));
-  return panels.filter((panel, i) => panels.findIndex((p) => p.layout === panel.layout) === i);
-}
-
-let hits = []; // each name that matches, once, as [panel, tensor]
-
-/** Turns to another side if only that has a match, or has the very name. */
-function search(query) {
-  update({ query, selected: -1 });
-  const panels = [state.panel, ...searchedPanels()];
-  const best =
-    panels.find(({ layout }) => hasExactMatch(layout)) ??
-    panels.find(({ layout }) => matchesIn(layout).length);
-  if (query && best) activate(best, -1);
-  findHits();
-}
-
-function findHits() {
-  const names = new Set();
-  hits = [];
-  for (const panel of state.query ? [state.panel, ...searchedPanels()] : []) {
-    for (const i of matchesIn(panel.layout)) {
-      if (!names.has(panel.layout.name[i])) hits.push([panel, i]);
-      names.add(panel.layout.name[i]);
-    }
-  }
-  showMatches();
-}
-
-/** Whether the matches are those of another input, or of other planners. */
-function isStale() {
-  const { group, rival } = hits[0]?.[0].sheet ?? {};
-  return group !== state.sheet.group || rival !== state.sheet.rival;
-}
-
-function hitAt() {
-  const name = state.panel.layout.name[state.selected];
-  return hits.findIndex(([panel, i]) => panel.layout.name[i] === name);
-}
-
-function showMatches() {
-  const [at, total] = [hitAt(), grouped(hits.length)];
-  const count = at < 0 ? `${total} found` : `${grouped(at + 1)} of ${total}`;
-  byId("matches").value = state.query ? count : "";
-}
-
-/** Enter goes through the matches, and Shift goes back. */
-function onSearchKey({ key, shiftKey }) {
-  if (key !== "Enter" || !hits.length) return;
-  const at = hitAt();
-  const [panel, tensor] = hits.at(at < 0 ? 0 : (at + (shiftKey ? -1 : 1)) % hits.length);
-  goToTensor(tensor, panel);
-}
-
-function onPageKey(event) {
-  const box = byId("search");
-  if (event.key === "/" && event.target.tagName !== "INPUT") {
-    event.preventDefault();
-    box.focus();
-    box.select();
-  } else if (event.key === "Escape") {
-    box.value = "";
-    search("");
+/** A browser may forbid storage. The choice then lasts until the page is closed. */
+function withStorage(action) {
+  try {
+    return action(localStorage);
+  } catch {
+    return null;
   }
 }
 
+/** The page follows the system's theme until the reader chooses the other. */
 function startTheme() {
-  const preference = matchMedia("(prefers-color-scheme: dark)");
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const systemTheme = () => (system.matches ? "dark" : "light");
   const { dataset } = document.documentElement;
-  const apply = (dark) => {
-    dataset.theme = dark ? "dark" : "light";
-    byId("theme").ariaPressed = dark;
+  const apply = (theme) => {
+    dataset.theme = theme;
+    byId("theme").ariaPressed = theme === "dark";
     recolourPlots();
   };
-  preference.onchange = () => apply(preference.matches);
-  byId("theme").onclick = () => apply(dataset.theme !== "dark");
-  apply(preference.matches);
+  system.onchange = () => apply(withStorage((s) => s.getItem(THEME_KEY)) ?? systemTheme());
+  byId("theme").onclick = () => {
+    const theme = dataset.theme === "dark" ? "light" : "dark";
+    withStorage((s) => (theme === systemTheme() ? s.removeItem(THEME_KEY) : s.setItem(THEME_KEY, theme)));
+    apply(theme);
+  };
+  system.onchange();
 }
 
 export function startToolbar() {
   startTheme();
   startSheets();
   subscribe(["panel", "selected"], showLegend);
-  subscribe(["panel", "selected"], showMatches);
-  subscribe(["sheet"], () => isStale() && findHits());
-  byId("search").oninput = ({ target }) => search(target.value.trim());
-  byId("search").onkeydown = onSearchKey;
   byId("zoom-in").onclick = zoomIn;
   byId("zoom-out").onclick = zoomOut;
   byId("zoom-reset").onclick = showAll;
-  addEventListener("keydown", onPageKey);
 }
