@@ -20,9 +20,9 @@ def read_usage(
     if (limit := reader.get(report, "unmanaged_budget_bytes", whole)) is not None:
         asked[UNMANAGED] = limit
     if "recording" in report:  # its limits hold for what the allocator took
-        for device in reader.records(report, "recording"):
-            part = pool_part(reader.require(device, "pool", words) or "")
-            parts[part] = reader.require(device, "needed_bytes", whole) or 0
+        for entry in reader.records(report, "recording"):
+            part = pool_part(reader.require(entry, "pool", words) or "")
+            parts[part] = reader.require(entry, "needed_bytes", whole) or 0
         usage = usage._replace(parts=parts, total_bytes=sum(parts.values()), is_recorded=True)
         return usage, Limits(asked), ""
     if not (arena := reader.get(report, "arena", reader.record)):
