@@ -116,7 +116,8 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
             "Move the pin, or use another planner, such as 'best'.",
             requests[root[i]].place,
         )
-    if policy.obeys_plan_of(schedule.spec.runtime):
+    # The addresses in a recording were chosen by an allocator, and are no plan of a runtime.
+    if policy.obeys_plan_of("allocator" if schedule.spec.recording else schedule.spec.runtime):
         pin = np.where(pin >= 0, pin, _stored_offsets(schedule)[root])
     return Buffers(
         root,

@@ -253,3 +253,9 @@ def test_planners_lists_a_line_each_and_explains_one(run):
     assert "inputs are never freed" in run("planners", "litert").stdout
     [tflm] = json.loads(run("planners", "tflm", "--format", "json").stdout)["planners"]
     assert tflm["policy"]["pad_to"] == 16
+
+
+def test_a_framework_does_not_take_a_recordings_addresses_for_its_own_plan(run, examples):
+    trace = examples.parent / "tests" / "formats" / "recordings" / "profiler.json.gz"
+    [compared] = document(run, trace, "--planner=tflm")["inputs"]
+    assert compared["results"][0]["valid"]

@@ -134,6 +134,8 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     del sys.argv[1:]
+    if sys.platform != "win32":  # a forked child that held the pipe would hide the host's crash
+        os.register_at_fork(after_in_child=replies.close)
     with requests, replies, suppress(EOFError):
         while True:
             request = pickle.load(requests)

@@ -49,17 +49,17 @@ class PlannerProcess:
         self._name, self._log_tail = name, ""
         self._is_log_read, self._has_ended = Event(), Event()
         self._watchdog, group = None, None
-        if sys.platform != "win32":
-            self._watchdog = Popen(_WATCHDOG, stdin=PIPE, stdout=DEVNULL, process_group=0)
-            group = self._watchdog.pid
         try:
+            if sys.platform != "win32":
+                self._watchdog = Popen(_WATCHDOG, stdin=PIPE, stdout=DEVNULL, process_group=0)
+                group = self._watchdog.pid
             self._process = Popen(
                 arguments, stdin=stdin, stdout=PIPE, stderr=PIPE, process_group=group
             )
         except OSError as error:
             self._end_group()
             raise self.failure(
-                f"cannot be started: {error.strerror}",
+                f"cannot be started: {error.filename or arguments[0]}: {error.strerror}",
                 "Check that it is built for this machine. A script needs a first line such as "
                 "#!/bin/sh, or its interpreter's name before it.",
             ) from error

@@ -1,4 +1,4 @@
-"""The planner that a user would otherwise get, and the tensor that costs it its gap."""
+"""The reference planner, which a user would get without memplan, and why its peak is larger."""
 
 from collections.abc import Iterator
 
@@ -10,13 +10,13 @@ from memplan.workflows.comparison import InputComparison, PlannerResult
 
 
 def reference_of(compared: InputComparison, against: str | None) -> PlannerResult | None:
-    """The one named by `--against`, else the runtime's own, if it ran and made a layout."""
+    """The result of the planner of `--against`, or else the runtime's, if it has a layout."""
     name = against or (compared.target.planner if compared.spec.runtime else None)
     return next((r for r in compared.results if r.planner == name and r.layout), None)
 
 
 def gap_cause(compared: InputComparison, reference: PlannerResult) -> TopBuffer | None:
-    """What sets its peak, in the pool where it loses most to the first; None if it loses none."""
+    """The reference's top buffer in the pool where it loses most; None if its peak is no larger."""
     ours, theirs = compared.results[0].layout, reference.layout
     if not ours or not theirs or not reference.valid or theirs.peak_bytes <= ours.peak_bytes:
         return None
