@@ -77,11 +77,17 @@ def _alignment(heap: Allocation, module: Module) -> int:
 
 
 def _buffer(values: Sequence[Value], dump: Dump) -> Iterator[TensorRequest]:
-    """Each value is written over the one before it. Between the two, the buffer is free."""
+    """Each value is written over the one before it. Between the two, the buffer is free.
+
+    A value of unknown origin, such as the zeros that a loop starts from, takes the buffer's.
+    """
+    origins = [_origin(value, dump) for value in values]
+    shared_origin = next(filter(None, origins), "")
     ranges = [dump.ranges[value.defined_at] for value in values]
     for i, value in enumerate(values):
         last, next_first = ranges[i][1], ranges[i + 1][0] if i + 1 < len(values) else 0
-        yield _tensor(value, value.size, dump)._replace(
+        yield _tensor(value, value.size)._replace(
+            module=origins[i] or shared_origin,
             orders=as_steps(ranges[i]),
             continuous=True,
             stored_offset=value.offset,
@@ -114,13 +120,14 @@ def _unmanaged(allocation: Allocation, dump: Dump) -> TensorRequest:
     values = [value for value in allocation.values if value.size == largest]
     values.sort(key=lambda value: dump.ranges.get(value.defined_at, (0, 0)))
     owner = values[0] if ", parameter " in allocation.properties else values[-1]
-    return _tensor(owner, allocation.size, dump)._replace(lifespan=Lifespan.UNMANAGED)
+    return _tensor(owner, allocation.size)._replace(
+        lifespan=Lifespan.UNMANAGED, module=_origin(owner, dump)
+    )
 
 
-def _tensor(value: Value, size: int, dump: Dump) -> TensorRequest:
+def _tensor(value: Value, size: int) -> TensorRequest:
     """It has dims only if they give XLA's size, which they do not for a tuple or a tiled layout."""
-    module = _origin(value, dump)
-    tensor = TensorRequest(value.name, size=size, module=module, place=value.place)
+    tensor = TensorRequest(value.name, size=size, place=value.place)
     if not (array := _ARRAY.match(value.shape)):
         return tensor
     try:

@@ -150,31 +150,37 @@ def parse_live_ranges(text: str) -> tuple[dict[int, str], dict[Position, tuple[i
 
 
 def parse_instructions(text: str) -> dict[str, Instruction]:
-    """From the HLO text, or from the instructions that the list of used values quotes."""
-    return {
-        found["name"]: Instruction(
-            found["opcode"], _op_name(found["rest"]), _operand(found["rest"])
-        )
-        for found in _INSTRUCTION.finditer(text)
-    }
+    """From the HLO text, or from the instructions that the list of used values quotes.
+
+    A fusion that has no `op_name` takes the last one among the instructions that it fuses.
+    """
+    bodies, instructions = _computations(text), {}
+    for found in _INSTRUCTION.finditer(text):
+        names = _OP_NAME.findall(found["rest"])
+        if not names and (fused := re.search(rf" calls=%?({_NAME})", found["rest"])):
+            names = _OP_NAME.findall(bodies.get(fused[1], ""))
+        op_name = _unescaped(names[-1]) if names else ""
+        instructions[found["name"]] = Instruction(found["opcode"], op_name, _operand(found["rest"]))
+    return instructions
+
+
+def _computations(hlo: str) -> dict[str, str]:
+    """The text of each, by its name."""
+    _, *parts = _COMPUTATION.split(hlo)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
 def _operand(operands: str) -> str:
     return found[1] if (found := re.search(rf"%({_NAME})", operands)) else ""
 
 
-def _op_name(attributes: str) -> str:
-    """XLA escapes it as in C, with an octal escape for each byte outside ASCII."""
-    found = _OP_NAME.search(attributes)
-    return (
-        re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, found[1].encode()).decode(errors="replace")
-        if found
-        else ""
-    )
+def _unescaped(text: str) -> str:
+    """XLA escapes text as C does, with an octal escape for each byte outside ASCII."""
 
+    def byte(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else escape[1]
 
-def _unescaped(escape: re.Match[bytes]) -> bytes:
-    return bytes([int(escape[1], 8)]) if len(escape[1]) == 3 else escape[1]
+    return re.sub(rb"\\([0-3][0-7]{2}|.)", byte, text.encode()).decode(errors="replace")
 
 
 def parse_control_flow(hlo: str) -> Iterator[list[str]]:
@@ -184,8 +190,7 @@ def parse_control_flow(hlo: str) -> Iterator[list[str]]:
     body's root. For a conditional, they are the conditional and the root of each branch.
     """
     roots, parameters, callers = {}, {}, []
-    _, *parts = _COMPUTATION.split(hlo)
-    for computation, body in zip(parts[::2], parts[1::2], strict=True):
+    for computation, body in _computations(hlo).items():
         for found in _INSTRUCTION.finditer(body):
             if found["root"]:
                 roots[computation] = found["name"]

@@ -74,6 +74,7 @@ def test_a_loops_state_stays_in_one_place_and_is_free_in_between(report, loop):
     assert tensors["ynn_fusion.2"]["offset"] == tensors["ynn_fusion"]["offset"]
     assert tensors["ynn_fusion.2"]["shares"] is None  # it only borrows the bytes
     assert tensors["wrapped_tanh"]["module"].endswith("/tanh")
+    assert tensors["arg_tuple.1{1}"]["module"] == tensors["ynn_fusion.4"]["module"] != ""
 
 
 def test_all_branches_leave_their_result_in_one_place():
