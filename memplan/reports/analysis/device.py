@@ -40,7 +40,7 @@ def device_facts(analysis: Analysis, arena: Arena, firmware: Firmware) -> Iterat
     elif as_is is None:
         yield "Arena", Toned(f"unknown: memplan does not know {listed(own.not_counted)}", "warning")
     else:
-        words = f"kTensorArenaSize = {as_is} for the file as it is, aligned to 16 bytes"
+        words = f"kTensorArenaSize = {as_is} for the file as it is, aligned to 16"
         if own.reserve:
             words += f", with {format_bytes(own.reserve)} reserved"
         yield "Arena", Toned(words, "strong")
