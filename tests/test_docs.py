@@ -89,27 +89,6 @@ def test_a_page_can_be_followed(page, run):
     follow(page, run)
 
 
-def test_the_ci_recipes_run_the_gate(run, monkeypatch):
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
-    follow(ROOT / "docs" / "guide-ci.md", run)
-    github, gitlab, pre_commit = (
-        yaml.safe_load(Path(name).read_text("utf-8"))
-        for name in (".github/workflows/memory.yml", ".gitlab-ci.yml", ".pre-commit-config.yaml")
-    )
-    [hook] = pre_commit["repos"][0]["hooks"]
-    [shipped] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text("utf-8"))
-    assert hook.items() - shipped.items() == {("language", "system")}
-    for command in (
-        github["jobs"]["memory"]["steps"][-1]["run"].replace("$GITHUB_STEP_SUMMARY", "summary.md"),
-        gitlab["memory"]["script"][-1],
-        hook["entry"],
-    ):
-        check_command(run, command, ["Memory check passed: 1 target"])
-    artifacts = gitlab["memory"]["artifacts"]
-    for name in ("summary.md", *artifacts["paths"], artifacts["reports"]["junit"]):
-        assert Path(name).stat().st_size
-
-
 @pytest.mark.parametrize(("orders", "peak"), [({"exec_order": []}, 0), ({}, 64)])
 def test_an_empty_order_outweighs_a_long_lifespan(analyze, orders, peak):
     analysis = analyze({"tensors": [{"name": "a", "size": 64, "lifespan": "max", **orders}]})

@@ -37,6 +37,8 @@ class Entry(NamedTuple):
     snapshot: Snapshot
     arena_bytes: int | None
     """A model's whole arena, if it is a device's, measured or reserved."""
+    unmanaged_bytes: int | None
+    """None if the baseline does not give it."""
 
 
 class Baseline(NamedTuple):
@@ -45,18 +47,35 @@ class Baseline(NamedTuple):
     """By a target's name in its config, or else by its `path`."""
     folder: Path
     """Where the entries' paths start."""
+    is_copy: bool = False
+    """Whether the file was written somewhere else, as another branch's baseline is."""
 
     @classmethod
     def of(cls, file: str, entries: Mapping[str, Entry]) -> Self:
-        """Paths start from the folder of the file itself, whichever link leads to it.
+        """Paths start from the baseline's folder. If `file` is a link, that is its target's.
 
-        Only a baseline that was written with paths from its link's folder goes on that way.
+        An old baseline may have been written with paths from the link's folder, and keeps them.
         """
         given = cls(file, entries, Path(file).parent)
         if not Path(file).is_symlink():
             return given
         real = given._replace(folder=Path(os.path.realpath(file)).parent)
         return max(real, given, key=lambda way: sum(map(way.is_on_disk, entries.values())))
+
+    def moved_to_suit(self, targets: Sequence[CheckTarget], folders: Sequence[Path]) -> Self:
+        """A copy of a baseline has paths that start from the folder where it was written.
+
+        So if none of its paths leads to a target, they start from the best of these folders.
+        """
+
+        def targets_found(baseline: Baseline) -> int:
+            paths = {entry.path for entry in baseline.entries.values()}
+            return sum(baseline.path_of(target.file) in paths for target in targets)
+
+        if targets_found(self):
+            return self
+        moved = (self._replace(folder=folder, is_copy=True) for folder in folders)
+        return max([self, *moved], key=targets_found)
 
     def path_of(self, name: str) -> str:
         """Links are followed only where that shortens the way, as for a linked home folder."""
@@ -112,7 +131,7 @@ def _locked(folder: Path) -> Iterator[None]:
 def open_baseline(path: str, update_command: str) -> Baseline:
     """A damaged baseline is never written over: it may hold targets that this run does not."""
     try:
-        return Baseline.of(path, _read(Source.open(path)))
+        return Baseline.of(path, read_entries(Source.open(path)))
     except InputError as error:
         if isinstance(error, UnavailableError) or not Path(path).is_file():
             raise
@@ -124,7 +143,7 @@ def open_baseline(path: str, update_command: str) -> Baseline:
         ) from error
 
 
-def _read(source: Source) -> dict[str, Entry]:
+def read_entries(source: Source) -> dict[str, Entry]:
     reader, top = open_records(source, "baseline", "version", BASELINE_VERSION)
     if "version" not in top:
         reader.fault(top, None, "it has no 'version'", "")
@@ -144,6 +163,7 @@ def _read(source: Source) -> dict[str, Entry]:
             settings,
             read_snapshot(reader, fields, key, settings.planner or ""),
             reader.get(fields, "arena_bytes", whole),
+            reader.get(fields, "unmanaged_bytes", whole),
         )
     reader.finish()
     return entries
@@ -183,6 +203,8 @@ def _fields(entry: Entry) -> dict[str, object]:
         fields["pools"] = {name: {"peak_bytes": peak} for name, peak in snapshot.pools}
     if entry.arena_bytes is not None:
         fields["arena_bytes"] = entry.arena_bytes
+    if entry.unmanaged_bytes is not None and any(row.first is None for row in snapshot.tensors):
+        fields["unmanaged_bytes"] = entry.unmanaged_bytes
     return fields
 
 
@@ -196,6 +218,8 @@ def _tensor(row: PlacedTensor, with_pool: bool) -> dict[str, object]:
             fields["pool"] = row.pool
     if row.shares is not None:
         fields["shares"] = row.shares
+    if row.module:
+        fields["module"] = row.module
     at = row.offset or 0  # a baseline keeps no offset, so its pieces count from the tensor's own
     own = row.pieces and [Box(a, b, start - at, stop - at) for a, b, start, stop in row.pieces]
     return fields | occupancy_fields(own, row.trails)

@@ -18,6 +18,7 @@ from memplan.workflows.check.targets import (
     SETTING_PARSERS,
     CheckTarget,
     Choices,
+    Expander,
     Tolerance,
     expand,
     is_pattern,
@@ -91,33 +92,48 @@ def find_config() -> str | None:
     return next((name for name in CONFIG_NAMES if os.path.lexists(name)), None)
 
 
-def open_config(path: str) -> Config:
+def open_config(path: str, expand: Expander = expand) -> Config:
     """Paths in the file start from its folder."""
-    source = Source.open(path)
+    return _read(Source.open(path), path, _Context(_PARSERS, expand))
+
+
+def open_earlier_config(source: Source, path: str, expand: Expander) -> Config:
+    """The config that `path` held at another revision. Its planners stay names, and never run."""
+    return _read(
+        source, path, _Context({**_PARSERS, "planner": SETTING_PARSERS["planner"]}, expand)
+    )
+
+
+class _Context(NamedTuple):
+    parsers: Mapping[str, Callable[[Node], object]]
+    expand: Expander
+
+
+def _read(source: Source, path: str, context: _Context) -> Config:
     refuse_conflicts(source)
     reader, folder = FieldReader(Document(source)), os.path.dirname(path)  # noqa: PTH120 ("")
     require_version(reader, "config", CONFIG_VERSION)
     top = reader.top(_TOP_KEYS, "'targets:'")
     baseline = reader.get(top, "baseline", lambda n: os.path.normpath(Path(folder, _path(n))))
-    defaults = reader.get(top, "defaults", lambda node: _defaults(reader, node, folder)) or {}
+    defaults = reader.get(top, "defaults", lambda n: _defaults(reader, n, folder, context)) or {}
     entries, listed = [], top.get("targets")
     if not isinstance(listed, Items) or not listed:
         reader.fault(top, "targets", "there is no list of 'targets'", f"List some, as {_EXAMPLE}.")
     else:
         for i in range(len(listed)):
-            entries += _entries(reader, listed, i, folder, [path, baseline or path])
+            entries += _entries(reader, listed, i, folder, [path, baseline or path], context)
     reader.finish()
     refuse_outputs_among([*filter(None, [baseline]), *(entry.file for entry in entries)])
     return Config(source.name, baseline, defaults, entries)
 
 
-def _defaults(reader: FieldReader, node: Node, folder: str) -> Choices:
+def _defaults(reader: FieldReader, node: Node, folder: str, context: _Context) -> Choices:
     fields = reader.known(mapping(node, "{tolerance: 1%}"), _PARSERS.keys())
-    return _choices(reader, fields, folder)
+    return _choices(reader, fields, folder, context)
 
 
-def _choices(reader: FieldReader, fields: Fields, folder: str) -> Choices:
-    choices = reader.get_all(fields, _PARSERS)
+def _choices(reader: FieldReader, fields: Fields, folder: str, context: _Context) -> Choices:
+    choices = reader.get_all(fields, context.parsers)
     if "with" in choices:
         choices["with"] = [os.path.normpath(Path(folder, file)) for file in choices["with"]]
         refuse_outputs_among(choices["with"])
@@ -125,7 +141,12 @@ def _choices(reader: FieldReader, fields: Fields, folder: str) -> Choices:
 
 
 def _entries(
-    reader: FieldReader, listed: Items, index: int, folder: str, others: Sequence[str]
+    reader: FieldReader,
+    listed: Items,
+    index: int,
+    folder: str,
+    others: Sequence[str],
+    context: _Context,
 ) -> list[_Entry]:
     """One entry for each file that a target's path names."""
     node, label, choices = listed[index], None, dict[str, object]()
@@ -133,7 +154,7 @@ def _entries(
     if isinstance(node, Fields):
         fields = reader.known(node, _TARGET_KEYS)
         label = reader.get(fields, "name", text)
-        choices.update(_choices(reader, fields, folder))
+        choices.update(_choices(reader, fields, folder, context))
         if "path" not in fields:
             if len(fields) == len(node):  # else an unknown key is the likely cause
                 reader.fault(*where, "the target has no 'path'", f"Write {_EXAMPLE}.")
@@ -141,7 +162,7 @@ def _entries(
         node, where = fields["path"], (fields, "path")
     try:
         path = _path(node)
-        files = expand(path, folder, others)
+        files = context.expand(path, folder, others)
     except InputError as error:
         reader.report(*where, error)
         return []

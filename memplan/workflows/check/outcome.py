@@ -1,56 +1,38 @@
 """Checking one target. This may run in another process, so plain data goes in and comes out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.analysis.diagnostics import SEVERITIES
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.core.errors import InputError, Place
-from memplan.core.files import Source
-from memplan.core.text import counted, listed, quoted
+from memplan.core.errors import InputError, MemplanError, Place
+from memplan.core.text import quoted
 from memplan.core.units import format_exact
 from memplan.formats.registry import open_input, read
 from memplan.passes.base import get_passes
-from memplan.planning.planner import SearchOptions
+from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.planners import get_planner
-from memplan.spec.model import UPSTREAM_SDK
-from memplan.targets.usage import ARENA, FLASH, Limits, Usage
+from memplan.pool.schedule import Schedule
+from memplan.spec.model import UPSTREAM_SDK, ReadOptions, Spec
+from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Budget, Limits, Usage
 from memplan.workflows.check.baseline import Entry
-from memplan.workflows.check.targets import CheckTarget, Settings, Tolerance
-from memplan.workflows.diff.changes import Change, Diff, diff_snapshots
+from memplan.workflows.check.edits import Edits
+from memplan.workflows.check.growth import (
+    UNMANAGED_GROWTH,
+    Culprit,
+    compared_figures,
+    culprits_of,
+    growth,
+    unmanaged_before,
+)
+from memplan.workflows.check.targets import CheckTarget, Settings
+from memplan.workflows.check.tasks import Earlier, Rules, Task
+from memplan.workflows.diff.changes import Diff, diff_snapshots
+from memplan.workflows.diff.run import old_budget
 from memplan.workflows.diff.snapshot import Snapshot
-from memplan.workflows.diff.wording import cause, change_text, other_symbols, signed
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline, run
-
-_PLACED_CHANGES = 100
-
-
-class Rules(NamedTuple):
-    """What holds for every target of a run."""
-
-    update: bool = False
-    strict: bool = False
-    time_limit: float | None = None
-    picked: bool = False
-    """Whether only some of a config's targets run. The others' files need not be there."""
-    update_command: str = "memplan check --update"
-    """What a user types to accept this run's figures."""
-    outputs: Sequence[str] = ()
-    """The files that the reports will go to, which no target may need."""
-
-
-class Task(NamedTuple):
-    target: CheckTarget
-    rules: Rules
-    path: str | None
-    """The target's path as the baseline has it; None if there is no baseline."""
-    recorded: Entry | None
-    other_paths: Mapping[str, str] | None = None
-    """Likewise the paths of the models that share its arena."""
-    piped: Source | None = None
-    """Standard input, if that is the target: another process could not read it."""
 
 
 class PoolOutcome(NamedTuple):
@@ -62,18 +44,37 @@ class PoolOutcome(NamedTuple):
     """Negative when over budget. For a model, what is left of its whole arena's budget."""
 
 
+class Comparison(NamedTuple):
+    """How a target stands to its baseline, or to its version at another revision."""
+
+    diff: Diff
+    old_bytes: int
+    new_bytes: int
+    """The figure that may not grow: a device's whole arena, or else the peak."""
+    old_arena_bytes: int | None
+    new_arena_bytes: int | None
+    """It is for upstream's SDK if the baseline is, and may then differ from the entry's."""
+    culprits: Sequence[Culprit]
+
+
 class Outcome(NamedTuple):
     target: CheckTarget
     passed: bool
     entry: Entry
-    diff: Diff | None
+    comparison: Comparison | None
     pools: Sequence[PoolOutcome]
+    unmanaged: PoolOutcome
     diagnostics: Sequence[Diagnostic]
     """The most severe first. Each has a place, if only the file."""
-    places: Mapping[str, Place]
-    """Where the first of the changed tensors are declared."""
     usage: Usage
     """Of the plan that is held against the budget."""
+    is_new: bool
+    former_path: str | None
+    """If its file had another path at the other revision."""
+
+    @property
+    def diff(self) -> Diff | None:
+        return self.comparison.diff if self.comparison else None
 
     @property
     def peak_bytes(self) -> int:
@@ -97,52 +98,160 @@ class Outcome(NamedTuple):
 
 
 def check_target(task: Task) -> Outcome:
-    target, rules, path, recorded, other_paths, piped = task
-    schedule = read(piped or open_input(target.file), target.settings.reading)
+    target, rules = task.target, task.rules
+    schedule = read(task.piped or open_input(target.file), target.settings.reading)
     settings = target.settings_for(schedule.spec)
-    job = Job.on(
+    job = _job(schedule, settings, rules, target.budget)
+    pipeline = Pipeline(job)
+    planner = get_planner(settings.planner or job.target.planner)
+    job, settings = replace(job, planner=planner), _as_recorded(task, job, settings, planner.name)
+    found = [*task.notes, *_require_comparable(task, pipeline, settings)]
+
+    analysis, budgeted = _plan(task, job, pipeline.limits)
+    found += _findings(analysis, budgeted, pipeline.limits)
+    entry = compared = _entry(task.path or target.file, settings, analysis)
+    before = task.recorded
+    if task.earlier:
+        found += _other_settings(task, task.earlier, schedule.spec)
+        before = _plan_earlier(task, task.earlier, planner, entry)
+        if not before.snapshot.valid:
+            message = f"Its layout at {rules.against} is unsafe, so that figure is not compared."
+            before = None
+            found.append(Diagnostic("not-compared", "info", message))
+    elif before and settings.sdk and before.settings.device and not before.settings.sdk:
+        compared = _on_upstream(entry, job)
+        found += [] if rules.update else [_suggest_update(entry, rules)]
+
+    comparison = None
+    if before and analysis.valid:
+        diff = diff_snapshots(before.snapshot, compared.snapshot)
+        edits = Edits(job.spec, analysis.schedule, diff, settings.symbols)
+        culprits = culprits_of(diff, edits)
+        changes = list(growth(diff, before, compared, target.tolerance, culprits, edits))
+        found += map(_accepted, changes) if rules.update else changes
+        _, was, now = compared_figures(before, compared)
+        comparison = Comparison(diff, was, now, before.arena_bytes, compared.arena_bytes, culprits)
+    failing = ("error", "warning") if rules.strict else ("error",)
+    judgement = pipeline.limits.judge(budgeted.usage)
+    return Outcome(
+        target,
+        all(diagnostic.severity not in failing for diagnostic in found),
+        entry,
+        comparison,
+        _pools(analysis, budgeted, pipeline.limits, before),
+        PoolOutcome(
+            UNMANAGED,
+            analysis.unmanaged_bytes,
+            unmanaged_before(before, entry) if before else None,
+            pipeline.limits.by_part.get(UNMANAGED),
+            judgement.rooms.get(UNMANAGED),
+        ),
+        _placed(found, analysis.schedule, job.spec.place or Place(target.file)),
+        budgeted.usage,
+        task.is_new,
+        task.earlier.former_path if task.earlier else None,
+    )
+
+
+def _job(schedule: Schedule, settings: Settings, rules: Rules, budget: Budget | None) -> Job:
+    return Job.on(
         schedule,
         settings.target_options,
         reading=settings.reading,
         passes=settings.passes,
         search=SearchOptions(settings.effort, rules.time_limit),
-        budget=target.budget,
+        budget=budget,
         partial_figure="refuse",
     )
-    pipeline = Pipeline(job)
-    planner = get_planner(settings.planner or job.target.planner)
-    others = tuple((other_paths or {}).get(file, file) for file in settings.others)
+
+
+def _as_recorded(task: Task, job: Job, settings: Settings, planner: str) -> Settings:
+    """With every default filled in, and with paths as the baseline has them."""
+    others = tuple((task.other_paths or {}).get(file, file) for file in settings.others)
     sdk = job.target.firmware.sdk if job.target.firmware else None
-    settings = settings._replace(planner=planner.name, others=others, sdk=sdk)
-    _refuse_empty_check(task, pipeline, settings)
+    return settings._replace(planner=planner, others=others, sdk=sdk)
 
-    analysis, budgeted = _plan(task, replace(job, planner=planner), pipeline.limits)
 
-    entry = Entry(path or target.file, settings, Snapshot.of(analysis), analysis.usage.arena_bytes)
-    pools = _pools(analysis, budgeted, pipeline.limits, recorded)
-    found = _findings(analysis, budgeted, pipeline.limits)
-    diff = None
-    if recorded and analysis.valid:
-        compared = entry
-        if sdk and recorded.settings.device and not recorded.settings.sdk:
-            compared = _on_upstream(entry, replace(job, planner=planner))
-            found += [] if rules.update else [_suggest_update(entry, rules)]
-        diff = diff_snapshots(recorded.snapshot, compared.snapshot)
-        for change in growth(diff, recorded, compared, target.tolerance):
-            accepted = rules.update and change.code == "regression"
-            found.append(change._replace(code="growth", severity="info") if accepted else change)
-    failing = ("error", "warning") if rules.strict else ("error",)
-    passed = all(diagnostic.severity not in failing for diagnostic in found)
+def _entry(path: str, settings: Settings, analysis: Analysis) -> Entry:
+    arena_bytes = analysis.usage.arena_bytes
+    return Entry(path, settings, Snapshot.of(analysis), arena_bytes, analysis.unmanaged_bytes)
 
-    schedule, file = analysis.schedule, job.spec.place or Place(target.file)
+
+def _placed(found: Sequence[Diagnostic], schedule: Schedule, file: Place) -> list[Diagnostic]:
+    """The most severe first. One without a place gets its first tensor's, or the file's."""
 
     def place_of(name: str | None) -> Place:
         return (name in schedule.index and schedule.requests[schedule.index[name]].place) or file
 
-    found = [d._replace(place=d.place or place_of(next(iter(d.tensors), None))) for d in found]
-    found.sort(key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))
-    places = {c.name: place_of(c.name) for c in (diff.changes[:_PLACED_CHANGES] if diff else ())}
-    return Outcome(target, passed, entry, diff, pools, found, places, budgeted.usage)
+    placed = (d._replace(place=d.place or place_of(next(iter(d.tensors), None))) for d in found)
+    return sorted(placed, key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))
+
+
+def _accepted(change: Diagnostic) -> Diagnostic:
+    is_growth = change.code in ("regression", UNMANAGED_GROWTH)
+    return change._replace(code="growth", severity="info") if is_growth else change
+
+
+def _plan_earlier(task: Task, earlier: Earlier, planner: Planner, now: Entry) -> Entry:
+    """The target's files at the other revision, planned with today's settings and planner."""
+    target = task.target
+    if earlier.file == target.file and earlier.others == target.other_files:
+        return now
+    try:
+        schedule, reading = _read_earlier(target, earlier)
+        settings = target.settings_for(schedule.spec)
+        settings = settings._replace(others=earlier.others if settings.device else ())
+        job = _job(schedule, settings, task.rules, None)
+        job = replace(
+            job,
+            reading=reading,
+            planner=planner if settings.planner else job.target.planner,
+            budget=old_budget(target.budget, job) if _needs_budget(job) else None,
+            partial_figure="accept",
+        )
+        return _entry(now.path, settings, run(replace(job, must_run=target.budget is not None)))
+    except MemplanError as error:
+        raise _of_other_revision(error, task, earlier) from error
+
+
+def _read_earlier(target: CheckTarget, earlier: Earlier) -> tuple[Schedule, ReadOptions]:
+    """Today's options may name symbols and tensors that the earlier file does not have."""
+    source, now = open_input(earlier.file), target.settings
+    then = (earlier.target or target).settings
+    reading = replace(now.reading, symbols={**then.symbols, **now.symbols}, is_one_of_several=True)
+    try:
+        return read(source, reading), reading
+    except InputError:
+        as_then = replace(reading, keep=then.keep, bounds=then.bounds, module=then.module)
+        if as_then == reading:
+            raise
+        return read(source, as_then), as_then
+
+
+def _of_other_revision(error: MemplanError, task: Task, earlier: Earlier) -> MemplanError:
+    """The first fault, with git's names for the temporary copies."""
+    cause, _, place = error.faults[0]
+    words = f"{place}: {cause}" if place else cause
+    for copy, shown in earlier.shown.items():
+        words = words.replace(copy, shown)
+    return InputError(
+        f"its version at {task.rules.against} cannot be planned: {words}",
+        "Name a revision at which it can, or check this change without --against.",
+    )
+
+
+def _other_settings(task: Task, earlier: Earlier, spec: Spec) -> Iterator[Diagnostic]:
+    if earlier.target is None:
+        return
+    now, then = task.target.settings_for(spec), earlier.target.settings_for(spec)
+    is_same_planner = (now.planner or "").lower() == (then.planner or "").lower()
+    then = then._replace(others=now.others, planner=(now if is_same_planner else then).planner)
+    if differences := now.differences(then):
+        message = (
+            f"The config has changed since {task.rules.against}: {'; '.join(differences)}. Both "
+            "versions are planned with today's settings, so what that change costs is not counted."
+        )
+        yield Diagnostic("other-settings", "info", message)
 
 
 def _on_upstream(entry: Entry, job: Job) -> Entry:
@@ -160,35 +269,46 @@ def _suggest_update(entry: Entry, rules: Rules) -> Diagnostic:
     return Diagnostic("other-sdk", "info", message)
 
 
-def _refuse_empty_check(task: Task, pipeline: Pipeline, settings: Settings) -> None:
-    """Refuses a target with no limit or baseline, or whose baseline has other settings."""
+def _require_comparable(task: Task, pipeline: Pipeline, settings: Settings) -> list[Diagnostic]:
+    """Refuses a target with nothing to hold it to, or whose baseline has other settings."""
+    name, rules = quoted(task.target.name), task.rules
+    if task.why_untracked:
+        cause = f"{name} cannot be compared with {rules.against}, since {task.why_untracked}"
+        remedy = "Commit it, or record it in a baseline that you commit"
+        if not pipeline.has_limit:
+            raise InputError(cause, f"{remedy}, or give it a budget.")
+        message = f"{cause}. It is held to its budget alone. {remedy}."
+        return [Diagnostic("not-compared", "warning", message)]
     if task.path is None and not pipeline.has_limit:
         raise InputError(
-            f"there is nothing to check {quoted(task.target.name)} against",
-            "Give --budget SIZE, --baseline FILE, or a --config that has either.",
+            f"there is nothing to check {name} against",
+            "Give --budget SIZE, --baseline FILE, --against REF, or a --config.",
         )
     if task.recorded and not task.recorded.settings.sdk:
         settings = settings._replace(sdk=None)
     differences = settings.differences(task.recorded.settings) if task.recorded else []
-    if differences and not task.rules.update:
-        raise InputError(
-            f"the settings of {quoted(task.target.name)} differ from its baseline's: "
-            + "; ".join(differences),
-            f"Use the recorded settings, or accept these with: {task.rules.update_command}",
-        )
+    if not differences or rules.update:
+        return []
+    cause = f"the settings of {name} differ from its baseline's: {'; '.join(differences)}"
+    if rules.against is not None:  # no update can change the other revision's baseline
+        return [Diagnostic("other-settings", "info", f"At {rules.against}, {cause}.")]
+    remedy = f"Use the recorded settings, or accept these with: {rules.update_command}"
+    raise InputError(cause, remedy)
+
+
+def _needs_budget(job: Job) -> bool:
+    """Whether the budget is part of the problem: it decides the pools, or a pass aims at it."""
+    has_choice = any(pools[1:] for pools in job.spec.tensor_columns.column("pools"))
+    return has_choice or any(each.needs_budget for each in get_passes(job.passes))
 
 
 def _plan(task: Task, job: Job, limits: Limits) -> tuple[Analysis, Analysis]:
     """The plan to hold against the baseline, and the one to hold against the budget.
 
     A budget steers the search, and changing it must not pass for growth. So the baseline's plan
-    is made without it, and a second is made only if the first does not fit. Where tensors have
-    a choice of pools, or a pass works toward it, the budget is part of the problem, and there is
-    one plan.
+    is made without it, and a second is made only if the first does not fit.
     """
-    has_choice = any(pools[1:] for pools in job.spec.tensor_columns.column("pools"))
-    aims_at_limit = any(each.needs_budget for each in get_passes(job.passes))
-    if task.path is None or job.budget is None or has_choice or aims_at_limit:
+    if task.path is None or job.budget is None or _needs_budget(job):
         return (analysis := run(job)), analysis
     analysis = run(replace(job, budget=None, must_run=True))
     return analysis, run(job) if limits.judge(analysis.usage).exceeded else analysis
@@ -220,14 +340,14 @@ def _findings(analysis: Analysis, budgeted: Analysis, limits: Limits) -> list[Di
             for d in budgeted.diagnostics
             if d.severity == "error" and d.code != "over-budget" and analysis.valid
         ]
-        if not over:
+        if not overflows:
             message = (
                 f"The plan is over budget, but a search for the budget finds one of "
                 f"{format_exact(budgeted.peak_bytes)} that fits. Export with the same --budget."
             )
             found.append(Diagnostic("fits-with-budget", "warning", message))
     found += [*overflows, *(d for d in budgeted.diagnostics if d.code == "peak" and d.pool in over)]
-    as_is = budgeted.arena.as_is.usage if budgeted.arena and not over else None
+    as_is = budgeted.arena.as_is.usage if budgeted.arena and not overflows else None
     if as_is and (part := next((p for p in limits.judge(as_is).exceeded if p != FLASH), None)):
         which = "" if part == ARENA else f" for its {part}"
         message = (
@@ -242,70 +362,3 @@ def _findings(analysis: Analysis, budgeted: Analysis, limits: Limits) -> list[Di
             )
         found.append(Diagnostic("fits-once-exported", "warning", message))
     return found
-
-
-_NAMED = 3
-
-
-def growth(diff: Diff, old: Entry, new: Entry, tolerance: Tolerance) -> Iterator[Diagnostic]:
-    """A `regression` for each figure that grew beyond the tolerance; notes on other changes."""
-    what, was, now = "The peak", diff.old.peak_bytes, diff.new.peak_bytes
-    is_same_device = new.settings.device and old.settings.device == new.settings.device
-    if is_same_device and old.arena_bytes is not None and new.arena_bytes is not None:
-        what, was, now = f"The arena on {new.settings.device}", old.arena_bytes, new.arena_bytes
-    if was != now:
-        found = _compared(what, was, now, tolerance)
-        culprits = responsible(diff)[:_NAMED]
-        yield found._replace(
-            message=found.message + _explanation(diff, culprits),
-            tensors=tuple(change.name for change in culprits),
-        )
-    common = dict(diff.old.pools).keys() & dict(diff.new.pools).keys()
-    for name, was, now, *_ in diff.pools if len(diff.pools) > 1 else ():
-        if name in common and was < now:  # room in another pool is no use to this one
-            yield _compared(f"Pool {quoted(name)}", was, now, tolerance)._replace(pool=name)
-    was, now = old.arena_bytes or 0, new.arena_bytes or 0
-    if old.settings.measure and new.settings.measure and was != now:
-        yield _compared("The measured arena", was, now, tolerance)
-    if shortened := [change.name for change in diff.shortened()]:
-        message = (
-            f"{counted(len(shortened), 'lifetime')} got shorter: "
-            f"{listed([quoted(name) for name in shortened[:5]], total=len(shortened))}. "
-            "Make sure that no use was lost: that also makes a peak smaller."
-        )
-        yield Diagnostic("shorter-lifetime", "info", message, tuple(shortened))
-
-
-def responsible(diff: Diff) -> list[Change]:
-    """The tensors that push the peak the way it went, the hardest first.
-
-    There are none if the model and its overlaps, taken as a whole, did not push that way.
-    """
-    push = diff.model_bytes + (diff.overlap_bytes or 0)
-    way = diff.change_bytes if push * diff.change_bytes > 0 else 0
-    return [change for change in diff.changes if change.effect_bytes * way > 0]
-
-
-def _compared(what: str, was: int, now: int, tolerance: Tolerance) -> Diagnostic:
-    message = (
-        f"{what} {'grew' if now > was else 'shrank'} from {format_exact(was)} to "
-        f"{format_exact(now)}: {change_text(was, now)}"
-    )
-    if now < was:
-        return Diagnostic("shrinkage", "info", f"{message}.")
-    if now - was <= tolerance.allowance(was):
-        return Diagnostic("growth", "info", f"{message}, within the tolerance of {tolerance}.")
-    beyond = f", beyond the tolerance of {tolerance}" if tolerance.amount else ""
-    return Diagnostic("regression", "error", f"{message}{beyond}.")
-
-
-def _explanation(diff: Diff, culprits: Sequence[Change]) -> str:
-    words = " The cause is the tail: the operators' state and the runtime's records."
-    if diff.change_bytes:
-        words = f" The cause is {cause(diff)}."
-    if symbols := other_symbols(diff):
-        words += f" Symbols changed: {symbols}."
-    if culprits:
-        effects = [f"{quoted(c.name)} ({signed(c.effect_bytes)})" for c in culprits]
-        words += f" The largest effect{'s are' if culprits[1:] else ' is'} from {listed(effects)}."
-    return words

@@ -1,35 +1,54 @@
-"""One run of the gate, over all its targets."""
+"""One run of the gate, over all its targets. One that cannot be checked does not stop the rest."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import NamedTuple
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.text import quoted
+from memplan.workflows.check.against import Base
 from memplan.workflows.check.baseline import Baseline, open_baseline, updating
-from memplan.workflows.check.outcome import Outcome, Rules, Task
-from memplan.workflows.check.targets import CheckTarget
+from memplan.workflows.check.outcome import Outcome
+from memplan.workflows.check.targets import Project
+from memplan.workflows.check.tasks import Pairing, Refusal, Rules, Task
 from memplan.workflows.check.workers import run_tasks
 
 
 class CheckResult(NamedTuple):
     outcomes: Sequence[Outcome]
     rules: Rules
-    baseline: Baseline | None
+    refusals: Sequence[Refusal] = ()
+    baseline: Baseline | None = None
     """As it was read."""
-    dropped: Sequence[str]
-    """The entries that an update removes, because their files are gone."""
+    gone: Sequence[str] = ()
+    """The targets that only the baseline or the other revision has. An update drops them."""
+    notes: Sequence[str] = ()
 
     @property
     def passed(self) -> bool:
-        return all(outcome.passed for outcome in self.outcomes)
+        return not self.refusals and all(outcome.passed for outcome in self.outcomes)
+
+    @property
+    def faults(self) -> list[Fault]:
+        faults = (fault for refusal in self.refusals for fault in refusal.faults)
+        return list(dict.fromkeys(faults))[:MAX_FAULTS]
+
+    @property
+    def is_update(self) -> bool:
+        """A baseline is changed only by a run that could check every target."""
+        return self.rules.update and not self.refusals
 
     @property
     def recorded(self) -> list[Outcome]:
         """The targets that an update writes: never an unsafe one."""
-        return [o for o in self.outcomes if self.rules.update and o.entry.snapshot.valid]
+        return [o for o in self.outcomes if self.is_update and o.entry.snapshot.valid]
+
+    @property
+    def dropped(self) -> Sequence[str]:
+        return self.gone if self.is_update else ()
 
     def saving(self) -> AbstractContextManager[None]:
         """If the rules ask for an update, it takes effect once this block completes."""
@@ -40,94 +59,105 @@ class CheckResult(NamedTuple):
 
 
 def run_check(
-    targets: Sequence[CheckTarget],
-    baseline_file: str | None,
+    project: Project,
+    base: Base | None,
     rules: Rules,
     processes: int,
     progress: Callable[[int], None],
 ) -> CheckResult:
     """Check every target; nothing is written. `progress` is told how many are done."""
-    baseline = _baseline(baseline_file, rules)
-    tasks, gone = [Task(target, rules, None, None) for target in targets], []
-    if baseline:
-        keys = [baseline.key_of(target) for target in targets]
-        tasks = [
-            Task(
-                target,
-                rules,
-                baseline.path_of(target.file),
-                baseline.entries.get(key),
-                {file: baseline.path_of(file) for file in target.other_files},
-            )
-            for target, key in zip(targets, keys, strict=True)
-        ]
-        unrun = [] if rules.picked else sorted(baseline.entries.keys() - set(keys))
-        gone = [key for key in unrun if not baseline.is_on_disk(baseline.entries[key])]
-        _refuse(list(_mismatches(baseline, tasks, keys, gone, rules)))
-    outcomes, faults = [], []
-    for done, attempt in enumerate(run_tasks(tasks, processes), 1):
+    if base or project.baseline:
+        _require_repeatable(project, rules, "--against" if base else "a baseline")
+    baseline = None if base else _baseline(project, rules)
+    if base:
+        pairing = base.pair(project, rules)
+    elif baseline:
+        pairing = _pair(project, baseline, rules)
+    else:
+        pairing = Pairing([Task(target, rules) for target in project.targets])
+    outcomes, refusals = [], list(pairing.refusals)
+    for done, attempt in enumerate(run_tasks(pairing.tasks, processes), 1):
         progress(done)
         if isinstance(attempt, Outcome):
             outcomes.append(attempt)
         else:
-            faults += attempt
-    _refuse(faults)
-    return CheckResult(outcomes, rules, baseline, gone)
+            refusals.append(attempt)
+    return CheckResult(outcomes, rules, refusals, baseline, pairing.gone, pairing.notes)
 
 
-def _baseline(file: str | None, rules: Rules) -> Baseline | None:
-    if file is None:
+def _require_repeatable(project: Project, rules: Rules, what: str) -> None:
+    if rules.time_limit is not None:
+        raise InputError(
+            f"{what} needs the same result on every run, which --time-limit does not give",
+            "Limit the search with --effort.",
+        )
+    if any(target.file == "-" for target in project.targets):
+        raise InputError(f"standard input has no path for {what} to find it by", "Name the file.")
+
+
+def _baseline(project: Project, rules: Rules) -> Baseline | None:
+    if (file := project.baseline) is None:
         if rules.update:
             remedy = "Give --baseline FILE, or the key 'baseline' in the config."
             raise InputError("--update has no baseline to write", remedy)
         return None
-    if rules.time_limit is not None:
-        raise InputError(
-            "a baseline needs the same result on every run, which --time-limit does not give",
-            "Limit the search with --effort.",
-        )
     if file == "-":
         raise InputError("a baseline's paths start from its folder", "Give a file, not '-'.")
     if os.path.lexists(file):
-        return open_baseline(file, rules.update_command)
+        baseline = open_baseline(file, rules.update_command)
+        if rules.update:
+            return baseline
+        homes = [Path(each).parent for each in (project.own_baseline, project.config) if each]
+        return baseline.moved_to_suit(project.targets, [*homes, Path()])
     if not rules.update:
         remedy = f"Check the path, or write it with: {rules.update_command}"
         raise InputError("the baseline does not exist", remedy, Place(file))
     return Baseline.of(file, {})
 
 
-def _mismatches(
-    baseline: Baseline,
-    tasks: Sequence[Task],
-    keys: Sequence[str],
-    gone: Sequence[str],
-    rules: Rules,
-) -> Iterator[Fault]:
-    """Targets and entries that cannot be paired."""
-    place, command = Place(baseline.file), rules.update_command
+def _pair(project: Project, baseline: Baseline, rules: Rules) -> Pairing:
+    """A copy of another branch's baseline may well lack targets, and have others."""
+    keys = [baseline.key_of(target) for target in project.targets]
     for key, count in Counter(keys).items():
         if count > 1:
             cause = f"{count} targets would share the baseline's entry {quoted(key)}"
-            yield Fault(cause, "Give each a 'name' of its own in the config.")
-    for task in tasks:
-        if task.target.file == "-":
-            yield Fault("standard input has no path for a baseline to record", "Name the file.")
-        elif not os.access(task.target.file, os.F_OK):
-            if task.recorded:  # else reading it says what is wrong
-                yield Fault(
-                    f"{quoted(task.target.file)} is gone from disk",
-                    f"Restore or build it; or take it off the targets, and run: {command}",
-                )
-        elif not task.recorded and not rules.update:
-            cause = f"the baseline has no entry for {quoted(task.target.name)}"
-            yield Fault(cause, f"Add it with: {command}", place)
-    for key in () if rules.update else gone:
-        cause = (
-            f"the baseline records {quoted(baseline.entries[key].path)}, which is gone from disk"
+            raise InputError(cause, "Give each a 'name' of its own in the config.")
+    tasks, refusals = [], []
+    for target in project.targets:
+        task = Task.in_baseline(target, rules, baseline)
+        if faults := list(_mismatches(task, baseline)):
+            refusals.append(Refusal.of(target, faults))
+        else:
+            tasks.append(task)
+    unrun = [] if rules.picked else sorted(baseline.entries.keys() - set(keys))
+    gone = [key for key in unrun if not baseline.is_on_disk(baseline.entries[key])]
+    if baseline.is_copy:
+        note = (
+            f"{baseline.file} is taken for a copy of another branch's baseline, with paths that "
+            f"start from {quoted(str(baseline.folder))}."
         )
-        yield Fault(cause, f"Restore or build the file, or drop its entry with: {command}", place)
+        return Pairing(tasks, refusals, gone, [note])
+    if rules.update:
+        return Pairing(tasks, refusals, gone)
+    for key in gone:
+        path = baseline.entries[key].path
+        fault = Fault(
+            f"the baseline records {quoted(path)}, which is gone from disk",
+            f"Restore or build the file, or drop its entry with: {rules.update_command}",
+            Place(baseline.file),
+        )
+        refusals.append(Refusal(key, [fault]))
+    return Pairing(tasks, refusals)
 
 
-def _refuse(faults: list[Fault]) -> None:
-    if faults:
-        raise InputError.of(list(dict.fromkeys(faults))[:MAX_FAULTS])
+def _mismatches(task: Task, baseline: Baseline) -> Iterator[Fault]:
+    target, command = task.target, task.rules.update_command
+    if not os.access(target.file, os.F_OK):
+        if task.recorded:  # else reading it says what is wrong
+            yield Fault(
+                f"{quoted(target.file)} is gone from disk",
+                f"Restore or build it; or take it off the targets, and run: {command}",
+            )
+    elif not task.recorded and not task.is_new and not task.rules.update:
+        cause = f"the baseline has no entry for {quoted(target.name)}"
+        yield Fault(cause, f"Add it with: {command}", Place(baseline.file))

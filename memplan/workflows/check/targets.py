@@ -14,7 +14,7 @@ from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import quoted
 from memplan.core.units import as_bytes, format_bytes, number_error
-from memplan.formats.registry import FORMATS, recognise
+from memplan.formats.registry import FORMATS, is_folder_input, recognise
 from memplan.formats.text.records import flag, integer, named, whole, words
 from memplan.passes.base import PASSES
 from memplan.planning.planner import SearchOptions
@@ -23,11 +23,14 @@ from memplan.spec.model import ReadOptions, Spec
 from memplan.spec.tensors import Window
 from memplan.targets.base import TargetOptions
 from memplan.targets.registry import sdk_named, takes_target_options
-from memplan.targets.usage import Budget
+from memplan.targets.usage import Budget, merged_budgets
 from memplan.workflows.diff.snapshot import read_window
 
 Choices = Mapping[str, Any]
 """Values for some fields of `Settings`, and for `budget` and `tolerance`."""
+
+Expander = Callable[[str, str, Sequence[str]], list[str]]
+"""A function like `expand`."""
 
 _ARENA_KEYS = ("measure", "reserve", "device", "kernels", "sdk", "flash", "with")
 _ALWAYS_RECORDED = (
@@ -236,13 +239,33 @@ class CheckTarget(NamedTuple):
         return self.settings
 
 
+class Project(NamedTuple):
+    """What a run checks, and where that came from."""
+
+    targets: Sequence[CheckTarget]
+    choices: Choices
+    """Those of the command line, which override the config's."""
+    baseline: str | None
+    config: str | None = None
+    own_baseline: str | None = None
+    """The one that the config names, which the command line may have overridden."""
+    paths: Sequence[str] = ()
+    """Without a config, the files and patterns of the command line."""
+    not_targets: Sequence[str] = ()
+    """The files that those patterns never name."""
+
+
 def _merged(*layers: Choices) -> Choices:
     """Later layers of choices win; their symbols and bounds add to the earlier ones'."""
     choices: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            adds = isinstance(value, Mapping) and isinstance(choices.get(key), Mapping)
-            choices[key] = {**choices[key], **value} if adds else value
+            if key == "budget" and key in choices:
+                choices[key] = merged_budgets(choices[key], value)
+            elif isinstance(value, Mapping) and isinstance(choices.get(key), Mapping):
+                choices[key] = {**choices[key], **value}
+            else:
+                choices[key] = value
     return choices
 
 
@@ -254,6 +277,8 @@ def may_hold_models(files: Sequence[str]) -> bool:
     """Whether one of several files is a model for a runtime, or cannot be looked at beforehand."""
 
     def may_be_model(file: str) -> bool:
+        if Path(file).is_dir():
+            return False
         if not Path(file).is_file() or not os.access(file, os.R_OK):
             return True
         with Path(file).open("rb") as stream:
@@ -276,7 +301,7 @@ def expand(path: str, folder: str, others: Sequence[str]) -> list[str]:
     files = sorted(
         os.path.normpath(file)
         for file in (Path(folder, match) for match in matches)
-        if not file.is_dir() and os.path.realpath(file) not in skipped
+        if (not file.is_dir() or is_folder_input(file)) and os.path.realpath(file) not in skipped
     )
     if not files:
         raise InputError(
@@ -287,7 +312,7 @@ def expand(path: str, folder: str, others: Sequence[str]) -> list[str]:
 
 
 def file_targets(
-    paths: Sequence[str], choices: Choices, others: Sequence[str]
+    paths: Sequence[str], choices: Choices, others: Sequence[str], expand: Expander = expand
 ) -> list[CheckTarget]:
     """Targets for the command line's files and patterns, each file once."""
     by_path = {os.path.normpath(file): file for path in paths for file in expand(path, "", others)}

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from memplan.core.errors import Fault, MemplanError, Place
+from memplan.core.errors import MemplanError, Place
 from memplan.core.files import about_to_write
 from memplan.formats.registry import open_input
-from memplan.workflows.check.outcome import Outcome, Task, check_target
+from memplan.workflows.check.outcome import Outcome, check_target
+from memplan.workflows.check.tasks import Refusal, Task
 from memplan.workflows.workers import in_workers
 from memplan.workflows.workers import usable_cores as usable_cores
 
-Attempt = Outcome | list[Fault]
+Attempt = Outcome | Refusal
 
 
 def run_tasks(tasks: Sequence[Task], processes: int) -> Iterator[Attempt]:
@@ -26,4 +27,5 @@ def _attempt(task: Task) -> Attempt:
         with about_to_write(task.rules.outputs):
             return check_target(task)
     except MemplanError as error:
-        return [f._replace(place=f.place or Place(task.target.file)) for f in error.faults]
+        placed = (f._replace(place=f.place or Place(task.target.file)) for f in error.faults)
+        return Refusal.of(task.target, placed)

@@ -120,7 +120,7 @@ def test_defaults_spelt_out_are_the_same_settings(recorded, run):
         ('"version": 1\n}', '"version": 1', "invalid JSON"),
         ('"version": 1', '"edition": 1', "no 'version'"),
         ('"peak_bytes": 1000', '"peak_bytes": 1000, "peak_bytes": 9999', "duplicate key"),
-        ('"peak_bytes": 1000', '"peak_bytes": 1000, "Peak_Bytes": 9999', "letter case"),
+        ('"peak_bytes": 1000', '"peak_bytes": 1000, "Peak_Bytes": 9999', "duplicate key"),
         ('"peak_bytes": 1000', '"peak_bytes": NaN', "base.json:6:7: error"),
         ('"peak_bytes": 1000', '"peak_bytes": null', "missing"),
         ('"first": 0', '"first": 5', "not a range"),

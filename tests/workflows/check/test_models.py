@@ -50,7 +50,7 @@ def test_a_measured_arena_that_grows_is_a_regression(write, run, data):
     run(*GATE, "--measure", "--update")
     write(models.build(models.chain(16, 16, 16, 16, 16)), "m.tflite")
     (target,) = data(*GATE, "--measure", status=1)["targets"]
-    assert target["change_bytes"] == 0 and codes(target) == ["regression"]
+    assert target["change_bytes"] == 0 and codes(target) == ["regression", "unmanaged-growth"]
 
 
 def test_verify_checks_an_offline_plan(write, data):

@@ -29,6 +29,14 @@ ops:
 """
 SKIP_CONNECTION = NET.replace("reads: [g]", "reads: [g, x]")
 CONFIG = 'baseline: memplan-baseline.json\ntargets: [{path: "models/*.yaml", budget: 32 KiB}]\n'
+MOCK_GH = """\
+#!/bin/sh
+case "$*" in
+  *--paginate*) if [ -f posted ]; then echo 12; fi ;;
+  *PATCH*) echo "PATCH $5"; cp comment.md posted ;;
+  *) echo "POST $3"; cp comment.md posted ;;
+esac
+"""
 
 pytestmark = pytest.mark.skipif(
     os.name != "posix" or not shutil.which("git"), reason="needs git and a POSIX shell"
@@ -69,26 +77,54 @@ def recipe(marker):
     return yaml.safe_load(next(block for block in blocks if marker in block))
 
 
-def test_a_change_fails_the_job_until_the_baseline_is_updated(sh, write, tmp_path):
-    github = recipe("runs-on")["jobs"]["memory"]["steps"][-1]["run"]
-    gitlab = recipe("artifacts")["memory"]
-    sh("git clone -q . ../ci")
-
+def test_a_change_fails_until_the_baseline_is_updated(sh, write, run):
     write(SKIP_CONNECTION, "repo/models/net.yaml")
-    sh("git commit -qam 'Add a skip connection' && git -C ../ci pull -q")
-    assert "::error file=models/net.yaml,line=4," in sh(f"cd ../ci && {github}", 1)
-    assert "| x | longer: steps 0-3, was 0-1 |" in (tmp_path / "summary.md").read_text()
-    log = sh(f"cd ../ci && {gitlab['script'][-1]}", 1)
-    assert "<failure" in (tmp_path / "ci" / gitlab["artifacts"]["reports"]["junit"]).read_text()
-    assert "+4 KiB" in sh("git show HEAD~:models/net.yaml | memplan diff - models/net.yaml")
-
-    sh(log.splitlines()[-1])
-    assert re.findall(r"^\+ +(.*)", sh("git diff"), re.M) == [
+    assert (result := run("check")).exit_code == 1
+    assert run(*re.search(r"memplan (check.*--update)", result.stdout)[1].split()).exit_code == 0
+    assert re.findall(r"^\+ +(.*)", sh("git diff memplan-baseline.json"), re.M) == [
         '"live_bytes": 18432,',
         '"peak_bytes": 18432,',
         '"x": {"first": 0, "last": 3, "size": 4096},',
     ]
-    sh(f"git commit -qam 'Accept it' && cd ../ci && git pull -q && {github}")
+    assert run("check").exit_code == 0
+
+
+@pytest.fixture
+def pull_request(sh, write, run):
+    """The folder `ci` has a shallow clone of a merged change that also updated the baseline."""
+    sh("git checkout -qb skip")
+    write(SKIP_CONNECTION, "repo/models/net.yaml")
+    run("check", "--update")
+    sh("git commit -qam skip && git checkout -qb merged main && git merge -q --no-ff -m merge skip")
+    return lambda depth: sh(f'git clone -q --depth={depth} "file://$PWD" ../ci')
+
+
+def test_the_github_recipe(pull_request, sh, write, tmp_path):
+    checkout, branch, _, _, check, comment = recipe("runs-on")["jobs"]["memory"]["steps"]
+    pull_request(checkout["with"]["fetch-depth"])
+    write(MOCK_GH, "bin/gh").chmod(0o755)
+
+    def step(step, status=0, accepted="false"):
+        script = write(step["run"], "step.sh")
+        given = f"ACCEPTED={accepted} GITHUB_REPOSITORY=o/r NUMBER=7"
+        return sh(f"cd ../ci && {given} bash -e {shlex.quote(str(script))}", status)
+
+    step(branch)
+    assert "::error file=models/net.yaml,line=11," in step(check, 1)
+    assert "| x | longer: steps 0-3, was 0-1 |" in (tmp_path / "summary.md").read_text()
+    assert step(comment) == "POST repos/o/r/issues/7/comments\n"
+    assert "+4 KiB" in step(check, accepted="true")
+    assert step(comment) == "PATCH repos/o/r/issues/comments/12\n"
+    assert (tmp_path / "ci/posted").read_text().startswith("<!-- memplan -->\n## Memory check pass")
+
+
+def test_the_gitlab_recipe(pull_request, sh, tmp_path):
+    job = recipe("artifacts")["memory"]
+    pull_request(1)
+    base = f"CI_MERGE_REQUEST_DIFF_BASE_SHA={sh('git rev-parse main').strip()}"
+    sh(" && ".join(["cd ../ci", base, *job["script"][1:]]), 1)
+    assert "<failure" in (tmp_path / "ci" / job["artifacts"]["reports"]["junit"]).read_text()
+    assert all((tmp_path / "ci" / path).stat().st_size for path in job["artifacts"]["paths"])
 
 
 def test_a_conflict_in_the_baseline_is_mended_by_writing_it_again(sh, write, run, refused):
@@ -107,7 +143,8 @@ def test_a_conflict_in_the_baseline_is_mended_by_writing_it_again(sh, write, run
 
 def test_the_hook_stops_a_commit(sh, write):
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
-    assert recipe("repos")["repos"][0]["hooks"][0]["id"] == hook["id"]
+    (shown,) = recipe("repos:")["repos"][0]["hooks"]
+    assert shown.items() - hook.items() == {("language", "system")}
     write(f"#!/bin/sh\n{hook['entry']}\n", "repo/.git/hooks/pre-commit").chmod(0o755)
     write(SKIP_CONNECTION, "repo/models/net.yaml")
     assert "FAILED" in sh("git commit -qam skip", 1)
