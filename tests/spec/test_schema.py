@@ -21,6 +21,7 @@ from tests.formats.reading import exported, faults_of, spec_of
 
 SCHEMA = json.loads((files("memplan.spec") / "spec.schema.json").read_text())
 ROOT = Path(__file__).parent.parent.parent
+MANUAL = "".join((ROOT / f"docs/{p}.md").read_text("utf-8") for p in ("spec", "sharing", "traces"))
 SAMPLE = Path(__file__).parent / "samples" / "version-1.yaml"
 EXAMPLES = sorted(set(ROOT.glob("examples/*.yaml")) - {ROOT / "examples" / "memplan.yaml"})
 KEYS = {
@@ -58,8 +59,9 @@ def test_the_keys_are_the_readers():
 
 
 def test_every_key_is_documented():
-    page = (ROOT / "docs" / "spec.md").read_text("utf-8")
-    assert not [key for key in SPEC_KEYS.union(SYNONYMS, *KEYS.values()) if f"`{key}`" not in page]
+    assert not [
+        key for key in SPEC_KEYS.union(SYNONYMS, *KEYS.values()) if f"`{key}`" not in MANUAL
+    ]
 
 
 def test_the_dtypes_and_lifespans_are_the_readers():
@@ -124,7 +126,6 @@ def test_version_1_keeps_its_meaning():
 
 
 def test_the_specs_in_the_docs_are_sound(validator):
-    page = (ROOT / "docs" / "spec.md").read_text("utf-8")
-    for kind, text in re.findall(r"^```(yaml|csv)\n(.*?)^```", page, re.M | re.S):
+    for kind, text in re.findall(r"^```(yaml|csv)\n(.*?)^```", MANUAL, re.M | re.S):
         assert memplan.analyze(spec_of(text, f"spec.{kind}"), planner="skyline").passed
         assert kind == "csv" or validator.is_valid(yaml.safe_load(text))

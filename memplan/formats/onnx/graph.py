@@ -164,7 +164,7 @@ class _Builder:
         domain, op = _domain(proto), text(proto.op_type)
         name = self._steps.fresh(text(proto.name) or f"{op}_{position}")
         if not op or domain not in self._versions:
-            raise corrupt(f"{quoted(name)} has no type, or is of an operator set that is not named")
+            raise corrupt(f"{quoted(name)} lacks a type, or uses an undeclared operator set")
         return Node(
             name,
             f"{domain}.{op}" if domain else op,

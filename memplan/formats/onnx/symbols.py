@@ -68,7 +68,7 @@ class Symbols:
             if self.values.setdefault(name, size) != size:
                 raise InputError(
                     f"the batch is given as {size}, and {quoted(name)} as {self.values[name]}",
-                    "In this model they are the same. Keep one.",
+                    "Both name the same dimension of this model, so give only one.",
                 )
             self.values["batch"] = size
 

@@ -187,7 +187,7 @@ class Document:
     def follow_alias(self, event: Any, depth: int) -> _Anchor:
         if event.anchor not in self._anchors:
             raise InputError(
-                f"alias {quoted('*' + event.anchor)} has no finished anchor before it",
+                f"alias {quoted('*' + event.anchor)} refers to no complete value above it",
                 "Put '&name' on an earlier value, or quote text that starts with '*'.",
                 self._place(position_of(event)),
             )
@@ -217,7 +217,7 @@ class Document:
             )
         if not filled:
             raise InputError(
-                "the file is empty but for comments", "Check how it was written.", self.start
+                "the file holds nothing but comments", "Check how it was written.", self.start
             )
         return filled[0]
 

@@ -138,7 +138,7 @@ def test_reading_stops_after_a_thousand_faults():
 @pytest.mark.parametrize(
     ("text", "start"),
     [
-        ("# nothing\n", "1:1: the file is empty"),
+        ("# nothing\n", "1:1: the file holds nothing"),
         ("- a\n", "1:1: the file does not hold a mapping"),
         ("name: a\n", "1:1: the spec has no tensors"),
         ("tensors: a\n", "1:1: tensors: this is not a list"),
