@@ -7,7 +7,7 @@ command loads only what it needs.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from memplan.api import *  # noqa: F403

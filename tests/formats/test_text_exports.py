@@ -142,7 +142,7 @@ def test_yaml_reads_back_to_the_same_analysis(analysis):
 def test_yaml_knows_every_field_of_a_spec():
     """A new field needs a key, or a reason to be left out."""
     written = "name tensors ops inputs outputs alignment pools window keep phases step_names notes"
-    of_models = "unread_by_design runtime residents left_to_runtime"
+    of_models = "unread_by_design runtime residents left_to_runtime recording"
     of_the_reading = "symbols source format companions made_for kernel_trails"
     known = f"{written} trim lookahead {of_models} {of_the_reading}".split()
     assert {field.name for field in fields(Spec)} == set(known)
