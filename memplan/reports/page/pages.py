@@ -18,6 +18,7 @@ from memplan.reports.names import PAGE_WIDTH, ShortNames
 from memplan.reports.page.assemble import assemble
 from memplan.reports.page.data import Mark, Shown, exact, lifespan_legend, page_data
 from memplan.reports.pictures import palette
+from memplan.reports.pictures.scene import map_caveats
 from memplan.workflows.comparison import Comparison, InputComparison
 from memplan.workflows.diff.changes import Change, Diff
 from memplan.workflows.diff.snapshot import Snapshot, replay
@@ -48,7 +49,7 @@ def analysis_page(analysis: Analysis, selection: Selection) -> Iterator[str]:
     return assemble(
         analysis.name,
         page_data({analysis.name: [Shown(analysis)]}, lifespan_legend([analysis]), opening, short),
-        verdict=short.in_blocks(summary.answer(analysis)),
+        verdict=short.in_blocks([*summary.answer(analysis), *map_caveats(analysis)]),
         findings=short.in_blocks(
             [*improvement_blocks(analysis, selection.all), *module_tables(analysis, selection)]
         ),

@@ -23,7 +23,7 @@ from memplan.pool.boxes import Box
 from memplan.reports.blocks import Block, Drawing, Heading, Ink, Paragraph
 from memplan.reports.pictures.chart import Frame
 from memplan.reports.pictures.palette import Colour, lifespan_colours
-from memplan.reports.pictures.scene import Scene, scenes_of, shared_axes
+from memplan.reports.pictures.scene import Scene, map_caveats, scenes_of, shared_axes
 from memplan.reports.text import shortened
 
 _ROWS = 20
@@ -45,6 +45,7 @@ def map_blocks(analysis: Analysis) -> Iterator[Block]:
             yield Drawing(partial(_draw, scene, colours))
         else:
             yield Paragraph("No tensor takes memory here.", "quiet")
+    yield from map_caveats(analysis)
 
 
 def _draw(

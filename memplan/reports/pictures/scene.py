@@ -14,7 +14,8 @@ from memplan.core.abbreviations import Abbreviations
 from memplan.core.text import printable
 from memplan.core.units import format_bytes, format_percent
 from memplan.pool.boxes import Box, Run, boxes_without, joined
-from memplan.pool.layout import PoolLayout
+from memplan.pool.layout import GIVEN, PoolLayout
+from memplan.reports.blocks import Paragraph
 from memplan.reports.names import NARROWEST, ShortNames
 from memplan.reports.pictures.axes import Axis, address_axis, time_axis
 
@@ -135,6 +136,13 @@ def _area(box: Box) -> int:
 def scenes_of(analysis: Analysis, short: ShortNames | None = None) -> list[Scene]:
     short = short or ShortNames(Abbreviations(analysis.schedule.names))
     return [Scene(analysis, pool, short) for pool in analysis.pools]
+
+
+def map_caveats(analysis: Analysis) -> Iterator[Paragraph]:
+    """What a reader could mistake the map for."""
+    if analysis.spec.recording and analysis.planner not in (GIVEN, "stored"):
+        words = "The map shows the static plan, not the addresses that the allocator chose."
+        yield Paragraph(words, "quiet")
 
 
 def strided_runs(analysis: Analysis, tensor: int) -> list[Run]:

@@ -12,7 +12,7 @@ from memplan.reports.analysis.summary import answer
 from memplan.reports.blocks import Block, Facts, Heading, Paragraph
 from memplan.reports.names import ShortNames
 from memplan.reports.pictures.palette import Colour, lifespan_colours
-from memplan.reports.pictures.scene import Scene, scenes_of
+from memplan.reports.pictures.scene import Scene, map_caveats, scenes_of
 from memplan.reports.svg import plot, shapes
 from memplan.reports.svg.plot import Plot, Style
 from memplan.reports.svg.shapes import ALARM, INK, QUIET, SAFE, Box
@@ -39,7 +39,7 @@ _RUNS = (
 def render_svg(analysis: Analysis) -> Iterator[str]:
     colours = lifespan_colours(share.lifespan for share in analysis.by_lifespan)
     short = ShortNames(Abbreviations(analysis.schedule.names))
-    blocks = list(short.in_blocks(answer(analysis)))
+    blocks = list(short.in_blocks([*answer(analysis), *map_caveats(analysis)]))
     figure = _Figure()
     figure.add_verdict(blocks)
     for scene in scenes_of(analysis, short):

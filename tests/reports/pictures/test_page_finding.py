@@ -119,3 +119,17 @@ def test_a_search_brings_its_result_into_view_and_matches_origins(visit, write):
     page.keyboard.press("Escape")
     page.click("#findings button:has-text('net.py')")
     assert names(page, "#offsets tbody") == ["big"]
+
+
+def test_repeated_caches_hide_nothing(visit, write):
+    caches = "".join(
+        f"  l{i}.k: {{size: 1 MiB, lifespan: max, exec_order: 0}}\n" for i in range(50)
+    )
+    page = visit("analyze", write(f"tensors:\n{caches}  x: {{size: 64, exec_order: 0}}"))
+    assert names(page, "#live") == ["l0.k and 49 alike", "x"]
+    page.click("#live button")
+    assert names(page, "#live")[:2] == ["l0.k", "l1.k"]
+    page.click("#legend button:has-text('iteration')")
+    assert in_view(page)[3] - in_view(page)[2] < 100
+    page.fill("#search", "l{i}.k")
+    assert page.inner_text("#matches") == "50 found"

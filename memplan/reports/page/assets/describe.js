@@ -39,8 +39,8 @@ export function noteOn(layout, tensor) {
 export function sharingAt(panel, step) {
   const shared = panel.sharedBytesAt(step);
   const used = formatBytes(panel.liveBytesAt(step) - shared);
-  const words = `They take only ${used}: an output safely overlaps its input by ${formatBytes(shared)}.`;
-  return shared > 0n && make("p", { className: "good" }, words);
+  const overlap = `an output safely overlaps its input by ${formatBytes(shared)}`;
+  return shared > 0n && make("p", { className: "good" }, `They take only ${used}: ${overlap}.`);
 }
 
 const SPELLS_SHOWN = 4;
@@ -63,7 +63,7 @@ const PIECES_SHOWN = 6;
 
 function piecesText(pieces) {
   const words = pieces.slice(0, PIECES_SHOWN).map(([first, last, start, stop]) => {
-    return `${formatBytes(stop - start)} from offset ${grouped(start)} at ${stepRange(first, last)}`;
+    return `${formatBytes(stop - start)} from offset ${start} at ${stepRange(first, last)}`;
   });
   if (pieces.length > PIECES_SHOWN) words.push(`${grouped(pieces.length - PIECES_SHOWN)} more`);
   return words.join("; ") || "nothing";

@@ -17,7 +17,9 @@ function diagnosticItem(layout, { code, severity, message, tensors, step, pool }
   };
   const links = [
     step !== null && link(`step ${step}`, toStep),
-    tensors.slice(0, MOST_LINKS).map((i) => link(layout.label[i], () => showOnMap(i), layout.name[i])),
+    tensors
+      .slice(0, MOST_LINKS)
+      .map((i) => link(layout.label[i], () => showOnMap(i), layout.name[i])),
   ];
   const tag = make("b", { className: severity }, `${severity}[${code}]`);
   return make("li", {}, tag, ` ${message}`, make("div", { className: "links" }, links));

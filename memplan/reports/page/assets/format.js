@@ -8,9 +8,11 @@ const [tenths, hundredths] = [1, 2].map((digits) => {
 });
 
 export const grouped = (value) => grouping.format(value);
-export const counted = (count, noun) => `${grouped(count)} ${noun}${Number(count) === 1 ? "" : "s"}`;
+export const counted = (count, noun) =>
+  `${grouped(count)} ${noun}${Number(count) === 1 ? "" : "s"}`;
 export const stepSpan = (first, last) => (first === last ? `${first}` : `${first}-${last}`);
-export const stepRange = (first, last) => `step${first === last ? "" : "s"} ${stepSpan(first, last)}`;
+export const stepRange = (first, last) =>
+  `step${first === last ? "" : "s"} ${stepSpan(first, last)}`;
 
 /** `a`, `a and b`, or `a, b and c`. */
 export const listed = (words) =>

@@ -29,15 +29,57 @@ function announce(words) {
   byId("announcer").textContent = sayings.join(". ");
 }
 
-/** A list of the first `shown` tensors, which grows on request. */
-function tensorList(layout, tensors, shown, look, bytesOf = (i) => layout.bytesOf(i)) {
-  const item = (i) => {
-    const size = make("span", { className: "quiet" }, formatBytes(bytesOf(i)));
-    const name = link(layout.label[i], () => goToTensor(i), layout.name[i]);
-    return make("li", {}, swatch(...(look ?? [layout.colourOf(i)])), name, size);
-  };
-  const items = growing(tensors, shown, item, (more) => make("li", {}, more));
+function listItem(look, name, bytes) {
+  const size = make("span", { className: "quiet" }, formatBytes(bytes));
+  return make("li", {}, swatch(...look), name, size);
+}
+
+function tensorItem(layout, i, bytes, look = [layout.colourOf(i)]) {
+  return listItem(
+    look,
+    link(layout.label[i], () => goToTensor(i), layout.name[i]),
+    bytes,
+  );
+}
+
+/** A list of the first `shown` entries, which grows on request. */
+function listOf(entries, shown, toItem) {
+  const items = growing(entries, shown, toItem, (more) => make("li", {}, more));
   return make("ul", { className: "tensors" }, items);
+}
+
+/**
+ * `held` has the bytes of each live buffer, the largest first. In a long list, those of one size
+ * whose names differ only in their numbers share a row, so that repeated layers hide nothing.
+ */
+function liveList(layout, held) {
+  const families = new Map();
+  for (const [i, bytes] of held) {
+    const key = held.size > LIVE_SHOWN ? `${bytes} ${layout.name[i].replace(/\d+/g, "0")}` : i;
+    if (!families.has(key)) families.set(key, []);
+    families.get(key).push(i);
+  }
+  const single = (i) => tensorItem(layout, i, held.get(i));
+  const total = (members) => held.get(members[0]) * BigInt(members.length);
+  const folded = (members) => {
+    const words = `${layout.label[members[0]]} and ${grouped(members.length - 1)} alike`;
+    const unfold = () => {
+      const items = listOf(members, LIVE_SHOWN, single).children;
+      const first = items[0].querySelector("button");
+      item.replaceWith(...items);
+      first.focus();
+    };
+    const item = listItem(
+      [layout.colourOf(members[0])],
+      link(words, unfold, words),
+      total(members),
+    );
+    return item;
+  };
+  const rows = [...families.values()].sort((a, b) => compare(total(b), total(a)));
+  return listOf(rows, LIVE_SHOWN, (members) =>
+    members.length > 1 ? folded(members) : single(members[0]),
+  );
 }
 
 /** Names the side that a box describes, if the page has several. */
@@ -75,9 +117,9 @@ function relatives(panel, tensor) {
   ];
   return lists.map(([id, title, tensors, ...look]) => {
     const heading = make("h3", {}, `${title} (${grouped(tensors.length)})`);
+    const toItem = (i) => tensorItem(layout, i, layout.bytesOf(i), look);
     return (
-      tensors.length &&
-      make("div", { id }, heading, tensorList(layout, tensors, NEIGHBOURS_SHOWN, look))
+      tensors.length && make("div", { id }, heading, listOf(tensors, NEIGHBOURS_SHOWN, toItem))
     );
   });
 }
@@ -120,8 +162,8 @@ function showLive() {
   const { panel, step } = state;
   const { layout } = panel;
   const hadFocus = byId("live").contains(document.activeElement);
-  const held = new Map(panel.liveAt(step).map((i) => [i, layout.bytesAt(i, step)]));
-  const live = [...held.keys()].sort((a, b) => compare(held.get(b), held.get(a)));
+  const live = panel.liveAt(step).map((i) => [i, layout.bytesAt(i, step)]);
+  live.sort(([, a], [, b]) => compare(b, a));
   const total = `${formatExact(panel.liveBytesAt(step))} live in ${counted(live.length, "buffer")}`;
   const name = layout.stepNames.get(`${step}`);
   byId("step").value = step;
@@ -133,7 +175,7 @@ function showLive() {
     name && make("h3", {}, name),
     make("p", {}, total),
     sharingAt(panel, step),
-    tensorList(layout, live, LIVE_SHOWN, null, (i) => held.get(i)),
+    liveList(layout, new Map(live)),
   );
   if (hadFocus) activeMap().focus({ preventScroll: true });
 }

@@ -17,6 +17,8 @@ export const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 
 /** One analysis. Tensor i is `name[i]`, `offset[i]` and so on; `pool[i]` is -1 without memory. */
 class Layout {
+  #overlapsOf = new Map();
+
   constructor({ columns, links, pieces, overlaps, renamed, strided, ...rest }) {
     Object.assign(this, rest);
     for (const key of PLAIN_COLUMNS) {
@@ -38,6 +40,10 @@ class Layout {
       this.links.set(tensor, { root, parent, isView });
       if (!this.members.has(root)) this.members.set(root, []);
       if (this.extent[tensor]) this.members.get(root).push(tensor);
+    }
+    for (const overlap of this.overlaps) {
+      const tensors = [overlap.output, overlap.input].flatMap((i) => [i, this.rootOf(i)]);
+      for (const i of new Set(tensors)) this.#overlapsOf.set(i, [...this.overlapsOf(i), overlap]);
     }
   }
 
@@ -64,8 +70,7 @@ class Layout {
 
   /** The safe overlaps of a tensor, or of the tensors that lie in its buffer. */
   overlapsOf(tensor) {
-    const isOwn = (i) => i === tensor || this.rootOf(i) === tensor;
-    return this.overlaps.filter(({ output, input }) => isOwn(output) || isOwn(input));
+    return this.#overlapsOf.get(tensor) ?? [];
   }
 
   /** The number that another layout has for one of these tensors, or -1. */
@@ -127,6 +132,10 @@ class Panel {
       return { roots: [output, input].map((i) => this.layout.rootOf(i)), ...edgesOf(box) };
     });
     this.overlaps = this.layout.overlaps.filter(({ output }) => this.has(output));
+    this.sharedBytes = new Map(); // by step
+    for (const { step, bytes } of this.overlaps) {
+      this.sharedBytes.set(step, this.sharedBytesAt(step) + bytes);
+    }
     this.absences = source.absences.map(([root, ...box]) => {
       return { root, first: big(box[0]), last: big(box[1]), ...edgesOf(box) };
     });
@@ -170,6 +179,14 @@ class Panel {
 
   edgesOf(i) {
     return { left: this.left[i], right: this.right[i], bottom: this.bottom[i], top: this.top[i] };
+  }
+
+  /** The edges of the smallest box around some tensors, of which there must be at least one. */
+  edgesAround(tensors) {
+    const bound = (pick, edges) => tensors.map((i) => edges[i]).reduce((a, b) => pick(a, b));
+    const [left, bottom] = [this.left, this.bottom].map((edges) => bound(Math.min, edges));
+    const [right, top] = [this.right, this.top].map((edges) => bound(Math.max, edges));
+    return { left, right, bottom, top };
   }
 
   /** The edges of each box that a tensor holds; for a strided view, of its runs of bytes. */
@@ -220,7 +237,7 @@ class Panel {
 
   /** The bytes that are live twice at a step, since an output lies over its input. */
   sharedBytesAt(step) {
-    return this.overlaps.reduce((sum, each) => sum + (each.step === step ? each.bytes : 0n), 0n);
+    return this.sharedBytes.get(step) ?? 0n;
   }
 
   /** The nearest step in a direction at which what is live changes, if there is one. */

@@ -1,4 +1,4 @@
-// The list of the overlaps that are on purpose: outputs over their inputs, and tensors that are away.
+// The overlaps that are on purpose: outputs over their inputs, and tensors that are away.
 
 import { breakable, byId, fill, growing, link, make } from "./dom.js";
 import { formatBytes, listed, grouped, stepRange } from "./format.js";
@@ -11,18 +11,32 @@ const VISITORS_SHOWN = 3;
 function overlapTable(label, columns, items) {
   const cells = (tag, content) =>
     columns.map(([title, className, cell]) => make(tag, { className }, content(title, cell)));
-  const row = (item) => make("tr", {}, cells("td", (_, cell) => cell(item)));
+  const row = (item) =>
+    make(
+      "tr",
+      {},
+      cells("td", (_, cell) => cell(item)),
+    );
   const wrap = (more) => make("tr", {}, make("td", { colSpan: columns.length }, more));
   const table = make(
     "table",
     { ariaLabel: label },
-    make("thead", {}, make("tr", {}, cells("th", (title) => title))),
+    make(
+      "thead",
+      {},
+      make(
+        "tr",
+        {},
+        cells("th", (title) => title),
+      ),
+    ),
     make("tbody", {}, growing(items, OVERLAP_ROWS, row, wrap)),
   );
   return make("div", { className: "scrolls" }, table);
 }
 
-const tensorLink = (layout, i) => link(breakable(layout.label[i]), () => showOnMap(i), layout.name[i]);
+const tensorLink = (layout, i) =>
+  link(breakable(layout.label[i]), () => showOnMap(i), layout.name[i]);
 
 function trailBlocks({ layout, overlaps }) {
   const columns = [
@@ -44,10 +58,14 @@ function absenceBlocks(panel) {
   const { layout, absences } = panel;
   const visitorsOf = (away) => {
     const meets = (box) =>
-      box.left < away.right && away.left < box.right && box.bottom < away.top && away.bottom < box.top;
+      box.left < away.right &&
+      away.left < box.right &&
+      box.bottom < away.top &&
+      away.bottom < box.top;
     const visitors = panel.roots.filter((i) => panel.partsOf(i).some(meets));
     const names = visitors.slice(0, VISITORS_SHOWN).map((i) => layout.label[i]);
-    if (visitors.length > names.length) names.push(`${grouped(visitors.length - names.length)} more`);
+    if (visitors.length > names.length)
+      names.push(`${grouped(visitors.length - names.length)} more`);
     return listed(names) || "nothing";
   };
   const columns = [

@@ -152,8 +152,9 @@ export class Plot {
     const { context, panel, shades, theme } = this;
     for (const box of panel.absences.map((edges) => this.boxOf(edges))) {
       if (!box) continue;
-      this.#outline(box, HALO, 2);
-      this.#outline(box, LABEL_INK, 2, [2, 3]);
+      const width = Math.min(box.width, box.height) < LINE ? 1 : 2;
+      this.#outline(box, HALO, width);
+      this.#outline(box, LABEL_INK, width, [width, 3]);
     }
     for (const { roots, ...edges } of panel.shared) {
       const box = this.boxOf(edges);
@@ -165,7 +166,7 @@ export class Plot {
     }
   }
 
-  /** In one part of a buffer: its name, and the outlines and names of the tensors that lie there. */
+  /** In one part of a buffer: its name, and the outlines and names of the tensors in it. */
   #drawContents(root, part, taken) {
     const whole = this.boxOf(part);
     if (!whole) return;
@@ -293,11 +294,11 @@ export class Plot {
       context.fillRect(curve.x + start, curve.y + curve.height - level, column - start, level);
       [start, level] = [column, height];
     }
-    for (const step of new Set(panel.overlaps.map((overlap) => overlap.step))) {
+    for (const [step, shared] of panel.sharedBytes) {
       const [left, right] = [step, step + 1n].map((edge) => sheet.time.position(edge));
       const column = this.boxOf({ left, right, bottom: 0, top: sheet.addresses.length });
       const y = heightOf(panel.liveBytesAt(step));
-      const height = (curve.height * Number(panel.sharedBytesAt(step))) / top;
+      const height = (curve.height * Number(shared)) / top;
       if (column) this.#fill({ ...column, y, height }, this.stripes);
     }
     for (const { bytes, colour, dash } of this.#limits()) {

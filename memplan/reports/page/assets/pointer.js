@@ -34,7 +34,11 @@ function tipAt({ panel }, { part, step, x, y }, tensor) {
   }
   const isHere = (box) => box.left <= x && x < box.right && box.bottom <= y && y < box.top;
   const away = panel.absences.filter(isHere).map(({ root, first, last }) => {
-    return make("p", {}, `${layout.label[root]} gives up these bytes at ${stepRange(first, last)}.`);
+    return make(
+      "p",
+      {},
+      `${layout.label[root]} gives up these bytes at ${stepRange(first, last)}.`,
+    );
   });
   if (tensor < 0) return away.length ? away : null;
   const here = panel.hazards.filter(isHere);

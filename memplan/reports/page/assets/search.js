@@ -44,9 +44,9 @@ function includeMatches() {
   const { panel, sheet } = state;
   const matches = matchesIn(panel.layout).filter((i) => panel.has(i));
   if (!matches.length) return;
-  const bound = (pick, edges) => matches.map((i) => edges[i]).reduce((a, b) => pick(a, b));
-  sheet.across.include(bound(Math.min, panel.left), bound(Math.max, panel.right));
-  sheet.up.include(bound(Math.min, panel.bottom), bound(Math.max, panel.top));
+  const { left, right, bottom, top } = panel.edgesAround(matches);
+  sheet.across.include(left, right);
+  sheet.up.include(bottom, top);
   redraw();
 }
 

@@ -35,7 +35,9 @@ export function selectedIn(layout) {
 /** A panel for each layout that is being compared, the active one first, whatever their pools. */
 export function sides() {
   const { sheet } = state;
-  const all = sheet.rival ? [sheet] : [sheet, ...sheets.filter(({ group }) => group === sheet.group)];
+  const all = sheet.rival
+    ? [sheet]
+    : [sheet, ...sheets.filter(({ group }) => group === sheet.group)];
   const panels = [state.panel, ...all.flatMap((each) => each.panels)];
   return panels.filter((panel, i) => panels.findIndex((p) => p.layout === panel.layout) === i);
 }
@@ -76,6 +78,16 @@ export function zoomToSelected() {
   redraw();
 }
 
+/** Fills the view with the buffers of one colour, on the active map if it has any. */
+export function zoomToKind(kind) {
+  const ofKind = ({ roots, layout }) => roots.filter((i) => layout.kind[i] === kind);
+  const panel = [state.panel, ...state.sheet.panels].find((each) => ofKind(each).length);
+  const { left, right, bottom, top } = panel.edgesAround(ofKind(panel));
+  state.sheet.across.frame(left, right, 0.9);
+  state.sheet.up.frame(bottom, top, 0.9);
+  redraw();
+}
+
 export function goToStep(wanted) {
   const { time, across } = state.sheet;
   const step = time.clamp(wanted);
@@ -94,15 +106,15 @@ export function moveStep(direction) {
 const searches = new WeakMap();
 
 /**
- * The tensors whose name or origin contains the query, in any letter case. `*` and `...` stand for
- * any text. An exact match comes first, then matches by name, then by origin. Tensors with no
- * memory come last.
+ * The tensors whose name or origin contains the query, in any letter case. `*`, `...` and the `{i}`
+ * of a folded name stand for any text. An exact match comes first, then matches by name, then by
+ * origin. Tensors with no memory come last.
  */
 export function matchesIn(layout) {
   const { query } = state;
   if (searches.get(layout)?.query !== query) {
     const lower = query.toLowerCase();
-    const parts = lower.split(/\*|\.\.\.|\u2026/);
+    const parts = lower.split(/\*|\.\.\.|\u2026|\{[i-n]\}/);
     const holds = (name) => {
       let from = 0;
       return parts.every((part) => (from = name.indexOf(part, from) + part.length) >= part.length);

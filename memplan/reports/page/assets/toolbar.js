@@ -4,7 +4,7 @@ import { byId, fill, link, make, swatch } from "./dom.js";
 import { showAll, zoomIn, zoomOut } from "./keyboard.js";
 import { legend, sheets } from "./model.js";
 import { recolourPlots } from "./panels.js";
-import { activate, selectedIn, state, subscribe } from "./state.js";
+import { activate, selectedIn, state, subscribe, zoomToKind } from "./state.js";
 
 const THEME_KEY = "memplan-theme";
 
@@ -22,7 +22,11 @@ function startSheets() {
   const titled = (wanted) => sheets.filter(({ title }) => title === wanted);
   const buttons = titles.map((title) => {
     const alike = () => titled(title).find(({ rival }) => rival === state.sheet.rival);
-    return make("button", { onclick: () => turnToSheet(alike() ?? titled(title)[0], false) }, title);
+    return make(
+      "button",
+      { onclick: () => turnToSheet(alike() ?? titled(title)[0], false) },
+      title,
+    );
   });
   fill(byId("sheets"), buttons);
   byId("sheets").hidden = titles.length < 2;
@@ -45,10 +49,11 @@ function showLegend() {
   const { panels, time, addresses } = state.sheet;
   const entry = (text, ...look) => make("li", {}, swatch(...look), text);
   const some = (test) => panels.some(test);
-  const toOverlaps = () => link("output over its input (safe)", () => {
-    activate(state.panel.shared.length ? state.panel : panels.find((p) => p.shared.length));
-    byId("overlaps").scrollIntoView();
-  });
+  const toOverlaps = () =>
+    link("output over its input (safe)", () => {
+      activate(state.panel.shared.length ? state.panel : panels.find((p) => p.shared.length));
+      byId("overlaps").scrollIntoView();
+    });
   const marks = () => [
     some((p) => p.roots.some((i) => p.layout.members.has(i))) &&
       entry("view or in place", "", "member"),
@@ -65,7 +70,9 @@ function showLegend() {
     entry("reuses the same bytes", "var(--reuse)"),
   ];
   const kinds = legend.map(({ name, tints }, kind) => {
-    return some((p) => p.roots.some((i) => p.layout.kind[i] === kind)) && entry(name, tints[0]);
+    const zoom = link(name, () => zoomToKind(kind), "Zoom to these tensors");
+    zoom.tabIndex = -1; // a long legend would stand between the search and the map
+    return some((p) => p.roots.some((i) => p.layout.kind[i] === kind)) && entry(zoom, tints[0]);
   });
   const isSelected = some((panel) => panel.has(selectedIn(panel.layout)));
   fill(byId("legend"), isSelected ? relations : kinds, marks());
@@ -94,7 +101,9 @@ function startTheme() {
   system.onchange = () => apply(withStorage((s) => s.getItem(THEME_KEY)) ?? systemTheme());
   byId("theme").onclick = () => {
     const theme = dataset.theme === "dark" ? "light" : "dark";
-    withStorage((s) => (theme === systemTheme() ? s.removeItem(THEME_KEY) : s.setItem(THEME_KEY, theme)));
+    withStorage((s) =>
+      theme === systemTheme() ? s.removeItem(THEME_KEY) : s.setItem(THEME_KEY, theme),
+    );
     apply(theme);
   };
   system.onchange();
