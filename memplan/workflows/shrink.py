@@ -40,7 +40,9 @@ def shrink_job(
     format = _format_of(path, FORMATS[job.spec.format], None if self_test else prefix)
     render_test = job.target.self_test(prefix) if self_test else None
     if self_test and not path:
-        raise InputError("--self-test is for the model that shrink writes", "Add -o OUT.")
+        raise InputError(
+            "--self-test tests the written model, and none is being written", "Add -o OUT."
+        )
     check_writable([each for each in (path, self_test) if each])
 
     skipped = set(skip)
@@ -64,21 +66,21 @@ def shrink_job(
         if self_test and render_test:
             files.append((self_test, [render_test(Source(job.source.name, found.data)).encode()]))
         if (header := found.analysis.target.header()) and not is_stream(path):
-            files.append((_place_of(header, path), [header.text.encode()]))
+            files.append((_header_path(header, path), [header.text.encode()]))
         _save(files)
     return found
 
 
-def _place_of(header: Header, model_path: str) -> str:
+def _header_path(header: Header, model_path: str) -> str:
     place = Path(model_path).with_name(header.name)
     if place.is_file() and not header.may_replace(place.read_bytes()):
-        cause = "the model needs a header of this name, and memplan did not write the file here"
+        cause = "the model needs a header here, but this file exists and memplan did not write it"
         raise InputError(cause, "Move it, or write the model to another folder.", Place(str(place)))
     return str(place)
 
 
 def _save(files: Sequence[tuple[str, Iterable[bytes]]]) -> None:
-    """No file takes its place unless all can be written."""
+    """Saves all the files, or none if one of them cannot be written."""
     check_writable([path for path, _ in files])
     with ExitStack() as staged:
         for path, pieces in files:
@@ -97,7 +99,7 @@ def steps_to_shrink(job: Job, skip: Collection[str], flags: Collection[str] = ()
         raise InputError(f"there is no step {quoted(name)} to skip", suggest(name, STEP_NAMES))
     steps = job.target.steps
     for flag in sorted({*flags} - {step.flag for step in steps}):
-        cause = f"{flag} is for a TFLite model, and needs a device, whose whole arena judges it"
+        cause = f"{flag} is for a TFLite model, and needs a device"
         raise InputError(
             cause, f"Drop {flag}, or give such a model with --device NAME.", job.spec.place
         )
@@ -118,13 +120,13 @@ def _has_aim(job: Job) -> bool:
 
 
 def _format_of(path: str | None, own: Format, prefix: str | None) -> Format:
-    """The input's own, or one that wraps it."""
+    """The format to write: the input's own, or one that wraps it, such as a C array."""
     suffix = Path(path or "").suffix.lower()
     named = [format for format in FORMATS.values() if suffix in format.suffixes]
     kind = next((format for format in named if own.name in format.holds), own)
     if named and kind not in named:
         raise InputError(
-            f"shrink writes the input's format, {own.name}, and {suffix} names another",
+            f"shrink writes the input's format, {own.name}, but {suffix} names another format",
             f"End OUT with {own.suffixes[0]}; 'memplan export' converts between formats.",
         )
     if prefix is not None and "prefix" not in kind.options:

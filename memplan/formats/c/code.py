@@ -64,7 +64,7 @@ class Code:
         return iter(found)
 
     def value_of(self, expression: str) -> int | None:
-        """That of a number, or of a name that stands for just one."""
+        """The value of a number, or of a name that is defined as exactly one number."""
         if not (name := expression.strip()).isidentifier():
             return integer(expression)
         values = {value for found, value in self.constants(name) if found == name}

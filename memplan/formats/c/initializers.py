@@ -81,7 +81,7 @@ class Initializer:
         return bool(re.search(r"#\s*define\s+\w+\s*$", before))
 
     def _numbers(self) -> Iterator[bytes]:
-        """In chunks, since a model may have millions of elements."""
+        """Parses a list of numbers in chunks, since a model may have millions of elements."""
         text, position = self.code.text, self.start
         end = text.find("}", position) if position else len(text)
         if end < 0:
@@ -153,7 +153,7 @@ def _element(text: str, width: int) -> bytes | None:
 
 
 def flatbuffers_in(code: Code, identifier: re.Pattern[bytes]) -> Iterator[Initializer]:
-    """Those with such an identifier. Types hide behind typedefs, so that tells the width."""
+    """Finds arrays with such an identifier. It also shows the element width, as typedefs do not."""
     text, found = code.text, []
     at, needed = 4, 8
     head = re.compile(rf"(?:[^{{}};,]*+,){{0,{needed}}}")

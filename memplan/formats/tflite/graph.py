@@ -83,7 +83,7 @@ class Node(NamedTuple):
     calls: tuple[int, ...]
     """The subgraphs that it runs."""
     options: Mapping[str, int]
-    """Those that bear on memory. A custom operator's are in the order that the file has."""
+    """The options that bear on memory. A custom operator's are in the file's order."""
     resource: tuple[str | None, str]
     """For VAR_HANDLE, the variable's container, if it names one, and its name."""
     flaw: str

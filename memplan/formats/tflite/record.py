@@ -23,7 +23,7 @@ def record_bytes(kernels: Kernels) -> bytes:
 
 
 def read_record(model: Model) -> Kernels | None:
-    """None too if it cannot be understood. Every overlap is then taken to be unsafe."""
+    """Returns None if the record is missing or unreadable. Any overlap then counts as unsafe."""
     buffers = [entry.buffer for entry in model.metadata if entry.name == RECORD]
     try:
         span = model.buffers[buffers[-1]][:_MOST_BYTES]

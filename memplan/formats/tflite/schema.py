@@ -256,7 +256,7 @@ class Model:
         )
 
     def _offline_plan(self) -> tuple[int, ...] | None:
-        """Of several plans the runtime checks all and takes the last."""
+        """Reads the plan. If the file has several, the runtime checks all and uses the last."""
         plans = [entry.buffer for entry in self.metadata if entry.name == OFFLINE_PLAN]
         offsets = {buffer: self._offsets(buffer) for buffer in plans}
         if not plans:

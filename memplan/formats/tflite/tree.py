@@ -56,7 +56,7 @@ class Vector:
     type: str
     count: int
     data: bytes
-    """A string's ends with its zero."""
+    """The elements' bytes. For a string, they include the closing zero."""
 
 
 @dataclass(eq=False)
@@ -99,7 +99,7 @@ Item = Record | Records | Vector
 
 
 class Tree:
-    """Raises `DamageError`. It looks at more of the file than `Model` does."""
+    """A whole model file. It reads more than `Model` does, so it may raise `DamageError` anew."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._file = data, FlatBuffer(data)
@@ -174,7 +174,7 @@ class Tree:
 
     @cached_property
     def _starts(self) -> list[int]:
-        """Of all that is known, and the end of the file."""
+        """The sorted positions of all known items, with the start and the end of the file."""
         return sorted({0, len(self._data), *(position for position, _ in self._items)})
 
     def _possible_target(self, position: int) -> int:

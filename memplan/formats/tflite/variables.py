@@ -18,9 +18,9 @@ class Variable(NamedTuple):
     """A variable tensor. The runtime looks it up in an offline plan twice, in two ways."""
 
     number: int
-    """Across all subgraphs. It is placed in the head if this entry is an offset."""
+    """Its index across all subgraphs. If the plan has an offset there, it goes in the head."""
     entry: int
-    """Within its subgraph. It gets memory in the tail if the plan's entry here is `ONLINE`."""
+    """Its index within its subgraph. If the plan has `ONLINE` there, it goes in the tail."""
 
 
 def variable_tensors(tensors: Sequence[Tensor], graphs: Sequence[Graph]) -> Iterator[Variable]:

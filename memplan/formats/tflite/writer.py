@@ -91,7 +91,7 @@ def embed(model: Model, spec: Spec, offsets: Offsets) -> bytes:
 
 
 def _new_record(model: Model, spec: Spec) -> bytes:
-    """Empty if the file needs none, or has it already."""
+    """The record of the kernels that the plan suits. Empty if none is needed, or it is there."""
     if spec.made_for is None or spec.made_for == read_record(model):
         return b""
     return record_bytes(spec.made_for)

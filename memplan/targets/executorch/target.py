@@ -74,7 +74,7 @@ class ExecuTorch(ModelTarget):
     def check(self, needs_whole_arena: bool) -> None:
         if needs_whole_arena and self.spec.window is not None:
             cause = "the arena must hold every step, and --window plans only some"
-            raise InputError(cause, "Drop --window, or the budget.", self.spec.place)
+            raise InputError(cause, "Drop either --window or the budget.", self.spec.place)
 
     def require_writable(self) -> None:
         parsed_for_writing(self.spec)
@@ -83,7 +83,7 @@ class ExecuTorch(ModelTarget):
         if size := self._parsed.program.delegate_scratch_bytes:
             yield (
                 "Scratch",
-                f"{format_exact(size)} of the arena is a delegate's, which no plan moves",
+                f"{format_exact(size)} of the arena is a delegate's scratch, and cannot shrink",
             )
 
     def compare_outputs(
@@ -100,7 +100,7 @@ def _not_counted(parsed: Parsed) -> Iterator[str]:
         if call.kind == "delegate" and (not call.ethos_u or call.ethos_u.scratch_bytes is None)
     }
     if delegates:
-        yield f"the own memory of the delegate {listed(list(delegates))}"
+        yield f"the memory that the delegate {listed(list(delegates))} allocates itself"
     if any(call.ethos_u and call.ethos_u.may_use_dedicated_sram for call in calls):
         yield "the Ethos-U's dedicated SRAM"
     if any(s.tensor.location is None for each in parsed.methods for s in each.flow.storages):

@@ -27,12 +27,12 @@ def by_kind(rows: dict[str, Formula]) -> dict[str, Formula]:
 
 
 def work(call: Call, path: str, terms: Terms, operand: int = 0) -> Work:
-    """That of a kernel which is named for the operator, this operand's type and the path."""
+    """The work of the kernel that is named by the operator, this operand's type and the path."""
     return Work(f"{call.node.kind} {call.input(operand).type} {path}".rstrip(), terms)
 
 
 def unrolled(name: str, times: int, length: int, *widths: int) -> Terms:
-    """Loops in a row. Each takes so many elements a pass, and leaves the rest to the next."""
+    """Counts consecutive loops. Each takes a fixed number of elements a pass, and leaves a rest."""
     terms = {name: times}
     for width in widths:
         passes, length = divmod(length, width)
@@ -46,7 +46,7 @@ def vectors(name: str, times: int, length: int, lanes: int) -> Terms:
 
 
 def memcpy(name: str, times: int, size: int) -> Terms:
-    """As newlib has it. On Armv6-M it copies single bytes unless both ends are aligned."""
+    """Counts newlib's `memcpy`. On Armv6-M it copies single bytes unless both ends are aligned."""
     unaligned = {f"{name}: unaligned byte": times * size if size % 4 and times > 1 else 0}
     return unrolled(name, times, size, 64, 16, 4, 1) | unaligned
 

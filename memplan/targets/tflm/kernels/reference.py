@@ -32,7 +32,7 @@ def depthwise(call: Call) -> None:
 
 
 def weight_multipliers(call: Call, weights: int = 1) -> None:
-    """Of a fully connected layer, whose weights may have one scale or one for each row."""
+    """Keeps a fully connected layer's multipliers. Its weights have one scale, or one a row."""
     if Quirk.ONE_DENSE_SCALE in call.sdk.quirks:
         return
     if call.input().type != "float32" and (scales := call.input(weights).scales) > 1:

@@ -25,7 +25,7 @@ def _ring_bytes(call: Call, capacity: int) -> int:
 
 
 def _rings(call: Call, capacity: int) -> None:
-    """One for each row of the input, and two pointers to each."""
+    """Keeps a ring buffer for each row of the input, and two pointers to each."""
     rows = prod(call.input().shape[:-1])
     call.keep(call.pointer_bytes * rows, times=2)
     call.keep(_ring_bytes(call, capacity), times=rows)
