@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.analysis.result import Analysis
-from memplan.analysis.wording import overlapped_lead, why_live
+from memplan.analysis.wording import why_live
 from memplan.core.abbreviations import Abbreviations, ambiguity
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import quoted
@@ -189,7 +189,7 @@ def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
             for other in _rows(analysis, pool, visitors, problem.first)
             if all(a.within(b).is_empty for a in other.boxes() for b in whole.boxes())
         ],
-        trailed_by=[output for output in outputs if overlapped_lead(output, row) is not None],
+        trailed_by=[output for output in outputs if output.lies_over(row)],
         before=_rows(analysis, pool, np.flatnonzero(shared & earlier), -problem.last),
         after=_rows(analysis, pool, np.flatnonzero(shared & later), problem.first),
     )
@@ -216,7 +216,7 @@ def explain_step(analysis: Analysis, step: int) -> StepStory:
         for each in pool.trails
         if each.step == step
     ]
-    overlapping = [pair for pair in trails if overlapped_lead(*pair) is not None]
+    overlapping = [(output, input) for output, input in trails if output.lies_over(input)]
     return StepStory(step, sum(held), rows, held, overlapping)
 
 

@@ -20,8 +20,8 @@ class Overlap(NamedTuple):
         return sum(box.stop - box.start for box in self.boxes)
 
     @property
-    def lead(self) -> int:
-        return (self.input.offset or 0) - (self.output.offset or 0)
+    def distance(self) -> int:
+        return self.output.distance_to(self.input)
 
 
 def safe_overlaps(layout: TensorLayout) -> list[Overlap]:
@@ -41,7 +41,7 @@ def overlaps_in(tensors: Sequence[PlacedTensor]) -> list[Overlap] | None:
             input = rows[trail.input]
             above, below = root_of(output, rows), root_of(input, rows)
             step = below.last  # an output may only lie over an input that dies at that step
-            is_safe = trail.allows((input.offset or 0) - (output.offset or 0))
+            is_safe = trail.allows(output.distance_to(input))
             if not is_safe or step is None or above is below:
                 continue
             common = (
@@ -56,7 +56,7 @@ def overlaps_in(tensors: Sequence[PlacedTensor]) -> list[Overlap] | None:
 
 def root_of(row: PlacedTensor, rows: Mapping[str, PlacedTensor]) -> PlacedTensor:
     for _ in rows:  # a damaged report may go in a circle
-        if row.shares not in rows:
+        if row.shares is None or row.shares not in rows:
             break
         row = rows[row.shares]
     return row

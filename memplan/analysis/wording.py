@@ -92,15 +92,10 @@ def trail_texts(analysis: Analysis, row: PlacedTensor) -> Iterator[tuple[str, st
     """Each input that a tensor may trail, with words to follow its name: how far, and how near."""
     for name in dict.fromkeys(trail.input for trail in row.trails):
         needs = distances_text([trail for trail in row.trails if trail.input == name])
-        lead = overlapped_lead(row, analysis.table[analysis.schedule.index[name]])
-        now = "but lies clear of it" if lead is None else f"by {bytes_text(lead)}"
+        input, now = analysis.table[analysis.schedule.index[name]], "but lies clear of it"
+        if row.lies_over(input):
+            now = f"by {bytes_text(row.distance_to(input))}"
         yield name, f"{now} (an overlap needs {needs})"
-
-
-def overlapped_lead(output: PlacedTensor, input: PlacedTensor) -> int | None:
-    """Input offset - output offset, if the two have bytes in common."""
-    lead = (input.offset or 0) - (output.offset or 0)
-    return lead if -input.size < lead < output.size else None
 
 
 def in_pool(analysis: Analysis, pool: PoolLayout) -> str:

@@ -9,4 +9,4 @@ MAX_RANK = 32
 INT_LIMIT = 2**62
 """Steps and total bytes stay below this, so that two of them add up within 64 bits."""
 NO_LIMIT = INT_LIMIT - 1
-"""The largest lead of a trail, which stands for no upper limit."""
+"""The largest distance of a trail, which stands for no upper limit."""

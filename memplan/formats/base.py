@@ -24,7 +24,7 @@ class Reading(NamedTuple):
 
     spec: Spec
     faults: Sequence[Fault] = ()
-    excused: Container[str] = ()
+    reported: Container[str] = ()
     """Tensors that `faults` already speak of; nothing more is said about them."""
     bounds_used: Container[str] = ()
     """Those keys of `ReadOptions.bounds` that matched a tensor."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place
 from memplan.core.files import Source
+from memplan.core.limits import NO_LIMIT
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
 from memplan.formats.text.fields import FieldReader
@@ -21,7 +22,7 @@ from memplan.formats.text.records import (
 from memplan.formats.text.table import Table, cell_name
 from memplan.formats.text.tree import Fields, Items
 from memplan.pool.boxes import Box
-from memplan.spec.tensors import NO_LIMIT, Trail, Transfer
+from memplan.spec.tensors import Trail, Transfer
 
 ANALYSIS_SCHEMA = 1
 """The version of the JSON reports that can be read back."""

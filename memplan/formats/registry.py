@@ -296,7 +296,7 @@ def read(source: Source, options: ReadOptions) -> Schedule:
     )
     faults = list(reading.faults)
     if len({fault.mistake for fault in faults}) < MAX_FAULTS:
-        schedule = Schedule(spec, reading.excused)
+        schedule = Schedule(spec, reading.reported)
         if not options.is_one_of_several:
             faults += _unmatched_symbols(spec, options)
             if options.module is not None and not format.has_modules:

@@ -14,7 +14,7 @@ from memplan.core.limits import INT_LIMIT
 from memplan.core.text import counted
 from memplan.passes.base import Pass, Proposal
 from memplan.pool.schedule import Schedule, lower
-from memplan.spec.model import Spec, Step, number_steps
+from memplan.spec.model import OperatorStep, Spec, number_steps
 from memplan.spec.tensors import TensorRequest
 
 
@@ -63,7 +63,7 @@ def _choose(schedule: Schedule, as_stored: bool) -> tuple[dict[str, str], dict[s
     kept_apart = set(schedule.spec.outputs if schedule.spec.runtime else ())
     views: dict[str, str] = {}
     overwrites: dict[str, str] = {}
-    enclosing: list[Step] = []
+    enclosing: list[OperatorStep] = []
     for step in number_steps(schedule.spec.ops):
         while enclosing and enclosing[-1].body_end < step.number:
             enclosing.pop()

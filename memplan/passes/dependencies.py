@@ -16,7 +16,7 @@ from memplan.pool.buffers import make_buffers
 from memplan.pool.lifetimes import why_held
 from memplan.pool.overlap import share_bytes, spans_that_meet
 from memplan.pool.schedule import Schedule
-from memplan.spec.model import Step, number_steps, outermost_steps
+from memplan.spec.model import OperatorStep, number_steps, outermost_steps
 from memplan.spec.tensors import Gap, step_of
 
 _MOST_EDGES = 500_000
@@ -198,7 +198,7 @@ class OperatorGraph:
         return Usage(size, users, early, late) if users else Usage(size, (), True, True)
 
 
-def _slack(step: Step, buffers: Sequence[tuple[int, int, int]]) -> int:
+def _slack(step: OperatorStep, buffers: Sequence[tuple[int, int, int]]) -> int:
     """The most bytes of these that are live at once in a body, less their sum: 0 or below."""
     change = [0] * (step.body_end - step.number + 2)
     for first, last, size in buffers:

@@ -12,7 +12,7 @@ import numpy as np
 from memplan.core.columns import Ints
 from memplan.core.errors import InputError
 from memplan.formats.registry import FORMATS
-from memplan.planning.occupancy import overlapping_leads
+from memplan.planning.occupancy import overlapping_distances
 from memplan.planning.planner import SearchOptions
 from memplan.planning.problem import Problem
 from memplan.pool.layout import TensorLayout
@@ -43,9 +43,9 @@ def planned(schedule: Schedule) -> TensorLayout:
 def held_at(problem: Problem, live: LiveBytes, steps: Ints) -> Ints:
     """The live bytes at these sorted steps, less what an output may save by trailing an input."""
     totals = np.append(0, live.totals)[np.searchsorted(live.steps, steps, side="right")]
-    leads, saved = overlapping_leads(problem), np.zeros(len(steps) + 1, np.int64)
-    together = np.maximum(problem.first[leads.output], problem.first[leads.input])
-    np.maximum.at(saved, np.searchsorted(steps, together), leads.shared_bytes(problem.size))
+    distances, saved = overlapping_distances(problem), np.zeros(len(steps) + 1, np.int64)
+    together = np.maximum(problem.first[distances.output], problem.first[distances.input])
+    np.maximum.at(saved, np.searchsorted(steps, together), distances.shared_bytes(problem.size))
     return np.asarray(totals - saved[:-1])
 
 

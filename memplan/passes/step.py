@@ -68,7 +68,7 @@ PLAN = Step("plan", "--planner best", lambda spec: True, lambda situation: Candi
 """The first step changes only the offsets."""
 
 
-def step_of(each: Pass) -> Step:
+def step_for_pass(each: Pass) -> Step:
     def applies(spec: Spec) -> bool:
         try:
             each.require(spec)

@@ -4,7 +4,7 @@ import numpy as np
 
 from memplan.core.errors import LimitError
 from memplan.planning.base import Shift
-from memplan.planning.occupancy import overlapping_leads
+from memplan.planning.occupancy import overlapping_distances
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.sections import Ints, covering_max, covering_sum, distinct
 
@@ -55,8 +55,8 @@ def _less_overlaps(problem: Problem, loose: Problem, heights: Ints) -> Ints:
     """
     step, _, lo, hi = loose.sections
     unit = int(np.gcd.reduce(loose.alignment))
-    size, leads = problem.size + -problem.size % unit, overlapping_leads(problem)
-    output, source, shared = leads.output, leads.input, leads.shared_bytes(size)
+    size, distances = problem.size + -problem.size % unit, overlapping_distances(problem)
+    output, source, shared = distances.output, distances.input, distances.shared_bytes(size)
 
     pairs, pair = np.unique(output * len(problem) + source, return_inverse=True)
     most_shared = np.zeros(len(pairs), dtype=np.int64)

@@ -77,7 +77,7 @@ def _check_gaps(gaps: Pieces, first: Ints, last: Ints, size: Ints) -> None:
 
 
 def trailing(trails: Rows, buffers: int) -> Distances | None:
-    """For rows (output, input, distance): the input may lead by that distance or any greater."""
+    """For rows (output, input, distance): the output may trail by that distance or any greater."""
     columns = _columns("trails", trails, (3,), "(output, input, distance)")
     if not columns:
         return None
@@ -104,10 +104,10 @@ def _columns(name: str, rows: Rows, widths: tuple[int, ...], form: str) -> list[
     return list(zip(*(row + (0,) * (widths[-1] - len(row)) for row in table), strict=True))
 
 
-def overlapping_leads(problem: Problem) -> Distances:
-    """The distances, narrowed to the leads that alignment allows and that make a pair overlap.
+def overlapping_distances(problem: Problem) -> Distances:
+    """The distances, narrowed to those that alignment allows and that make a pair overlap.
 
-    `least` and `most` are then such leads themselves. Entries that have none are left out.
+    `least` and `most` are then such distances themselves. Entries that have none are left out.
     """
     if problem.distances is None:
         return Distances(*np.empty((5, 0), dtype=np.int64))
@@ -117,7 +117,9 @@ def overlapping_leads(problem: Problem) -> Distances:
     multiple = np.where(factor > NO_LIMIT // grain, NO_LIMIT, factor * grain)
     least = np.maximum(least, 1 - problem.size[source])
     most = np.minimum(most, problem.size[output] - 1)
-    leads = Distances(output, source, least + -least % multiple, most - most % multiple, multiple)
+    distances = Distances(
+        output, source, least + -least % multiple, most - most % multiple, multiple
+    )
     first, last = problem.first, problem.last
     together = (first[output] <= last[source]) & (first[source] <= last[output])
-    return leads.select(together & (leads.least <= leads.most))
+    return distances.select(together & (distances.least <= distances.most))

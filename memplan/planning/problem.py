@@ -33,9 +33,10 @@ class Pieces(NamedTuple):
 
 
 class Distances(NamedTuple):
-    """Two buffers may overlap if their *lead*, offset[input] - offset[output], suits an entry.
+    """Two buffers may overlap if their distance suits an entry.
 
-    It must lie from `least` through `most`, and be a multiple of `multiple`.
+    The distance is offset[input] - offset[output]. It must lie from `least` through `most`,
+    and be a multiple of `multiple`.
     """
 
     output: Ints
@@ -48,10 +49,10 @@ class Distances(NamedTuple):
         return Distances(*(column[which] for column in self))
 
     def shared_bytes(self, size: Ints) -> Ints:
-        """The most bytes that each pair can share, which it does at the lead nearest to 0."""
-        lead = np.clip(0, self.least, self.most)
-        stop = np.minimum(size[self.output], lead + size[self.input])
-        return np.asarray(stop - np.maximum(lead, 0))
+        """The most bytes that each pair can share, which it does at the distance nearest to 0."""
+        distance = np.clip(0, self.least, self.most)
+        stop = np.minimum(size[self.output], distance + size[self.input])
+        return np.asarray(stop - np.maximum(distance, 0))
 
 
 class Problem:

@@ -105,8 +105,8 @@ def _pairs_at_a_distance(distances: Sequence[_Ints] | None, offset: _Ints) -> _I
     if distances is None:
         return np.empty((0, 2), dtype=np.int64)
     output, source, least, most, multiple = distances
-    lead = offset[source] - offset[output]
-    kept = (least <= lead) & (lead <= most) & (lead % multiple == 0)
+    distance = offset[source] - offset[output]
+    kept = (least <= distance) & (distance <= most) & (distance % multiple == 0)
     keys = np.minimum(output, source) * len(offset) + np.maximum(output, source)
     keys = np.sort(keys[kept])
     return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], len(offset)))

@@ -75,13 +75,13 @@ def operator_trail_faults(op: Operator) -> Iterator[Fault]:
 
 
 def tensor_trail_faults(
-    request: TensorRequest, index: Mapping[str, int], excused: Container[str]
+    request: TensorRequest, index: Mapping[str, int], reported: Container[str]
 ) -> Iterator[Fault]:
     what = quoted(request.name)
     for name in dict.fromkeys(trail.input for trail in request.trail):
         if name == request.name:
             yield request.fault(f"{what} trails itself", "Name the input that it is made from.")
-        elif name not in index and name not in excused:
+        elif name not in index and name not in reported:
             cause = f"{what} trails {quoted(name)}, but no tensor has that name"
             yield request.fault(cause, suggest(name, index, "Name a tensor that exists."))
 

@@ -34,16 +34,16 @@ class Link(NamedTuple):
 class Groups:
     """The groups of more than one tensor. What is wrong with them is gathered in `faults`.
 
-    A reference to a name in `excused` is dropped silently: its fault was reported elsewhere.
+    A reference to a name in `reported` is dropped silently: its fault was reported elsewhere.
     """
 
     def __init__(
         self,
         requests: Sequence[TensorRequest],
         index: Mapping[str, int],
-        excused: Container[str] = (),
+        reported: Container[str] = (),
     ) -> None:
-        self._declared, self._index, self._excused = requests, index, excused
+        self._declared, self._index, self._reported = requests, index, reported
         self.requests: dict[int, TensorRequest] = {}
         """The members as they were declared, with each view's dtype settled."""
         self.links: dict[int, Link] = {}
@@ -94,7 +94,7 @@ class Groups:
         name = request.parent
         if name is None:
             return tensor
-        if tensor in self._broken or (name in self._excused and name not in self._index):
+        if tensor in self._broken or (name in self._reported and name not in self._index):
             return None
         if name not in self._index:
             raise InputError(

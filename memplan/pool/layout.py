@@ -53,6 +53,14 @@ class PlacedTensor(NamedTuple):
     module: str = ""
     """Where it comes from in the user's program, if the input tells."""
 
+    def distance_to(self, input: "PlacedTensor") -> int:
+        """The distance by which this output trails an input: input offset - output offset."""
+        return (input.offset or 0) - (self.offset or 0)
+
+    def lies_over(self, input: "PlacedTensor") -> bool:
+        """Whether this output has bytes in common with an input of its pool."""
+        return -input.size < self.distance_to(input) < self.size
+
     def boxes(self) -> tuple[Box, ...]:
         """Its pieces, or the one box of a whole tensor."""
         if self.pieces is not None or self.first is None or self.last is None:

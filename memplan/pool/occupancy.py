@@ -46,7 +46,7 @@ class Occupancy(NamedTuple):
         for each in self.trails:
             if each.output_root in number and each.input_root in number:
                 pair = number[each.output_root], number[each.input_root]
-                distances += [(*pair, *leads) for leads in each.leads(*map(boxes_of, pair))]
+                distances += [(*pair, *row) for row in each.distances(*map(boxes_of, pair))]
         return (
             Pieces(*np.array(pieces).T) if pieces else None,
             Distances(*np.array(distances).T) if distances else None,

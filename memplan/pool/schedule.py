@@ -32,7 +32,7 @@ from memplan.core.text import quoted
 from memplan.pool import declarations
 from memplan.pool.declarations import OUTPUT
 from memplan.pool.groups import GroupRequest, Groups, merge_group
-from memplan.spec.model import Note, Operator, Spec, Step, number_steps
+from memplan.spec.model import Note, Operator, OperatorStep, Spec, number_steps
 from memplan.spec.tensors import END, TensorRequest, Trail, Window, sizes_of
 
 _NEVER = END + 1
@@ -49,13 +49,13 @@ def lower(spec: Spec) -> "Schedule":
 class Schedule:
     """A spec's tensors with all their uses. What is wrong is gathered in `faults`.
 
-    Tensors go by their position in the spec. Names in `excused` belong to tensors whose own faults
+    Tensors go by their position in the spec. Names in `reported` belong to tensors whose own faults
     were reported elsewhere.
     """
 
-    def __init__(self, spec: Spec, excused: Container[str] = ()) -> None:
+    def __init__(self, spec: Spec, reported: Container[str] = ()) -> None:
         spec = declarations.with_scratch_tensors(spec)
-        self.spec, self._excused = spec, excused
+        self.spec, self._reported = spec, reported
         self.faults: list[Fault] = []
         self.requests = spec.tensor_columns
         """The spec's tensors, with the uses that its operators give them."""
@@ -120,10 +120,10 @@ class Schedule:
         other.spec = replace(self.spec, **fields)
         return other
 
-    def noted(self, note: Note) -> "Schedule":
+    def with_note(self, note: Note) -> "Schedule":
         return self.changed(notes=[*self.spec.notes, note])
 
-    def _flatten(self) -> list[Step]:
+    def _flatten(self) -> list[OperatorStep]:
         if not self.ops.where("body"):
             return []
         steps = number_steps(self.spec.ops)
@@ -132,7 +132,7 @@ class Schedule:
 
     def _link_groups(self) -> Groups:
         children = sorted({*self.requests.where("view_of"), *self.requests.where("in_place")})
-        groups = Groups(self.requests, self.index if children else {}, self._excused)
+        groups = Groups(self.requests, self.index if children else {}, self._reported)
         for child in children:
             if len(groups.faults) < MAX_FAULTS:
                 groups.add(child)
@@ -209,7 +209,7 @@ class Schedule:
     def _find(self, names: Sequence[str], user: Callable[[int], tuple[str, Place | None]]) -> Ints:
         """Each name's tensor, or `ABSENT` and a fault. `user` tells who named it, and where."""
         found = integers(map(self.index.get, names, repeat(ABSENT)))
-        unknown = (i for i in np.flatnonzero(found < 0).tolist() if names[i] not in self._excused)
+        unknown = (i for i in np.flatnonzero(found < 0).tolist() if names[i] not in self._reported)
         for i in islice(unknown, max(MAX_FAULTS - len(self.faults), 0)):
             who, place = user(i)
             cause = f"{who} {quoted(names[i])}, but no tensor has that name"
@@ -221,8 +221,8 @@ class Schedule:
         """Every tensor that is read has a value by then, its own or through its group."""
         ready = np.minimum(writes.firsts(END) + 1, self.orders.firsts(_NEVER))
         ready[(self.lifespans == 0) | (self.lifespans > Lifespan.ITERATION)] = 0
-        if self._excused:
-            ready[[i for i, name in enumerate(self.names) if name in self._excused]] = 0
+        if self._reported:
+            ready[[i for i, name in enumerate(self.names) if name in self._reported]] = 0
         for i, request in self.groups.requests.items():
             if request.parent is not None and i not in self.groups.links and not request.orders:
                 ready[i] = 0  # its link is broken, which is reported on its own
@@ -321,7 +321,7 @@ class Schedule:
             p: abbreviations.expand(p) for p in keep if p not in matching and p not in self.index
         }
         kept.update(self.index[found[0]] for found in others.values() if len(found) == 1)
-        idle = (p for p, found in others.items() if len(found) != 1 and p not in self._excused)
+        idle = (p for p, found in others.items() if len(found) != 1 and p not in self._reported)
         for pattern in islice(idle, MAX_FAULTS):
             if others[pattern]:
                 cause = f"--keep {quoted(pattern)} {ambiguity(others[pattern])}"
@@ -357,7 +357,7 @@ class Schedule:
         if self.ops.where("scratch"):
             yield from declarations.scratch_faults(self.ops, requests, self.index, self.spec)
         for i in declared.where("trail"):
-            yield from declarations.tensor_trail_faults(declared[i], self.index, self._excused)
+            yield from declarations.tensor_trail_faults(declared[i], self.index, self._reported)
         for i in requests.where("gaps"):
             yield from declarations.gap_faults(requests[i], self.whole_window)
 
@@ -368,7 +368,7 @@ class Schedule:
             if not orderless[i]:
                 cause = f"{quoted(self.names[i])} takes 2^62 bytes or more"
                 yield self.requests[i].fault(cause, "Check its dims for a typo.")
-            elif self.names[i] not in self._excused:
+            elif self.names[i] not in self._reported:
                 yield self.requests[i].fault(
                     f"{quoted(self.names[i])} has no 'exec_order'",
                     "List the steps that touch it, such as [0, 1], or give it 'lifespan: max'.",

@@ -1,4 +1,4 @@
-"""When an output may lie over an input that it trails, and at which leads."""
+"""When an output may lie over an input that it trails, and at which distances."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,14 +8,15 @@ import numpy as np
 
 from memplan.core.columns import Ints
 from memplan.core.lifespans import Lifespan
+from memplan.core.limits import NO_LIMIT
 from memplan.planning.planner import Policy
 from memplan.pool.boxes import Box, Run, runs_at, runs_without
 from memplan.pool.lifetimes import goes_on, own_lifetimes, uses, why_held
 from memplan.pool.overlap import share_bytes
 from memplan.pool.schedule import Schedule
-from memplan.spec.tensors import END, NO_LIMIT, Steps, TensorRequest, Trail
+from memplan.spec.tensors import END, Steps, TensorRequest, Trail
 
-_MOST_LISTED_LEADS = 4096
+_MOST_LISTED_DISTANCES = 4096
 
 
 class Trailing(NamedTuple):
@@ -29,16 +30,18 @@ class Trailing(NamedTuple):
     output_root: int
     input_root: int
     shift: int
-    """The lead of the input's buffer over the output's, less that of the tensors themselves."""
+    """The distance between the two buffers, less the distance between the tensors themselves."""
     fresh: Run | None
     """The bytes of the output's buffer that hold no value before this step. None stands for
     those that it did not hold at the step before."""
 
-    def leads(self, output: Sequence[Box], input: Sequence[Box]) -> Iterator[tuple[int, int, int]]:
+    def distances(
+        self, output: Sequence[Box], input: Sequence[Box]
+    ) -> Iterator[tuple[int, int, int]]:
         """(least, most, multiple) between the two buffers, given all that each holds.
 
-        A distance lets two buffers overlap at every step. So those leads are left out at which
-        the input's buffer would meet anything but the output's new bytes.
+        A planner lets two buffers overlap at every step if their distance is allowed. So a distance
+        is left out if the input's buffer would then meet anything but the output's new bytes.
         """
         step, clashes = self.step, []
         fresh = (
@@ -64,7 +67,7 @@ class Trailing(NamedTuple):
                 lowest = max(start, -max((box.stop for box in input), default=0))
                 highest = min(stop, max((box.stop for box in output), default=0))
                 each = range(lowest + (self.shift - lowest) % multiple, highest, multiple)
-                yield from ((lead, lead, 1) for lead in each[:_MOST_LISTED_LEADS])
+                yield from ((distance, distance, 1) for distance in each[:_MOST_LISTED_DISTANCES])
 
 
 def find_trails(schedule: Schedule, policy: Policy, first: Ints, last: Ints) -> list[Trailing]:

@@ -10,8 +10,7 @@ from memplan.core.errors import Place
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
 from memplan.spec.recording import Recording
-from memplan.spec.tensors import PoolSpec, Requests, TensorRequest, Window
-from memplan.spec.tensors import Trail as Trail
+from memplan.spec.tensors import PoolSpec, Requests, TensorRequest, Trail, Window
 
 Severity = Literal["error", "warning", "info"]
 
@@ -215,7 +214,7 @@ class Spec:
         return f"<Spec {self.name!r}: {len(self.tensors)} tensors, {len(self.ops)} operators>"
 
 
-class Step(NamedTuple):
+class OperatorStep(NamedTuple):
     """An operator at its step. `body_end` is the step of the last operator nested in it."""
 
     number: int
@@ -223,17 +222,17 @@ class Step(NamedTuple):
     body_end: int
 
 
-def number_steps(ops: Sequence[Operator], first: int = 1) -> list[Step]:
+def number_steps(ops: Sequence[Operator], first: int = 1) -> list[OperatorStep]:
     """Every operator in running order, each one before its body."""
-    steps: list[Step] = []
+    steps: list[OperatorStep] = []
     for op in ops:
         number = first + len(steps)
         body = number_steps(op.body, number + 1) if op.body else ()
-        steps += Step(number, op, number + len(body)), *body
+        steps += OperatorStep(number, op, number + len(body)), *body
     return steps
 
 
-def outermost_steps(ops: Sequence[Operator]) -> Iterator[Step]:
+def outermost_steps(ops: Sequence[Operator]) -> Iterator[OperatorStep]:
     """The steps of `ops` themselves, without those of their bodies."""
     steps, position = number_steps(ops), 0
     while position < len(steps):

@@ -10,8 +10,7 @@ from memplan.core.columns import Columns, Ints, Sparse, integers
 from memplan.core.dtypes import BYTE, FLOAT32, DType
 from memplan.core.errors import Fault, InputError, Place
 from memplan.core.lifespans import Lifespan
-from memplan.core.limits import INT_LIMIT
-from memplan.core.limits import NO_LIMIT as NO_LIMIT
+from memplan.core.limits import INT_LIMIT, NO_LIMIT
 from memplan.core.text import bytes_text, quoted
 
 END = 2**63 - 2
@@ -56,9 +55,9 @@ class Transfer(NamedTuple):
 
 
 class Trail(NamedTuple):
-    """An output may overlap `input` if the *lead*, input offset - output offset, suits it.
+    """An output may overlap `input` if the *distance*, input offset - output offset, is allowed.
 
-    The lead must lie from `least` through `most`, and be a multiple of `multiple`.
+    The distance must lie from `least` through `most`, and be a multiple of `multiple`.
     """
 
     input: str
@@ -68,7 +67,7 @@ class Trail(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether every lead from `least` on will do."""
+        """Whether every distance from `least` on will do."""
         return self.most == NO_LIMIT and self.multiple == 1
 
     @property
@@ -81,8 +80,8 @@ class Trail(NamedTuple):
             words = f"{bytes_text(self.least)} or more"
         return words + (f", in multiples of {self.multiple:,}" if self.multiple > 1 else "")
 
-    def allows(self, lead: int) -> bool:
-        return self.least <= lead <= self.most and lead % self.multiple == 0
+    def allows(self, distance: int) -> bool:
+        return self.least <= distance <= self.most and distance % self.multiple == 0
 
 
 class PoolSpec(NamedTuple):

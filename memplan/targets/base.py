@@ -13,7 +13,7 @@ from memplan.core.text import quoted
 from memplan.formats.registry import FORMATS
 from memplan.passes.base import MILDEST_FIRST, PASSES, get_passes
 from memplan.passes.interface import Interface
-from memplan.passes.step import PLAN, Step, step_of
+from memplan.passes.step import PLAN, Step, step_for_pass
 from memplan.pool.layout import TensorLayout
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import Note, Spec
@@ -231,7 +231,7 @@ class Target:
     def steps(self) -> list[Step]:
         """Every step that could lower the figures, the mildest first."""
         passes = {each.name: each for each in get_passes(PASSES)}
-        return [PLAN, *(step_of(passes[name]) for name in MILDEST_FIRST)]
+        return [PLAN, *(step_for_pass(passes[name]) for name in MILDEST_FIRST)]
 
     def can_record(self, step: Step) -> bool:
         """Whether a file of the input's format can hold what the step changes."""

@@ -31,7 +31,7 @@ def adopt_stored(schedule: Schedule, target: Target) -> TensorLayout:
             raise InputError("the plan that the file holds is damaged", damage.message, place)
         layout = plan_layout(schedule, target.planner)
         if left := _left_to_runtime(layout, target, has_plan=bool(offsets)):
-            return replace(layout, schedule=schedule.noted(left))
+            return replace(layout, schedule=schedule.with_note(left))
         offsets |= target.placed_by_runtime(schedule, offsets)
     elif not offsets and schedule.sizes[schedule.lifespans > 0].any():
         remedy = "Give a layout with --layout FILE. To plan one, use 'analyze'."
@@ -66,7 +66,7 @@ def adopt_given(
             raise InputError(cause, passes_to_add, given.places(unknown[:1])[0])
         _refuse_unknown(given, unknown, spec)
     if passes_to_add:
-        schedule = schedule.noted(Note("other-options", "warning", passes_to_add))
+        schedule = schedule.with_note(Note("other-options", "warning", passes_to_add))
     pins = zip(schedule.names, schedule.requests.column("offset"), strict=True)
     if moved := tuple(
         name for name, pin in pins if pin is not None and offsets.get(name, pin) != pin
@@ -75,14 +75,14 @@ def adopt_given(
             f"The layout moves {counted(len(moved), 'tensor')} from the offset that the input "
             f"gives: {names(moved)}. The layout's offsets are the ones checked."
         )
-        schedule = schedule.noted(Note("pin-moved", "warning", message, moved))
+        schedule = schedule.with_note(Note("pin-moved", "warning", message, moved))
     running = [step.op.name for step in outermost_steps(spec.ops)] if given.order.names else []
     if not follows_order and (given.order.moves or running != list(given.order.names)):
         message = (
             "The layout was made for another order of the operators, and is checked in the "
             "input's own. Add --reorder to check it in its order."
         )
-        schedule = schedule.noted(Note("other-order", "warning", message))
+        schedule = schedule.with_note(Note("other-order", "warning", message))
     return adopt_layout(schedule, target.placed_by_runtime(schedule, offsets) | offsets, pools)
 
 

@@ -199,7 +199,7 @@ class Pipeline:
         elif not (why := self.objection(layout) if self.must_run and layout.valid else ""):
             return plan
         message = f"The layout shown is the one that the file gets as it is. The best plan {why}."
-        schedule = own.layout.schedule.noted(Note("own-layout", "info", message))
+        schedule = own.layout.schedule.with_note(Note("own-layout", "info", message))
         shown = replace(own.layout, schedule=schedule, cannot_fit=layout.cannot_fit)
         return own._replace(layout=shown, records=self.stages().unapplied(shown))
 

@@ -14,7 +14,7 @@ from memplan.core.lifespans import Lifespan, parse_lifespan
 from memplan.formats.text.fields import SYNONYMS
 from memplan.formats.yaml.entries import REPEAT_KEYS
 from memplan.formats.yaml.graph import LAYER_KEYS, OPERATOR_KEYS
-from memplan.formats.yaml.occupancy import GAP_KEYS, LEAD_KEYS
+from memplan.formats.yaml.occupancy import DISTANCE_KEYS, GAP_KEYS
 from memplan.formats.yaml.reader import NOTE_KEYS, POOL_KEYS, RESIDENT_KEYS, SPEC_KEYS
 from memplan.formats.yaml.tensors import EXTEND_KEYS, TENSOR_KEYS, VIEW_KEYS
 from tests.formats.reading import exported, faults_of, spec_of
@@ -29,7 +29,7 @@ KEYS = {
     "extension": EXTEND_KEYS,
     "view": VIEW_KEYS,
     "gap": GAP_KEYS,
-    "leads": LEAD_KEYS,
+    "distances": DISTANCE_KEYS,
     "operator": OPERATOR_KEYS,
     "pool": POOL_KEYS,
     "layer": LAYER_KEYS,

@@ -43,14 +43,14 @@ def overlaps(analysis: Analysis) -> Iterator[Diagnostic]:
 def _too_close(analysis: Analysis, trailing: Trailing) -> str:
     """Empty if the distance is kept, and it is the rest of their buffers that clashes."""
     output, input = analysis.table[trailing.output], analysis.table[trailing.input]
-    lead = (input.offset or 0) - (output.offset or 0)
-    if any(trail.allows(lead) for trail in trailing.trails):
+    distance = output.distance_to(input)
+    if any(trail.allows(distance) for trail in trailing.trails):
         return ""
     name = analysis.schedule.step_name(trailing.step) if analysis.spec.ops else ""
     who = f"operator {quoted(name)} at step {trailing.step}" if name else f"step {trailing.step}"
     return (
-        f"{quoted(output.name)} trails {quoted(input.name)} by {bytes_text(lead)}, but {who} needs "
-        f"{distances_text(trailing.trails)}."
+        f"{quoted(output.name)} trails {quoted(input.name)} by {bytes_text(distance)}, "
+        f"but {who} needs {distances_text(trailing.trails)}."
     )
 
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from memplan.core.errors import InputError
+from memplan.core.limits import NO_LIMIT
 from memplan.core.text import quoted
 from memplan.core.units import parse_integer
 from memplan.formats.text.table import cell_name, name_cell
 from memplan.pool.boxes import Box, gaps_around
-from memplan.spec.tensors import NO_LIMIT, Gap, Trail
+from memplan.spec.tensors import Gap, Trail
 
 _GAP = re.compile(r"(\w+)-(\w+)(?:@(\w+):(\w+))?")
 _TRAIL = re.compile(r"(.+)@(-?\w+)(?::(-?\w+))?(?:\*(\w+))?")

@@ -64,6 +64,6 @@ def _gaps(problem: Problem) -> Sequence[str]:
 
 def _trails(problem: Problem, name_of: Callable[[int], str]) -> Sequence[str]:
     trails: dict[int, list[Trail]] = {}
-    for output, input, *leads in np.transpose(problem.distances or []).tolist():
-        trails.setdefault(output, []).append(Trail(name_of(input), *leads))
+    for output, input, *distances in np.transpose(problem.distances or []).tolist():
+        trails.setdefault(output, []).append(Trail(name_of(input), *distances))
     return Sparse(len(problem), "", {i: trails_cell(own) for i, own in trails.items()})

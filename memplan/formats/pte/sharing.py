@@ -157,13 +157,13 @@ class _Rules:
                 continue
             group = self._moving_with(number)
             avoided = set(self._buffer[self._avoided_by(list(group))].tolist()) - waiting
-            length = max(lead + plan[i].size for i, lead in group.items())
+            length = max(distance + plan[i].size for i, distance in group.items())
             alignment, start = max(plan[i].alignment for i in group), 0
             for other in sorted((plan[i] for i in avoided), key=lambda buffer: buffer.offset):
                 if other.offset < start + length:
                     start = max(start, align_up(other.stop, alignment))
-            for i, lead in group.items():
-                plan[i] = plan[i]._replace(offset=start + lead)
+            for i, distance in group.items():
+                plan[i] = plan[i]._replace(offset=start + distance)
             waiting -= group.keys()
         return plan
 
@@ -172,8 +172,8 @@ class _Rules:
         state = next((each for each in self._shared if buffer in self._buffer[each]), None)
         if state is None:
             return {buffer: 0}
-        leads = self._distance[state].max() - self._distance[state]
-        return dict(zip(self._buffer[state].tolist(), leads.tolist(), strict=True))
+        distances = self._distance[state].max() - self._distance[state]
+        return dict(zip(self._buffer[state].tolist(), distances.tolist(), strict=True))
 
     def _avoided_by(self, group: list[int]) -> Mask:
         """The occupants of these buffers' own methods, and those that a rule keeps from them."""

@@ -10,7 +10,7 @@ from memplan.formats.yaml.values import Values
 from memplan.spec.tensors import Gap, Trail
 
 GAP_KEYS = frozenset({"steps", "holds"})
-LEAD_KEYS = frozenset({"least", "most", "multiple"})
+DISTANCE_KEYS = frozenset({"least", "most", "multiple"})
 
 
 class OccupancyReader:
@@ -43,18 +43,18 @@ class OccupancyReader:
 
     def trail(self, node: Node) -> tuple[Trail, ...]:
         inputs, found = mapping(node, "{x: 48}"), list[Trail]()
-        for written, leads in inputs.items():
+        for written, distances in inputs.items():
             try:
                 name = self._values.name(written)
-                if isinstance(leads, Items) and not leads:
+                if isinstance(distances, Items) and not distances:
                     raise InputError("the list is empty", "Give a distance in bytes.")
-                for each in leads if isinstance(leads, Items) else [leads]:
-                    found += self._leads(name, each, isinstance(leads, Items))
+                for each in distances if isinstance(distances, Items) else [distances]:
+                    found += self._trails(name, each, isinstance(distances, Items))
             except InputError as error:
                 self._reader.report(inputs, written, error)
         return tuple(found)
 
-    def _leads(self, name: str, node: Node, is_listed: bool) -> Iterator[Trail]:
+    def _trails(self, name: str, node: Node, is_listed: bool) -> Iterator[Trail]:
         values = self._values
         if not isinstance(node, Fields):
             if is_listed:  # [0, 64] would pass for a range
@@ -64,7 +64,7 @@ class OccupancyReader:
                 )
             yield Trail(name, values.distance(node))
             return
-        fields = self._reader.known(node, LEAD_KEYS)
+        fields = self._reader.known(node, DISTANCE_KEYS)
         if "least" not in fields:
             raise InputError("'least' is missing", "Write {least: 0, most: 0}.")
         parsers: Parsers = {

@@ -75,7 +75,7 @@ class _SpecReader:
         self._entries = Entries(self._reader, self._scope, self._values)
         self._tools = self._reader, self._values, self._entries
         self._tensors = TensorReader(*self._tools)
-        self._excused: set[str] = set()
+        self._reported: set[str] = set()
 
     def read(self, default_name: str) -> Reading:
         reader, entries = self._reader, self._entries
@@ -106,10 +106,10 @@ class _SpecReader:
 
         if reader.failures:  # a faulty value may have been left before its last symbol
             self._scope.mention(self._scope.overrides_in(reader.document.text))
-        self._excused.update(self._tensors.faulty)
-        excused: Container[str] = _Everything() if tensors_lost else self._excused
+        self._reported.update(self._tensors.faulty)
+        reported: Container[str] = _Everything() if tensors_lost else self._reported
         self._tensors.index.clear()  # the reader's cycles would keep it alive
-        return Reading(Spec(symbols=self._scope.used(), **found), reader.faults(), excused)
+        return Reading(Spec(symbols=self._scope.used(), **found), reader.faults(), reported)
 
     def _layers(self, top: Fields) -> dict[str, Any]:
         self._entries.losses = 0
@@ -128,7 +128,7 @@ class _SpecReader:
         found |= reader.get_all(top, {"ops": OperatorReader(*self._tools).read})
         maybe_misspelt = "ops" not in top and len(top) < len(reader.document.root)
         if reader.failures > failures or maybe_misspelt:
-            self._excused.update(self._tensors.index)  # what should give them orders is faulty
+            self._reported.update(self._tensors.index)  # what should give them orders is faulty
         return found
 
     def _settings(self) -> Parsers:
@@ -160,7 +160,7 @@ class _SpecReader:
             try:
                 self._tensors.find(name)
             except InputError as error:
-                self._excused.update(names)
+                self._reported.update(names)
                 if not isinstance(node, Items) or len(node) != len(names):
                     raise
                 self._reader.report(node, i, error)

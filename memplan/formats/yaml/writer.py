@@ -10,13 +10,13 @@ from pathlib import Path
 import yaml
 
 from memplan.core.lifespans import Lifespan
-from memplan.core.limits import INT_LIMIT
+from memplan.core.limits import INT_LIMIT, NO_LIMIT
 from memplan.core.text import printable
 from memplan.formats.base import Export
 from memplan.formats.yaml.reader import SPEC_VERSION
 from memplan.pool.layout import PlacedTensor
 from memplan.spec.model import Note, Operator, Spec
-from memplan.spec.tensors import END, NO_LIMIT, Gap, PoolSpec, TensorRequest, Trail
+from memplan.spec.tensors import END, Gap, PoolSpec, TensorRequest, Trail
 
 _PLAIN = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_./-]*")
 
@@ -167,10 +167,10 @@ def _trail(trails: Sequence[Trail]) -> str | None:
     by_input: dict[str, list[Trail]] = {}
     for trail in trails:
         by_input.setdefault(trail.input, []).append(trail)
-    return _mapping({_text(n): _leads(own) for n, own in by_input.items()}) if trails else None
+    return _mapping({_text(n): _distances(own) for n, own in by_input.items()}) if trails else None
 
 
-def _leads(trails: Sequence[Trail]) -> object:
+def _distances(trails: Sequence[Trail]) -> object:
     if len(trails) == 1 and trails[0].is_plain:
         return trails[0].least
     each = [

@@ -1,10 +1,10 @@
 """What makes a layout safe, as choices about pairs of buffers.
 
-The *lead* of a pair a < b is address[b] - address[a]. Two pieces that are live together rule out
-an interval of leads, and a distance lets some of it back in. Each interval that remains is a
-*choice*: the lead must lie below it or above it.
+The *distance* of a pair a < b is address[b] - address[a]. Two pieces that are live together rule
+out an interval of distances, and a trail allows some of them again. Each interval that remains is a
+*choice*: the distance must lie below it or above it.
 
-A distance with a multiple is a *comb*, which leaves an interval between every two of its teeth.
+A trail with a multiple is a *comb*, which leaves an interval between every two of its teeth.
 There can be any number of those, so each becomes a choice only when a layout falls into it.
 """
 
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memplan.planning.occupancy import overlapping_leads
+from memplan.planning.occupancy import overlapping_distances
 from memplan.planning.problem import UNPINNED, Distances, Pieces, Problem
 from memplan.planning.sections import Ints
 
@@ -35,16 +35,16 @@ class Comb(NamedTuple):
     clashes: list[tuple[int, int]]
     distances: list[tuple[int, int, int]]
 
-    def broken_by(self, lead: int) -> tuple[int, int, int, int] | None:
-        """The choice that rules out this lead, if it is unsafe."""
+    def broken_by(self, distance: int) -> tuple[int, int, int, int] | None:
+        """The choice that rules out this distance, if it is unsafe."""
         for below, above in self.clashes:
-            if below < lead < above:
+            if below < distance < above:
                 for least, most, multiple in self.distances:
-                    if least <= lead:
-                        below = max(below, min(most, lead - lead % multiple))
-                    if lead <= most:
-                        above = min(above, max(least, lead + -lead % multiple))
-                return (self.a, self.b, below, above) if below < lead else None
+                    if least <= distance:
+                        below = max(below, min(most, distance - distance % multiple))
+                    if distance <= most:
+                        above = min(above, max(least, distance + -distance % multiple))
+                return (self.a, self.b, below, above) if below < distance else None
         return None
 
 
@@ -55,15 +55,15 @@ def count_meetings(problem: Problem) -> int:
 
 def find_choices(problem: Problem) -> tuple[Choices, list[Comb]]:
     """A layout is safe if it keeps these choices and breaks none of these combs."""
-    clashes, leads = _clashes(problem), _leads(problem)
+    clashes, allowed = _clashes(problem), _allowed_distances(problem)
     grain = problem.grain
     unit = np.gcd(grain[clashes.a], grain[clashes.b])
     clashes = clashes._replace(
         below=clashes.below - clashes.below % unit, above=clashes.above + -clashes.above % unit
     )
-    unit = np.gcd(grain[leads.output], grain[leads.input])
-    toothed = (leads.multiple > unit) & (leads.least < leads.most)
-    return _remaining(clashes, leads, grain), _combs(clashes, leads, toothed, len(problem))
+    unit = np.gcd(grain[allowed.output], grain[allowed.input])
+    toothed = (allowed.multiple > unit) & (allowed.least < allowed.most)
+    return _remaining(clashes, allowed, grain), _combs(clashes, allowed, toothed, len(problem))
 
 
 def _in_order(problem: Problem) -> tuple[Pieces, Ints]:
@@ -86,40 +86,44 @@ def _clashes(problem: Problem) -> Choices:
     return Choices(buffer[i], buffer[j], start[i] - stop[j], stop[i] - start[j])
 
 
-def _leads(problem: Problem) -> Distances:
+def _allowed_distances(problem: Problem) -> Distances:
     """The distances, turned round where need be so that the lower number comes first."""
-    output, source, least, most, multiple = overlapping_leads(problem)
+    output, source, least, most, multiple = overlapping_distances(problem)
     turned = np.where(
         output < source, (output, source, least, most), (source, output, -most, -least)
     )
     return Distances(turned[0], turned[1], turned[2], turned[3], multiple)
 
 
-def _remaining(clashes: Choices, leads: Distances, grain: Ints) -> Choices:
+def _remaining(clashes: Choices, allowed: Distances, grain: Ints) -> Choices:
     """The union of each pair's clashes, less all that lies between the ends of a distance."""
-    a, b = np.append(clashes.a, leads.output), np.append(clashes.b, leads.input)
+    a, b = np.append(clashes.a, allowed.output), np.append(clashes.b, allowed.input)
     unit, count = np.gcd(grain[a], grain[b]), len(clashes.a)
-    opens = np.append(clashes.below + unit[:count], leads.least)
-    closes = np.append(clashes.above, leads.most + unit[count:])
+    opens = np.append(clashes.below + unit[:count], allowed.least)
+    closes = np.append(clashes.above, allowed.most + unit[count:])
     weight = np.where(np.arange(len(a)) < count, 1, -count)
-    pair, lead = np.tile(a * len(grain) + b, 2), np.append(opens, closes)
-    order = np.lexsort((lead, pair))
-    pair, lead, depth = pair[order], lead[order], np.cumsum(np.append(weight, -weight)[order])
+    pair, distance = np.tile(a * len(grain) + b, 2), np.append(opens, closes)
+    order = np.lexsort((distance, pair))
+    pair, distance, depth = (
+        pair[order],
+        distance[order],
+        np.cumsum(np.append(weight, -weight)[order]),
+    )
     settled = np.ones(len(pair), dtype=bool)
-    settled[:-1] = (pair[1:] != pair[:-1]) | (lead[1:] != lead[:-1])
+    settled[:-1] = (pair[1:] != pair[:-1]) | (distance[1:] != distance[:-1])
     turns = np.flatnonzero(settled)[np.diff(depth[settled] > 0, prepend=False)]
     a, b = np.divmod(pair[turns[::2]], len(grain))
-    return Choices(a, b, lead[turns[::2]] - np.gcd(grain[a], grain[b]), lead[turns[1::2]])
+    return Choices(a, b, distance[turns[::2]] - np.gcd(grain[a], grain[b]), distance[turns[1::2]])
 
 
 def _combs(
-    clashes: Choices, leads: Distances, toothed: NDArray[np.bool_], buffers: int
+    clashes: Choices, allowed: Distances, toothed: NDArray[np.bool_], buffers: int
 ) -> list[Comb]:
     if not toothed.any():
         return []
-    pairs = zip(leads.output[toothed].tolist(), leads.input[toothed].tolist(), strict=True)
+    pairs = zip(allowed.output[toothed].tolist(), allowed.input[toothed].tolist(), strict=True)
     combs = {pair: Comb(*pair, [], []) for pair in pairs}
-    for a, b, least, most, multiple in np.column_stack(leads).tolist():
+    for a, b, least, most, multiple in np.column_stack(allowed).tolist():
         if (a, b) in combs:
             combs[a, b].distances.append((least, most, multiple))
     keys, wanted = clashes.a * buffers + clashes.b, np.sort([a * buffers + b for a, b in combs])

@@ -75,8 +75,8 @@ class PairSearch:
         np.asarray(activity)[: len(pairs.activity)] = pairs.activity
         np.asarray(phase)[: len(pairs.phase)] = pairs.phase
         if self._guide is not None:
-            lead = self._guide[choices.b] - self._guide[choices.a]
-            np.asarray(phase)[:count] = lead - choices.below < choices.above - lead
+            distance = self._guide[choices.b] - self._guide[choices.a]
+            np.asarray(phase)[:count] = distance - choices.below < choices.above - distance
         self._graph = Differences(cells(pairs.lowest), cells(pairs.alignment), pairs.period, room)
         self._learner = Learner(self._graph, activity, phase)
         self._learner.add(*map(cells, choices))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memplan.core.columns import Ints, Mask
-from memplan.planning.occupancy import overlapping_leads
+from memplan.planning.occupancy import overlapping_distances
 from memplan.planning.problem import Problem
 from memplan.planning.sections import Sections, covering_sum
 
@@ -47,10 +47,10 @@ class Footprints:
 def _rows(problem: Problem) -> Ints:
     """The columns buffer, first step, last step and bytes, in the order of the buffers."""
     buffer, first, last, start, stop = problem.rectangles
-    leads = overlapping_leads(problem)
-    shared = leads.shared_bytes(problem.size)
+    distances = overlapping_distances(problem)
+    shared = distances.shared_bytes(problem.size)
     by_pair: dict[tuple[int, int], int] = {}
-    for i, j, size in np.column_stack([leads.output, leads.input, shared]).tolist():
+    for i, j, size in np.column_stack([distances.output, distances.input, shared]).tolist():
         by_pair[i, j] = max(by_pair.get((i, j), 0), size)
     saved: dict[tuple[int, int], int] = {}  # a pair shares bytes only at its input's last step
     for (i, j), size in by_pair.items():

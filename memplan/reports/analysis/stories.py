@@ -5,7 +5,7 @@ from itertools import islice
 
 from memplan.analysis.neighbours import StepStory, TensorStory, overlapping_pairs
 from memplan.analysis.result import Analysis
-from memplan.analysis.wording import overlapped_lead, step_label, trail_texts
+from memplan.analysis.wording import step_label, trail_texts
 from memplan.core.text import bytes_text, counted, listed, quoted, step_range
 from memplan.core.units import format_bytes, format_exact
 from memplan.reports.analysis.rows import NAME, folded, placed_table, spells_of, steps_text
@@ -84,10 +84,10 @@ def _sharing_at(story: StepStory, shown: Sequence[int]) -> Iterator[tuple[Toned,
         if row.pieces is not None and held < row.extent:
             yield Toned(row.name, "strong"), f"holds only {format_exact(held)} at this step."
     for output, input in story.trails:
-        lead = bytes_text(overlapped_lead(output, input) or 0)
+        distance = bytes_text(output.distance_to(input))
         yield (
             Toned(output.name, "strong"),
-            f"is written over {quoted(input.name)}, trailing it by {lead}.",
+            f"is written over {quoted(input.name)}, trailing it by {distance}.",
         )
 
 

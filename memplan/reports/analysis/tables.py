@@ -6,7 +6,7 @@ import numpy as np
 
 from memplan.analysis.neighbours import previous_holders
 from memplan.analysis.result import Analysis, ModuleShare
-from memplan.analysis.wording import overlapped_lead, step_label, trail_texts
+from memplan.analysis.wording import step_label, trail_texts
 from memplan.core.folding import Family, fold, left_out
 from memplan.core.text import counted, quoted, step_range
 from memplan.core.units import format_bytes, format_percent
@@ -130,7 +130,7 @@ def _sharing(analysis: Analysis, row: PlacedTensor, selection: Selection) -> Ite
     if row.pieces is not None:
         yield f"holds {pieces_text(row.pieces, selection)}."
     for name, words in trail_texts(analysis, row):
-        if overlapped_lead(row, analysis.table[analysis.schedule.index[name]]) is not None:
+        if row.lies_over(analysis.table[analysis.schedule.index[name]]):
             yield f"trails {quoted(name)} {words}."
 
 
@@ -156,6 +156,6 @@ def _remark(analysis: Analysis, family: Family, holders: dict[int, int]) -> str 
     if row.shares is not None:
         return f"{'in' if request.view_of else 'over'} {row.shares}"
     for trail in row.trails:
-        if overlapped_lead(row, analysis.table[analysis.schedule.index[trail.input]]) is not None:
+        if row.lies_over(analysis.table[analysis.schedule.index[trail.input]]):
             return f"trails {trail.input}"
     return analysis.table[holders[tensor]].name if tensor in holders else ""

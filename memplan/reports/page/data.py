@@ -173,7 +173,7 @@ def _overlap(overlap: Overlap, index: Mapping[str, int], replayed: bool) -> obje
         "input": index[overlap.input.name],
         "step": exact(overlap.step),
         "bytes": exact(overlap.shared_bytes),
-        "distance": bytes_text(overlap.lead),
+        "distance": bytes_text(overlap.distance),
         "needs": "" if replayed else distances_text(trails),
     }
 

@@ -40,7 +40,7 @@ class Shared(NamedTuple):
 
     output: int
     input: int
-    lead: int
+    distance: int
     box: Box
 
 
@@ -62,7 +62,7 @@ class Scene:
     def shared(self) -> list[Shared]:
         index = self.analysis.schedule.index
         return [
-            Shared(index[each.output.name], index[each.input.name], each.lead, box)
+            Shared(index[each.output.name], index[each.input.name], each.distance, box)
             for each in sorted(safe_overlaps(self.analysis.layout), key=lambda each: each.step)
             if each.output.pool == self.pool.name
             for box in each.boxes

@@ -154,8 +154,8 @@ class Plot:
         for root, box in self.scene.absences:
             tip = f"{names[root]} is away at {step_range(box.first, box.last)}"
             yield rect(self._area(box), tip, **AWAY)
-        for output, input, lead, box in self.scene.shared:
-            tip = f"Safe overlap: {names[output]} trails {names[input]} by {bytes_text(lead)}"
+        for output, input, distance, box in self.scene.shared:
+            tip = f"Safe overlap: {names[output]} trails {names[input]} by {bytes_text(distance)}"
             yield rect(self._area(box), tip, **SHARED)
 
     def _contents(

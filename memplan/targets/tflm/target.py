@@ -23,8 +23,8 @@ from memplan.passes.step import Step
 from memplan.pool.layout import TensorLayout
 from memplan.pool.placement import plan_layout
 from memplan.pool.schedule import Schedule, lower
-from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Kernels, KernelTrails, Note, Spec, Trail
-from memplan.spec.tensors import PoolSpec
+from memplan.spec.model import DAMAGED_PLAN, UNSUPPORTED, Kernels, KernelTrails, Note, Spec
+from memplan.spec.tensors import PoolSpec, Trail
 from memplan.targets.base import Header, OutputCheck, Target, TargetOptions, host_scope
 from memplan.targets.model import OVERWRITES_INTERFACE, ModelTarget
 from memplan.targets.tflm import tables

@@ -10,6 +10,7 @@ from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.lifespans import Lifespan
+from memplan.core.limits import NO_LIMIT
 from memplan.core.text import quoted
 from memplan.formats.plans import ANALYSIS_SCHEMA
 from memplan.formats.text.fields import FieldReader, boolean
@@ -20,7 +21,7 @@ from memplan.pool.layout import PlacedTensor
 from memplan.pool.placement import adopt_layout
 from memplan.pool.schedule import lower
 from memplan.spec.model import Spec
-from memplan.spec.tensors import NO_LIMIT, Gap, PoolSpec, TensorRequest, Trail, Window, as_steps
+from memplan.spec.tensors import Gap, PoolSpec, TensorRequest, Trail, Window, as_steps
 from memplan.targets.usage import Budget, Limits, Usage
 from memplan.workflows.diff.saved_usage import read_usage
 from memplan.workflows.pipeline import analysis_of
@@ -252,12 +253,12 @@ def replay(saved: Snapshot) -> Analysis:
 
 
 def _trails_of_roots(saved: Snapshot) -> dict[str, list[Trail]]:
-    """For each pair of buffers that overlap safely, a trail that allows just their lead."""
+    """For each pair of buffers that overlap safely, a trail that allows just their distance."""
     rows, found = {row.name: row for row in saved.tensors}, dict[str, list[Trail]]()
     for overlap in overlaps_in(saved.tensors) or ():
         output, input = root_of(overlap.output, rows), root_of(overlap.input, rows)
-        lead = (input.offset or 0) - (output.offset or 0)
-        found.setdefault(output.name, []).append(Trail(input.name, lead, lead))
+        distance = output.distance_to(input)
+        found.setdefault(output.name, []).append(Trail(input.name, distance, distance))
     return found
 
 

@@ -1,7 +1,7 @@
 """A kernel that writes its output in order, and reads each input as late as its trail allows.
 
 With a distance of d, it has read the input up to byte j - d when it writes byte j of the output.
-So it works at a lead of d, and destroys what it has yet to read at d - 1.
+So it works at a distance of d, and destroys what it has yet to read at d - 1.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,11 +14,13 @@ _SINGLY = 8
 """Bytes that are written one at a time where an overlap begins: enough to tell patterns apart."""
 
 
-def distance_kept(trails: Sequence[Trail], lead: int) -> int | None:
-    """That of the alternative which serves, or else of the nearest above. None if there is none."""
-    serving = [trail.least for trail in trails if trail.allows(lead)]
+def distance_kept(trails: Sequence[Trail], distance: int) -> int | None:
+    """The least distance of the alternative that allows this one, or else of the next above it."""
+    serving = [trail.least for trail in trails if trail.allows(distance)]
     return (
-        max(serving) if serving else min((t.least for t in trails if t.least > lead), default=None)
+        max(serving)
+        if serving
+        else min((t.least for t in trails if t.least > distance), default=None)
     )
 
 

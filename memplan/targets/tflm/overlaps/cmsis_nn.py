@@ -106,11 +106,11 @@ def _pad(call: Call) -> Iterator[SafeDistance]:
         yield from movement.pad(call)
         return
     expect(len(x.shape) <= _PADDED_RANK)
-    number, (first_shift, last_shift) = first_input(call), movement.pad_shifts(call)
+    number, (first_distance, last_distance) = first_input(call), movement.pad_distances(call)
     *_, width, channels = (1, *x.shape)
-    if first_shift == last_shift:
-        yield SafeDistance(number, last_shift, last_shift)
-    yield SafeDistance(number, last_shift + channels * (width if channels == y.shape[-1] else 1))
+    if first_distance == last_distance:
+        yield SafeDistance(number, last_distance, last_distance)
+    yield SafeDistance(number, last_distance + channels * (width if channels == y.shape[-1] else 1))
 
 
 RULES = {

@@ -30,18 +30,18 @@ def expand_dims(call: Call) -> Iterator[SafeDistance]:
 
 def pad(call: Call) -> Iterator[SafeDistance]:
     """Element by element."""
-    yield SafeDistance(first_input(call), pad_shifts(call)[1])
+    yield SafeDistance(first_input(call), pad_distances(call)[1])
 
 
-def pad_shifts(call: Call) -> tuple[int, int]:
+def pad_distances(call: Call) -> tuple[int, int]:
     """How many bytes further on the input's first and last elements are in the output."""
     x, y, paddings = call.input(), call.output(), call.integers(1)
     before, after = paddings[::2], paddings[1::2]
     expect(call.input(1).type == "int32" and len(x.shape) <= _MOST_RANK and min(paddings) >= 0)
     expect(y.shape == tuple(map(sum, zip(before, x.shape, after, strict=True))))
     last = [start + size - 1 for start, size in zip(before, x.shape, strict=True)]
-    shifts = _index(before, y.shape), _index(last, y.shape) - (x.elements - 1)
-    return shifts[0] * x.element_bytes, shifts[1] * x.element_bytes
+    distances = _index(before, y.shape), _index(last, y.shape) - (x.elements - 1)
+    return distances[0] * x.element_bytes, distances[1] * x.element_bytes
 
 
 def plain_slice(call: Call) -> Iterator[SafeDistance]:
@@ -98,10 +98,10 @@ def gather(call: Call) -> Iterator[SafeDistance]:
     expect(0 <= min(indices) <= max(indices) < extent)
     expect(call.output().nbytes == rounds * len(indices) * copied)
     # How much further on a copy is in the output than in the input, in the first and last rounds.
-    shifts = {place - index for place, index in enumerate(indices)}
-    shifts |= {shift + (rounds - 1) * (len(indices) - extent) for shift in shifts}
-    number, in_place = first_input(call), max(shifts) * copied
-    if len(shifts) == 1:
+    distances = {place - index for place, index in enumerate(indices)}
+    distances |= {distance + (rounds - 1) * (len(indices) - extent) for distance in distances}
+    number, in_place = first_input(call), max(distances) * copied
+    if len(distances) == 1:
         yield SafeDistance(number, in_place, in_place)
     yield SafeDistance(number, in_place + copied)
 
