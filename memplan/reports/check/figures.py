@@ -1,4 +1,4 @@
-"""The gate's table: a row for each target, and below it, rows for its pools and its weights."""
+"""The gate's table: a row for each target, and below it, rows for the parts of its memory."""
 
 from collections.abc import Iterator
 
@@ -15,9 +15,9 @@ Cells = dict[str, Cell]
 def figures_table(result: CheckResult) -> Table:
     outcomes = result.outcomes
     is_compared = result.baseline is not None or result.rules.against is not None
-    whole_arenas = [o for o in outcomes if is_compared and _is_arena_compared(o)]
+    has_whole_arenas = is_compared and any(map(_is_arena_compared, outcomes))
     titles = ["Old", "New", "Change"] if is_compared else ["Peak"]
-    if sum(outcome.entry.arena_bytes is not None for outcome in outcomes) > len(whole_arenas):
+    if not is_compared and any(outcome.entry.arena_bytes is not None for outcome in outcomes):
         titles.append("Arena")
     if any(p.headroom_bytes is not None for o in outcomes for p in (*o.pools, o.unmanaged)):
         titles += ["Headroom"] if is_compared else ["Budget", "Headroom"]
@@ -27,7 +27,7 @@ def figures_table(result: CheckResult) -> Table:
     return Table(
         [Column(""), Column("Target", "name"), *(Column(title, "number") for title in titles)],
         [[status, name, *(cells.get(t, "") for t in titles)] for status, name, cells in rows],
-        "With a device, Old and New are the whole arena." if whole_arenas else "",
+        "With a device, Old and New are the whole arena." if has_whole_arenas else "",
     )
 
 
@@ -50,6 +50,9 @@ def _rows(outcome: Outcome, is_compared: bool) -> Iterator[tuple[Cell, str, Cell
         outcome.target.name,
         cells | {"Arena": _size(arena)},
     )
+    if is_compared and arena not in (None, new) and not _is_arena_compared(outcome):
+        old = compared.old_arena_bytes if compared else None
+        yield "", "  arena", _cells(PoolOutcome("", arena or 0, old, None, headroom))
     for pool in pools:
         yield "", f"  pool {pool.name}", _cells(pool)
     unmanaged = outcome.unmanaged

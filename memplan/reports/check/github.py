@@ -9,7 +9,6 @@ from memplan.core.files import STDIN
 from memplan.core.text import printable
 from memplan.core.units import format_bytes
 from memplan.reports.check.report import Style, run_notes, update_advice, verdict
-from memplan.workflows.check.growth import shown_name
 from memplan.workflows.check.run import CheckResult
 from memplan.workflows.diff.wording import describe
 
@@ -35,7 +34,7 @@ def render_annotations(result: CheckResult, style: Style) -> Iterator[str]:
         for culprit in (each for each in culprits if each.effect_bytes > 0):
             first = "the first is " if culprit.changes[1:] else ""
             message = (
-                f"{shown_name(culprit)} adds {format_bytes(culprit.effect_bytes)} at the peak "
+                f"{culprit.name} adds {format_bytes(culprit.effect_bytes)} at the peak "
                 f"({first}{describe(culprit.changes[0])}). {culprit.edit.sentence}"
             )
             title = f"memplan tensor in {name}"

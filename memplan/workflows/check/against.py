@@ -76,9 +76,14 @@ class Base:
                 "targets are paired by their paths alone."
             )
         tasks, refusals, gone, paired = [], [], [], set[str]()
+        labels = {target.label for target in project.targets if target.label}
+        by_label = {t.label: t for t in before if t.label in labels}
+        by_path = {os.path.relpath(t.file): t for t in before if t.label not in labels}
         for target in project.targets:
             try:
-                file, then = self._counterpart(target, before)
+                then = by_label.get(target.label)
+                file = (then and self._path_then(then.file)) or self._path_then(target.file)
+                then = then or by_path.get(os.path.relpath(file or target.file))
                 paired |= {target.name, *([then.name] if then else [])}
                 if self._is_deleted(target.file):
                     gone.append(target.name)
@@ -102,16 +107,6 @@ class Base:
         config = open_earlier_config(source, path, self._expand_then)
         is_overridden = baseline != project.own_baseline
         return config.targets(choices), baseline if is_overridden else config.baseline
-
-    def _counterpart(
-        self, target: CheckTarget, before: Sequence[CheckTarget]
-    ) -> tuple[str | None, CheckTarget | None]:
-        """The target's file at the revision, and its entry in that revision's config."""
-        then = next((t for t in before if t.label and t.label == target.label), None)
-        file = (then and self._path_then(then.file)) or self._path_then(target.file)
-        path = os.path.abspath(file or target.file)  # noqa: PTH100 (it also removes "..")
-        by_path = (t for t in before if os.path.abspath(t.file) == path)  # noqa: PTH100
-        return file, then or next((t for t in by_path if not t.label), None)
 
     def _path_then(self, path: str) -> str | None:
         """The path under which the revision has this file; None if it does not have it."""

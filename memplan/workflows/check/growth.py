@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memplan.analysis.result import Diagnostic
-from memplan.core.folding import fold
+from memplan.core.folding import FamilyName, fold
 from memplan.core.text import counted, listed, quoted
 from memplan.core.units import format_exact
 from memplan.workflows.check.baseline import Entry
@@ -22,6 +22,7 @@ class Culprit(NamedTuple):
     """A tensor, or a family of repeated ones, that pushed a figure the way it went."""
 
     name: str
+    """As a message shows it: `'conv1'` or `l{i}.k x32`."""
     effect_bytes: int
     changes: Sequence[Change]
     edit: Edit
@@ -53,7 +54,7 @@ def _folded(effects: Sequence[tuple[Change, int]], edits: Edits | None) -> list[
     for name, members in fold(names, (c.kinds for c, _ in effects), _MOST_CULPRITS, weights):
         changes = [effects[i][0] for i in members]
         edit = edits.of(changes[0]) if edits else Edit(None)
-        culprits.append(Culprit(name, sum(effects[i][1] for i in members), changes, edit))
+        culprits.append(Culprit(_shown(name), sum(effects[i][1] for i in members), changes, edit))
     return culprits
 
 
@@ -143,7 +144,7 @@ def _blamed(found: Diagnostic, culprits: Sequence[Culprit], diff: Diff, edits: E
     """The finding with those most responsible, placed at the line that was edited."""
     named, words = culprits[:_NAMED], ""
     if named:
-        effects = listed([f"{shown_name(c)} ({signed(c.effect_bytes)})" for c in named])
+        effects = listed([f"{c.name} ({signed(c.effect_bytes)})" for c in named])
         words = f" The largest effect{'s are' if named[1:] else ' is'} from {effects}."
     edit = next((c.edit for c in culprits if _is_edited(c.changes[0])), None)
     if edit is None:
@@ -154,9 +155,10 @@ def _blamed(found: Diagnostic, culprits: Sequence[Culprit], diff: Diff, edits: E
     return found._replace(message=found.message + words, tensors=tensors, place=edit.place)
 
 
-def shown_name(culprit: Culprit) -> str:
-    """A tensor's name is quoted, and a family's, such as `l{i}.k x32`, is not."""
-    return culprit.name if culprit.changes[1:] else quoted(culprit.name)
+def _shown(name: str) -> str:
+    if isinstance(name, FamilyName):
+        return f"{quoted(name.pattern)[1:-1]} {name.times}"
+    return quoted(name)
 
 
 def _is_edited(change: Change) -> bool:

@@ -266,3 +266,20 @@ def test_models_that_share_an_arena_are_taken_from_then_too(commit, data):
     save({"b.tflite": model(16), "c.tflite": model(8)})
     save({"memplan.yaml": config % "[b.tflite, c.tflite]"})
     assert arenas(1, *AGAINST) == (before, arenas(0, "check")[1])
+
+
+@pytest.mark.parametrize("file", ["", "/*jit_loop*-buffer-assignment.txt"])
+def test_an_xla_dump_is_read_with_all_its_files(file, commit, sh, data):
+    def peak():
+        return data("check", *gate, "--budget", "1GiB")["targets"][0]["peak_bytes"]
+
+    def dump(version):
+        files = (Path(__file__).parents[2] / "formats/xla/dumps" / version).glob("*jit_loop*")
+        return {f"dump/{each.name}": each.read_bytes() for each in files}
+
+    gate = f"dum[p]{file}", "--warn-only"
+    commit(dump("cpu-0.4.30"))
+    before = peak()
+    sh("rm -r dump")
+    save(dump("cpu-0.10.2"))
+    assert list(figures(data(*AGAINST, *gate)).values()) == [(before, peak())]

@@ -1,6 +1,7 @@
 """What the author of a pull request is told: the edited line, accepted growth, and bad input."""
 
 import json
+import pickle
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from memplan.core.units import format_bytes
+from memplan.workflows.check.outcome import check_target
 from tests.formats.tflite import models
 
 GATE = "check", "spec.yaml", "--baseline", "base.json"
@@ -155,3 +157,12 @@ def test_a_run_that_stops_early_replaces_no_input(write, refused):
     write("targets: [spec.yaml", "memplan.yaml")
     refused("check", "--report=junit=spec.yaml")
     assert Path("spec.yaml").read_text() == NET
+
+
+def test_an_outcome_with_a_family_of_tensors_can_leave_its_process(edited, run, monkeypatch):
+    def through_a_pipe(task):
+        return pickle.loads(pickle.dumps(check_target(task)))
+
+    edited("layers: 3", "layers: 40")
+    monkeypatch.setattr("memplan.workflows.check.workers.check_target", through_a_pipe)
+    assert "l{i}.k x37" in run(*GATE).stdout
