@@ -1,21 +1,19 @@
 """Checking one target. This may run in another process, so plain data goes in and comes out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.analysis.diagnostics import SEVERITIES
 from memplan.analysis.result import Analysis, Diagnostic
-from memplan.core.errors import InputError, MemplanError, Place
+from memplan.core.errors import InputError, Place
 from memplan.core.text import quoted
 from memplan.core.units import format_exact
 from memplan.formats.registry import open_input, read
-from memplan.passes.base import get_passes
-from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.planners import get_planner
 from memplan.pool.schedule import Schedule
-from memplan.spec.model import UPSTREAM_SDK, ReadOptions, Spec
-from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Budget, Limits, Usage
+from memplan.spec.model import UPSTREAM_SDK
+from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Limits, Usage
 from memplan.workflows.check.baseline import Entry
 from memplan.workflows.check.edits import Edits
 from memplan.workflows.check.growth import (
@@ -26,10 +24,16 @@ from memplan.workflows.check.growth import (
     growth,
     unmanaged_before,
 )
+from memplan.workflows.check.planning import (
+    entry_of,
+    job_for,
+    needs_budget,
+    other_settings,
+    plan_earlier,
+)
 from memplan.workflows.check.targets import CheckTarget, Settings
-from memplan.workflows.check.tasks import Earlier, Rules, Task
+from memplan.workflows.check.tasks import Rules, Task
 from memplan.workflows.diff.changes import Diff, diff_snapshots
-from memplan.workflows.diff.run import old_budget
 from memplan.workflows.diff.snapshot import Snapshot
 from memplan.workflows.job import Job
 from memplan.workflows.pipeline import Pipeline, run
@@ -101,7 +105,7 @@ def check_target(task: Task) -> Outcome:
     target, rules = task.target, task.rules
     schedule = read(task.piped or open_input(target.file), target.settings.reading)
     settings = target.settings_for(schedule.spec)
-    job = _job(schedule, settings, rules, target.budget)
+    job = job_for(schedule, settings, rules, target.budget)
     pipeline = Pipeline(job)
     planner = get_planner(settings.planner or job.target.planner)
     job, settings = replace(job, planner=planner), _as_recorded(task, job, settings, planner.name)
@@ -109,11 +113,11 @@ def check_target(task: Task) -> Outcome:
 
     analysis, budgeted = _plan(task, job, pipeline.limits)
     found += _findings(analysis, budgeted, pipeline.limits)
-    entry = compared = _entry(task.path or target.file, settings, analysis)
+    entry = compared = entry_of(task.path or target.file, settings, analysis)
     before = task.recorded
     if task.earlier:
-        found += _other_settings(task, task.earlier, schedule.spec)
-        before = _plan_earlier(task, task.earlier, planner, entry)
+        before = plan_earlier(task, task.earlier, planner, entry)
+        found += other_settings(task, task.earlier, planner, entry, schedule.spec)
         if not before.snapshot.valid:
             message = f"Its layout at {rules.against} is unsafe, so that figure is not compared."
             before = None
@@ -153,28 +157,11 @@ def check_target(task: Task) -> Outcome:
     )
 
 
-def _job(schedule: Schedule, settings: Settings, rules: Rules, budget: Budget | None) -> Job:
-    return Job.on(
-        schedule,
-        settings.target_options,
-        reading=settings.reading,
-        passes=settings.passes,
-        search=SearchOptions(settings.effort, rules.time_limit),
-        budget=budget,
-        partial_figure="refuse",
-    )
-
-
 def _as_recorded(task: Task, job: Job, settings: Settings, planner: str) -> Settings:
     """With every default filled in, and with paths as the baseline has them."""
     others = tuple((task.other_paths or {}).get(file, file) for file in settings.others)
     sdk = job.target.firmware.sdk if job.target.firmware else None
     return settings._replace(planner=planner, others=others, sdk=sdk)
-
-
-def _entry(path: str, settings: Settings, analysis: Analysis) -> Entry:
-    arena_bytes = analysis.usage.arena_bytes
-    return Entry(path, settings, Snapshot.of(analysis), arena_bytes, analysis.unmanaged_bytes)
 
 
 def _placed(found: Sequence[Diagnostic], schedule: Schedule, file: Place) -> list[Diagnostic]:
@@ -190,68 +177,6 @@ def _placed(found: Sequence[Diagnostic], schedule: Schedule, file: Place) -> lis
 def _accepted(change: Diagnostic) -> Diagnostic:
     is_growth = change.code in ("regression", UNMANAGED_GROWTH)
     return change._replace(code="growth", severity="info") if is_growth else change
-
-
-def _plan_earlier(task: Task, earlier: Earlier, planner: Planner, now: Entry) -> Entry:
-    """The target's files at the other revision, planned with today's settings and planner."""
-    target = task.target
-    if earlier.file == target.file and earlier.others == target.other_files:
-        return now
-    try:
-        schedule, reading = _read_earlier(target, earlier)
-        settings = target.settings_for(schedule.spec)
-        settings = settings._replace(others=earlier.others if settings.device else ())
-        job = _job(schedule, settings, task.rules, None)
-        job = replace(
-            job,
-            reading=reading,
-            planner=planner if settings.planner else job.target.planner,
-            budget=old_budget(target.budget, job) if _needs_budget(job) else None,
-            partial_figure="accept",
-        )
-        return _entry(now.path, settings, run(replace(job, must_run=target.budget is not None)))
-    except MemplanError as error:
-        raise _of_other_revision(error, task, earlier) from error
-
-
-def _read_earlier(target: CheckTarget, earlier: Earlier) -> tuple[Schedule, ReadOptions]:
-    """Today's options may name symbols and tensors that the earlier file does not have."""
-    source, now = open_input(earlier.file), target.settings
-    then = (earlier.target or target).settings
-    reading = replace(now.reading, symbols={**then.symbols, **now.symbols}, is_one_of_several=True)
-    try:
-        return read(source, reading), reading
-    except InputError:
-        as_then = replace(reading, keep=then.keep, bounds=then.bounds, module=then.module)
-        if as_then == reading:
-            raise
-        return read(source, as_then), as_then
-
-
-def _of_other_revision(error: MemplanError, task: Task, earlier: Earlier) -> MemplanError:
-    """The first fault, with git's names for the temporary copies."""
-    cause, _, place = error.faults[0]
-    words = f"{place}: {cause}" if place else cause
-    for copy, shown in earlier.shown.items():
-        words = words.replace(copy, shown)
-    return InputError(
-        f"its version at {task.rules.against} cannot be planned: {words}",
-        "Name a revision at which it can, or check this change without --against.",
-    )
-
-
-def _other_settings(task: Task, earlier: Earlier, spec: Spec) -> Iterator[Diagnostic]:
-    if earlier.target is None:
-        return
-    now, then = task.target.settings_for(spec), earlier.target.settings_for(spec)
-    is_same_planner = (now.planner or "").lower() == (then.planner or "").lower()
-    then = then._replace(others=now.others, planner=(now if is_same_planner else then).planner)
-    if differences := now.differences(then):
-        message = (
-            f"The config has changed since {task.rules.against}: {'; '.join(differences)}. Both "
-            "versions are planned with today's settings, so what that change costs is not counted."
-        )
-        yield Diagnostic("other-settings", "info", message)
 
 
 def _on_upstream(entry: Entry, job: Job) -> Entry:
@@ -296,19 +221,13 @@ def _require_comparable(task: Task, pipeline: Pipeline, settings: Settings) -> l
     raise InputError(cause, remedy)
 
 
-def _needs_budget(job: Job) -> bool:
-    """Whether the budget is part of the problem: it decides the pools, or a pass aims at it."""
-    has_choice = any(pools[1:] for pools in job.spec.tensor_columns.column("pools"))
-    return has_choice or any(each.needs_budget for each in get_passes(job.passes))
-
-
 def _plan(task: Task, job: Job, limits: Limits) -> tuple[Analysis, Analysis]:
     """The plan to hold against the baseline, and the one to hold against the budget.
 
     A budget steers the search, and changing it must not pass for growth. So the baseline's plan
     is made without it, and a second is made only if the first does not fit.
     """
-    if task.path is None or job.budget is None or _needs_budget(job):
+    if task.path is None or job.budget is None or needs_budget(job):
         return (analysis := run(job)), analysis
     analysis = run(replace(job, budget=None, must_run=True))
     return analysis, run(job) if limits.judge(analysis.usage).exceeded else analysis

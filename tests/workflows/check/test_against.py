@@ -130,6 +130,8 @@ def test_both_sides_are_planned_with_todays_settings(commit, data):
     save({"a.yaml": now, "memplan.yaml": config % ("n: 10, new: 2", "b")})
     report = data(*AGAINST)
     assert (figures(report), codes(report)) == ({"a.yaml": (20, 20)}, ["other-settings"])
+    (warning,) = report["targets"][0]["diagnostics"]
+    assert warning["severity"] == "warning" and warning["message"].endswith("is now 20 B: +18 B.")
 
 
 @pytest.mark.parametrize("planner", ["cmd:touch ran", "plugin.py:place"])
