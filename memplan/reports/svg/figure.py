@@ -99,7 +99,7 @@ class _Figure:
     def add_legend(self, entries: Iterable[tuple[str, Style, bool]]) -> None:
         x, y = float(_LEFT), self.y + 10
         for words, style, is_line in entries:
-            width = 24 + shapes.text_width(words)
+            width = 24 + 1.15 * shapes.text_width(words)  # a viewer may have only wider fonts
             if x + width > _WIDTH - _MARGIN:
                 x, y = _LEFT, y + 20
             if is_line:

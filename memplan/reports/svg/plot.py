@@ -26,7 +26,7 @@ MEMBER: Style = {"fill": "none", "stroke": INK, "stroke_opacity": 0.45, "stroke_
 STRIDED: Style = {**MEMBER, "fill": "url(#runs)"}
 HAZARD: Style = {"fill": "url(#hatch)", "stroke": ALARM, "stroke_width": 2}
 SHARED: Style = {"fill": "url(#shared)", "stroke": SAFE, "stroke_width": 1}
-AWAY: Style = {"fill": "none", "stroke": INK, "stroke_dasharray": "1 2"}
+AWAY: Style = {"fill": "none", "stroke": INK, "stroke_width": 1.5, "stroke_dasharray": "1.5 3"}
 FOLD: Style = {"fill": QUIET, "fill_opacity": 0.18}
 
 _LABEL: Style = {"text_anchor": "middle", "pointer_events": "none", "stroke_linejoin": "round"}

@@ -66,7 +66,7 @@ def element(tag: str, markup: str = "", /, **attributes: str | float) -> str:
 
 
 def literal(words: str) -> str:
-    """As ASCII, which any pipe carries."""
+    """The words as markup in ASCII, which survives any pipe."""
     return escape(printable(words), quote=False).encode("ascii", "xmlcharrefreplace").decode()
 
 
@@ -89,7 +89,7 @@ def line(x1: float, y1: float, x2: float, y2: float, **attributes: str | float) 
 
 
 def text_width(words: str, size: float = FONT_SIZE) -> float:
-    """An estimate for Helvetica and its likes."""
+    """An estimate for Helvetica and similar fonts."""
     return size * sum(map(_character_width, words))
 
 

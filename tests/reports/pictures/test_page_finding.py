@@ -121,15 +121,20 @@ def test_a_search_brings_its_result_into_view_and_matches_origins(visit, write):
     assert names(page, "#offsets tbody") == ["big"]
 
 
-def test_repeated_caches_hide_nothing(visit, write):
+def test_repeated_caches_hide_nothing_and_a_gap_is_no_part_of_the_steps(visit, write):
     caches = "".join(
         f"  l{i}.k: {{size: 1 MiB, lifespan: max, exec_order: 0}}\n" for i in range(50)
     )
-    page = visit("analyze", write(f"tensors:\n{caches}  x: {{size: 64, exec_order: 0}}"))
-    assert names(page, "#live") == ["l0.k and 49 alike", "x"]
+    away = "{size: 64, lifespan: max, exec_order: [0, 1], gaps: [[2, 9]]}"
+    others = f"  x: {{size: 64, exec_order: 9}}\n  away: {away}"
+    page = visit("analyze", write(f"tensors:\n{caches}{others}"))
+    assert names(page, "#live") == ["l0.k and 49 alike", "away"]
     page.click("#live button")
     assert names(page, "#live")[:2] == ["l0.k", "l1.k"]
     page.click("#legend button:has-text('iteration')")
     assert in_view(page)[3] - in_view(page)[2] < 100
     page.fill("#search", "l{i}.k")
     assert page.inner_text("#matches") == "50 found"
+    choose(page, "away")
+    assert "Steps\n0 to 1" in page.inner_text("#selection dl")
+    assert "away at the other steps" in page.inner_text("#offsets tbody")

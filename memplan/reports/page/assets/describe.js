@@ -25,11 +25,10 @@ function overlapsText(layout, tensor, inDetail) {
 
 /** Why a tensor's row in the table may seem to collide with another row. */
 export function noteOn(layout, tensor) {
-  const hasGaps = layout.pieces.has(tensor) && layout.spellsOf(tensor).length > 1;
-  const pieces = hasGaps ? "away between its steps" : "holds only some of its bytes at times";
   const notes = [
     homeOf(layout, tensor),
-    layout.pieces.has(tensor) && pieces,
+    layout.isEverAway(tensor) && "away at the other steps",
+    layout.isEverPartial(tensor) && "holds only some of its bytes at times",
     overlapsText(layout, tensor, false),
   ];
   return notes.filter(Boolean).join("; ");
@@ -63,7 +62,7 @@ const PIECES_SHOWN = 6;
 
 function piecesText(pieces) {
   const words = pieces.slice(0, PIECES_SHOWN).map(([first, last, start, stop]) => {
-    return `${formatBytes(stop - start)} from offset ${start} at ${stepRange(first, last)}`;
+    return `${formatBytes(stop - start)} at offset ${start} in ${stepRange(first, last)}`;
   });
   if (pieces.length > PIECES_SHOWN) words.push(`${grouped(pieces.length - PIECES_SHOWN)} more`);
   return words.join("; ") || "nothing";
@@ -99,7 +98,7 @@ export function factsOn(layout, i) {
     ["Pool", layout.pools.length > 1 && layout.pools[layout.pool[i]]],
     ["Offset", placed && `${grouped(offset)} (0x${offset.toString(16)})`],
     ["Steps", placed && stepsOf(layout, i)],
-    ["Holds", layout.pieces.has(i) && piecesText(layout.pieces.get(i))],
+    ["Holds", layout.isEverPartial(i) && piecesText(layout.pieces.get(i))],
     ["Overlap", overlapsText(layout, i, true)],
     ["Lifespan", layout.lifespans[layout.lifespan[i]]],
     ["Memory", homeOf(layout, i)],

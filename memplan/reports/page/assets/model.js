@@ -68,6 +68,16 @@ class Layout {
     return spells;
   }
 
+  /** Whether it holds no bytes at some steps of its life, as an offloaded tensor does. */
+  isEverAway(i) {
+    const isWholeLife = ([first, last]) => first === this.first[i] && last === this.last[i];
+    return this.pieces.has(i) && !this.spellsOf(i).some(isWholeLife);
+  }
+
+  isEverPartial(i) {
+    return Boolean(this.pieces.get(i)?.some(([, , start, stop]) => stop - start < this.extent[i]));
+  }
+
   /** The safe overlaps of a tensor, or of the tensors that lie in its buffer. */
   overlapsOf(tensor) {
     return this.#overlapsOf.get(tensor) ?? [];
@@ -154,7 +164,9 @@ class Panel {
     this.roots = [];
     for (let i = 0; i < pool.length; i++) {
       if (pool[i] !== this.pool) continue;
-      const edges = this.#edges(first[i], last[i], offset[i], offset[i] + extent[i]);
+      const spells = this.pieces.get(i)?.length && this.layout.spellsOf(i);
+      const steps = spells ? [spells[0][0], spells.at(-1)[1]] : [first[i], last[i]];
+      const edges = this.#edges(...steps, offset[i], offset[i] + extent[i]);
       this.left[i] = edges.left;
       this.right[i] = edges.right;
       this.bottom[i] = edges.bottom;

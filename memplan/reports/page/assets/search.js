@@ -19,8 +19,8 @@ let chosen = null; // the side that the reader was on before the search turned t
 
 /** Stays on the reader's side, unless only another has a match, or has the exact name. */
 function search(query) {
-  update({ query, selected: -1 });
   const home = chosen ?? state.panel;
+  update({ query, selected: -1 });
   const panels = [home, ...sides()];
   const best =
     panels.find(({ layout }) => hasExactMatch(layout)) ??
@@ -107,13 +107,14 @@ function onPageKey(event) {
     box.focus();
     box.select();
   } else if (event.key === "Escape") {
+    if (state.selected >= 0) chosen = null;
     box.value = "";
     search("");
   }
 }
 
 export function startSearch() {
-  subscribe(["panel"], () => (chosen = null));
+  subscribe(["panel", "selected"], () => (chosen = null));
   subscribe(["panel", "selected"], showMatches);
   subscribe(["sheet"], () => isStale() && findHits());
   byId("search").oninput = onSearchInput;
