@@ -26,8 +26,6 @@ from memplan.torch.history import END, History, NotedCall, Value
 from memplan.torch.plan import FIRST, UNKNOWN, Plan, PlannedCall
 from memplan.torch.tape import Geometry
 
-_TOLERANCE = 10
-"""The percentage by which calls that are not in the plan may take a step over its budget."""
 _NOTHING = torch.empty(0, device="cpu")
 
 
@@ -50,7 +48,7 @@ class _Saved:
 class Execution(History):
     def __init__(self, plan: Plan, budget: int) -> None:
         super().__init__(plan.keeps_masks)
-        self._plan, self._room = plan, budget + budget * _TOLERANCE // 100 - plan.peak_bytes
+        self._plan, self._room = plan, budget - plan.peak_bytes
         self._next, self._unmatched = 0, dict(enumerate(plan.calls))
         self._stage, self._is_backward, self._is_closed = 0, False, False
         self._expiries: list[tuple[int, int, Value]] = []
@@ -132,7 +130,9 @@ class Execution(History):
         if planned is None or planned.op is not call.op or len(planned.reads) != len(call.reads):
             return False
         for index, value in enumerate(call.reads):
-            if value.planned != planned.reads[index] and value.planned != UNKNOWN:
+            # An older tensor, UNKNOWN in the plan, may have been given a result as its `data`.
+            expected = planned.reads[index]
+            if value.planned != expected and value.planned != UNKNOWN and expected != UNKNOWN:
                 return False
         return True
 
@@ -176,18 +176,20 @@ class Execution(History):
         self._require_room()
 
     def _require_room(self, gradients: int = 0) -> None:
-        """The largest of the unplanned values counts again, for its gradient."""
+        """Keeps to the budget. The largest unplanned value counts twice, for its gradient."""
         sizes = self._unplanned.values()
         if (extra := sum(sizes) + max(sizes, default=0) + gradients) > self._room:
-            raise self._off_plan(f"it needs about {format_bytes(extra)} more than was planned")
+            excess = format_bytes(extra - self._room)
+            raise self._off_plan(f"it would exceed its budget by about {excess}")
 
     def _off_plan(self, consequence: str) -> OffPlanError:
         name, place = self._difference or ("", None)
         where = f"from {name} on" if name else "in its operators"
         return OffPlanError(
             f"the step differs from its plan {where}, and {consequence}",
-            "Call it again, and it plans for the step as it is now. If branches or shapes change "
-            "from call to call, as in a mixture of experts, plan on the largest case.",
+            "Call the step again, which makes a new plan for what it does now. If branches or "
+            "shapes change from call to call, as in a mixture of experts, give recompute the "
+            "arguments that need the most memory.",
             place,
         )
 

@@ -28,6 +28,8 @@ UNKNOWN = -1
 """In place of a value that the step does not make, or that the plan does not have."""
 FIRST = -1
 """In place of the stage at which a value was made again: its first copy."""
+_HEADROOM_PERCENT = 10
+"""How much of the budget a plan leaves free if the step's calls are likely to differ from it."""
 
 
 class PlannedCall(NamedTuple):
@@ -65,20 +67,22 @@ class Plan(NamedTuple):
 
 
 def plan_within(rehearsal: Rehearsal, budget: int) -> Plan:
+    """The cheapest plan that is found. It has less headroom than is wanted if no more is found."""
+    target = budget - budget * _HEADROOM_PERCENT // 100 if rehearsal.may_differ else budget
     has_masks = any(draws_mask(call.op) for call in rehearsal.calls)
     for keeps_masks in (True, False) if has_masks else (False,):
         stages = _Stages(rehearsal, keeps_masks)
-        found = recompute_within(flow := stages.flow(), budget)
+        found = recompute_within(flow := stages.flow(), target)
         if found.peak_bytes <= budget:
             break
     cost = sum(call.cost for call in rehearsal.calls)
     extra_cost = sum(stages.flops[op] for op in found.schedule) - sum(stages.flops)
     if found.peak_bytes > budget:
         raise InputError(
-            f"no schedule was found for a budget of {format_bytes(budget)}; the least that one "
-            f"needs is {format_exact(found.peak_bytes)}",
-            f"Pass budget={found.peak_bytes}, at {format_percent(extra_cost, cost or 1)} "
-            "more work, or use a smaller batch.",
+            f"no way was found to run the step within {format_bytes(budget)}; the least budget "
+            f"that works is {format_exact(found.peak_bytes)}",
+            f"Pass budget={found.peak_bytes}, which costs "
+            f"{format_percent(extra_cost, cost or 1)} more work, or use a smaller batch.",
         )
     holds = _holds(flow, found.schedule)
     saves = defaultdict[int, list[PlannedSave]](list)

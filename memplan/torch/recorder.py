@@ -73,6 +73,8 @@ class Recorder(ValueSource):
         self.leaves: dict[int, torch.Tensor] = {}
         """By `id`, the real tensors that take gradients."""
         self.guesses = Guesses()
+        self.has_shapes_from_data = False
+        """Whether the shape of some result depended on values, as that of `nonzero` does."""
 
     @property
     def count(self) -> int:
@@ -329,6 +331,7 @@ class Recorder(ValueSource):
     def _shaped_by_data(self, call: Call) -> tuple[Any, list[Any] | None]:
         if not self._is_known(call) or call.changed:
             raise self._depends_on_data(f"the shape of the result of {call.name}") from None
+        self.has_shapes_from_data = True
         return self._shaped_by_kernel(call)
 
     def _shaped_by_kernel(self, call: Call) -> tuple[Any, list[Any] | None]:

@@ -52,6 +52,8 @@ class Rehearsal(NamedTuple):
     trained: list[torch.Tensor]
     accumulated: list[torch.Tensor]
     """Those of `trained` that had a gradient before."""
+    may_differ: bool
+    """Whether a real call is likely to have other operators or sizes than these."""
 
 
 def rehearse(
@@ -117,6 +119,7 @@ def _rehearse(
         list(position.modules.values()),
         trained,
         [tensor for tensor in trained if tensor.grad is not None],
+        recorder.has_shapes_from_data or state.has_copied_into_data,
     )
 
 

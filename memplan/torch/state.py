@@ -79,6 +79,8 @@ class ProgramState:
         self._versions: dict[int, tuple[torch.Tensor, int]] = {}
         self._replaced: list[tuple[torch.Tensor, torch.Tensor]] = []
         """Real tensors whose `data` was assigned to, each with what it was."""
+        self.has_copied_into_data = False
+        """Whether an assignment to `data` was run as a copy, which a real call does not do."""
         self._generators: list[tuple[torch.Generator, torch.Tensor]] = []
         self._python_random, self._numpy_random = random.getstate(), np.random.get_state()
         self.note_generator(torch.default_generator)
@@ -138,6 +140,7 @@ class ProgramState:
             _DATA.__set__(tensor, data)
         elif (tensor.shape, tensor.dtype) == (data.shape, data.dtype):
             tensor.data.copy_(data.detach())
+            self.has_copied_into_data = True
         else:
             raise refusal(
                 "the step assigns another shape or dtype to the .data of an older tensor",

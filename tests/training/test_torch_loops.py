@@ -594,6 +594,21 @@ def test_a_branch_that_needs_more_memory_is_named_and_then_planned():
     assert_same(expected, [parameter.grad for parameter in model.parameters()])
 
 
+def test_a_branch_may_not_pass_the_budget_even_by_a_little():
+    model, x, now = network(), batch(), SimpleNamespace(is_late=False)
+
+    def loss_of(x):
+        y = model(x)
+        return y.square().mean() + y[:8].erf().exp().sum() if now.is_late else y.square().mean()
+
+    torch.set_num_threads(1)
+    budget = recompute(loss_of, x, budget=11 * ACTIVATION).peak_bytes
+    step, now.is_late = recompute(loss_of, x, budget=budget), True
+    with pytest.raises(memplan.InputError, match="would exceed its budget"):
+        step(x)
+    assert allocated_peak(lambda: step(x)) <= budget
+
+
 def test_weights_that_a_later_hook_changes_unseen_are_noticed():
     def scale(_):
         for parameter in model.parameters():
