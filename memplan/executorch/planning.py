@@ -26,8 +26,9 @@ _DEFAULT_MEMORY = 1
 def planning_pass(*, effort: float = 1.0, reuse_io: bool = False, **options: Any) -> Any:
     """A pass for `ExecutorchBackendConfig(memory_planning_pass=...)`.
 
-    An application that works with ExecuTorch's own plan works with this one. `reuse_io` waives
-    that for inputs and outputs, as `--reuse-io` does. `effort` is as for `memplan.analyze`.
+    An application that works with ExecuTorch's own plan works with this one. With `reuse_io`, the
+    plan may overwrite inputs and outputs that ExecuTorch's leaves intact. `effort` is as for
+    `memplan.analyze`.
     `options` go to ExecuTorch's `MemoryPlanningPass`, such as `alloc_graph_input=False`. Where
     ExecuTorch's own plan is as small, that one is kept.
     """
@@ -97,7 +98,7 @@ def _interface(plan: Plan, method: Method) -> Interface[Any]:
 
 
 def _taken(graph: Any) -> list[int]:
-    """By memory, the bytes at its start that other graphs use."""
+    """For each memory, how many bytes at its start other graphs use."""
     return list(getattr(graph, "input_mem_buffer_sizes", None) or ())
 
 
@@ -111,7 +112,7 @@ def _bodies(graph: Any, node: Any) -> list[Any]:
 
 
 def _sizes_of_live_branches(body: Any, callers: dict[Any, Any]) -> Iterator[list[int]]:
-    """What the branches take whose results are still needed while this body runs.
+    """The buffer sizes of each earlier branch whose result is still needed while this body runs.
 
     Such a result stays in its branch's memory, and ExecuTorch would lay every body over that.
     """

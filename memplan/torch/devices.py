@@ -1,4 +1,4 @@
-"""Steps run on the CPU only. A tensor on `meta` stands for one there, and others are refused."""
+"""Steps run on the CPU only. A trace takes `meta` for the CPU. Other devices are refused."""
 
 import gc
 import mmap
@@ -31,14 +31,17 @@ def require_cpu(device: torch.device) -> None:
         )
     if device.type != "cpu":
         raise refusal(
-            f"the step uses a tensor on {device}, and memplan knows only the CPU's kernels",
+            f"the step uses a tensor on {device}, and memplan.torch works only on the CPU",
             _SNAPSHOT,
         )
 
 
 @contextmanager
 def refusing_other_autocast(position: Position) -> Iterator[None]:
-    """Without the device, PyTorch disables its autocast, and the step would run in float32."""
+    """Refuses an autocast for any device but the CPU.
+
+    On a machine without that device PyTorch disables it, so the step would run in float32.
+    """
     initialize, enter = torch.autocast.__init__, torch.autocast.__enter__
 
     def note_request(context: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -75,7 +78,7 @@ def _surrounding_autocast() -> str | None:
 
 def _autocast_refusal(device: str) -> InputError:
     return refusal(
-        f'the step uses autocast("{device}"), and memplan knows only the CPU\'s kernels',
+        f'the step uses autocast("{device}"), and memplan.torch works only on the CPU',
         f'Use autocast("cpu") for a step on the CPU. {_SNAPSHOT}',
     )
 

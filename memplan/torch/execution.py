@@ -30,7 +30,7 @@ _NOTHING = torch.empty(0, device="cpu")
 
 
 class OffPlanError(InputError):
-    """The step differs from its plan by more than an execution can follow."""
+    """The step differs so much from its plan that it cannot go on within the budget."""
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -79,7 +79,7 @@ class Execution(History):
     # The forward pass
 
     def follow(self, call: NotedCall) -> None:
-        """Holds what the call wrote as the plan says."""
+        """Matches the call with the plan, and holds its results for as long as that says."""
         for old, _ in call.changed:
             if old.saves:
                 self._keep_overwritten(old)
@@ -106,7 +106,10 @@ class Execution(History):
             self._note_difference(call)
 
     def _keep_overwritten(self, value: Value) -> None:
-        """A write that autograd does not see, as through `.data`, reaches its saved tensors."""
+        """Holds a dropped tensor again if it is overwritten unseen by autograd, as through `.data`.
+
+        Eager PyTorch would use the new contents in the backward pass, and a rerun gives the old.
+        """
         for reference in chain.from_iterable(self._dropped.values()):
             if (saved := reference()) and saved.dropped and saved.dropped[0] is value:
                 storage = value.original()
@@ -116,16 +119,16 @@ class Execution(History):
     def _match(self, call: NotedCall) -> PlannedCall | None:
         """The plan's next call, or else another with the same operands and sizes."""
         found = self._next
-        if not self._is_alike(call, found):
+        if not self._has_same_operands(call, found):
             for found in chain(range(self._next, len(self._plan.calls)), range(self._next)):
-                if self._is_alike(call, found) and self._is_as_large(call, found):
+                if self._has_same_operands(call, found) and self._has_same_sizes(call, found):
                     break
             else:
                 return None
         self._next = found + 1
         return self._unmatched.pop(found)
 
-    def _is_alike(self, call: NotedCall, number: int) -> bool:
+    def _has_same_operands(self, call: NotedCall, number: int) -> bool:
         planned = self._unmatched.get(number)
         if planned is None or planned.op is not call.op or len(planned.reads) != len(call.reads):
             return False
@@ -136,7 +139,7 @@ class Execution(History):
                 return False
         return True
 
-    def _is_as_large(self, call: NotedCall, number: int) -> bool:
+    def _has_same_sizes(self, call: NotedCall, number: int) -> bool:
         sizes = {i: self._plan.sizes[value] for i, value in self._plan.calls[number].made.items()}
         return all(sizes.get(index) == value.nbytes for index, value in call.made.items())
 
@@ -159,8 +162,8 @@ class Execution(History):
         value.saves += 1
         if not is_kept:
             if value.is_defined and value.checksum is None:
-                checksum = reruns.checksum(tensor.untyped_storage(), self.is_exposed)
-                value.checksum = self.is_exposed, checksum
+                checksum = reruns.checksum(tensor.untyped_storage(), self.is_shared_with_numpy)
+                value.checksum = self.is_shared_with_numpy, checksum
             saved.tensor, saved.dropped, alias.data = None, (value, Geometry.of(tensor)), _NOTHING
             self._dropped[saved.stage].append(weakref.ref(saved))
         return saved
@@ -199,7 +202,8 @@ class Execution(History):
         if saved.counter._version != saved.version:
             raise refusal(
                 "a tensor that the backward pass needs was changed in place after it was used",
-                "Use the operator without an underscore. PyTorch refuses this step too.",
+                "Use the form that is not in place, such as add for add_. Eager PyTorch refuses "
+                "this step too.",
             )
         if self._is_backward and saved.stage is not None and saved.stage != self._stage:
             self._stage = saved.stage
@@ -209,8 +213,10 @@ class Execution(History):
         if (tensor := saved.tensor) is None:
             if self._is_closed:
                 raise refusal(
-                    "a backward pass goes through a recomputed step that has ended",
-                    "Add every loss to the one that the step returns, and detach what it keeps.",
+                    "a later backward pass needs a tensor that a recomputed step dropped, and that "
+                    "step has ended",
+                    "Add every loss to the one that the function returns, and detach any tensor "
+                    "that the function stores for later.",
                 )
             self._restore([saved])
             tensor, saved.tensor = saved.tensor, None
@@ -238,7 +244,7 @@ class Execution(History):
             if (value := missing.pop()).held is not None or value.maker in numbers:
                 continue
             if value.maker is None or self.calls[value.maker].op.namespace != "aten":
-                raise self._off_plan("a tensor that it dropped cannot be made again")
+                raise self._off_plan("a tensor that was dropped cannot be computed again")
             numbers.add(value.maker)
             for operand in self.calls[value.maker].reads:
                 last_reads[operand] = max(last_reads.get(operand, FIRST), value.maker)

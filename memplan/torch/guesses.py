@@ -8,7 +8,7 @@ FLOATS = (1.0, 1e-9, 500.0)
 
 
 class Guesses:
-    """What one run of a step was given, and what it did with that."""
+    """The made-up numbers that one run of a step got, and whether it branched on them."""
 
     def __init__(self) -> None:
         self.value = FLOATS[0]
@@ -30,7 +30,7 @@ class Guesses:
 
 
 class _Guess(float):
-    """A float that tells when it is compared, and so does any that is computed from it."""
+    """A float that records being compared. Arithmetic on it gives another such float."""
 
     guesses: Guesses
 

@@ -36,7 +36,7 @@ class Value:
     is_defined = False
     """Whether each byte is certain to be written. A kernel's further results may be workspace."""
     checksum: tuple[bool, int] | None = None
-    """Whether it is complete, and the sum."""
+    """Whether the checksum covers every byte and not just a sample, and its value."""
     saves = 0
     """How often autograd has saved it."""
 
@@ -99,7 +99,7 @@ class History(TorchDispatchMode):
         self.calls: list[NotedCall] = []
         self.values: dict[int, Value] = {}
         """By the `id` of its storage, the latest value."""
-        self.is_exposed = False
+        self.is_shared_with_numpy = False
         """Whether NumPy has had a view of a result, and so may have written to it unseen."""
 
     def follow(self, call: NotedCall) -> None:
@@ -114,7 +114,7 @@ class History(TorchDispatchMode):
         self, op: OpOverload, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kernel, kwargs = op._op, kwargs or {}
-        is_view, is_pure, is_blank = kernels.traits_of(op)
+        is_view, is_pure, is_uninitialized = kernels.traits_of(op)
         if is_view:
             return kernel(*args, **kwargs)
         if is_pure:
@@ -126,7 +126,9 @@ class History(TorchDispatchMode):
                 value = self.values.get(key := id(storage := tensor.untyped_storage()))
                 if value is None or value.original() is not storage:
                     value = call.made[index] = self.values[key] = Value(storage, len(self.calls))
-                    value.is_defined = not (index or is_blank) and tensor.nbytes == value.nbytes
+                    value.is_defined = (
+                        not (index or is_uninitialized) and tensor.nbytes == value.nbytes
+                    )
         if call.made or call.changed:
             self.calls.append(call)
             self.follow(call)
@@ -139,13 +141,13 @@ class History(TorchDispatchMode):
                 require_cpu(tensor.device)
             value = self.values[key] = Value(storage, None)
         elif value.maker is not None and not storage.resizable():
-            self.is_exposed = True
+            self.is_shared_with_numpy = True
         return value
 
     def _run_impure(
         self, op: OpOverload, args: Any, kwargs: dict[str, Any]
     ) -> tuple[NotedCall, Any]:
-        """For an operator whose rerun needs more than its arguments, or less."""
+        """Runs an operator that is random, writes in place, or uses only its operand's shape."""
         if (name := kernels.name_of(op)) in kernels.FILLS:
             result = op(*args, **kwargs)
             kernel = partial(kernels.filled, Geometry.of(result), kernels.FILLS[name])
@@ -213,6 +215,6 @@ def _real(arguments: Iterable[Any]) -> list[Any]:
 def _changed_result(op: OpOverload) -> InputError:
     return InputError(
         f"{kernels.name_of(op)} gave another result when it was run again",
-        "A tensor that it depends on was changed during the step, by a backward hook or through "
-        "NumPy, or a setting of torch.backends was. Change those between steps.",
+        "Something that it depends on changed during the step: a tensor, in a backward hook or "
+        "through NumPy, or a setting of torch.backends. Make such changes between steps.",
     )

@@ -23,7 +23,7 @@ _ATTENTION_PRODUCTS = {
     "_scaled_dot_product_flash_attention_for_cpu": 2,
     "_scaled_dot_product_flash_attention_for_cpu_backward": 5,
 }
-"""PyTorch's own counter leaves these out. Each does so many products of matrices."""
+"""PyTorch's own counter leaves these out. The number is how many matrix products each does."""
 
 _PLAIN_REDUCTIONS = {"sum", "mean", "linalg_vector_norm", "_foreach_norm"}
 _MATRIX_PRODUCTS = {"mm", "addmm", "bmm"}
@@ -45,7 +45,7 @@ class Traits(NamedTuple):
     """Whether it neither makes a storage nor writes to one."""
     is_pure: bool
     """Whether its results follow from its operands' data, and it changes nothing."""
-    is_blank: bool
+    is_uninitialized: bool
     """Whether it leaves its result unwritten."""
 
 
@@ -124,7 +124,7 @@ def may_need_scratch(call: Call) -> bool:
     if len({tensor.dtype for tensor in tensors if tensor.shape}) > 1:
         return True  # operands are converted first
     if call.name in _MATRIX_PRODUCTS | _PLAIN_REDUCTIONS and tensors[0].dtype.itemsize < 4:
-        return True  # so are sums of short floats
+        return True  # floats of under 32 bits are converted before they are summed
     if call.name in _MATRIX_PRODUCTS:  # BLAS needs rows or columns that are contiguous
         return any(0 in t.strides[-2:] or 1 not in t.strides[-2:] for t in tensors)
     is_pointwise = torch.Tag.pointwise in call.kernel.tags or call.name.startswith("_foreach_")

@@ -67,7 +67,7 @@ class Plan(NamedTuple):
 
 
 def plan_within(rehearsal: Rehearsal, budget: int) -> Plan:
-    """The cheapest plan that is found. It has less headroom than is wanted if no more is found."""
+    """The cheapest plan that is found. It gives up headroom if it must, but never the budget."""
     target = budget - budget * _HEADROOM_PERCENT // 100 if rehearsal.may_differ else budget
     has_masks = any(draws_mask(call.op) for call in rehearsal.calls)
     for keeps_masks in (True, False) if has_masks else (False,):
@@ -207,7 +207,10 @@ class _Stages:
         return PlannedCall(call.op, known, changed, made, 0)
 
     def _let_go(self, values: Sequence[int]) -> None:
-        """A stage of their own keeps these values from being operands of the last call's reruns."""
+        """Notes that the program has held these values until now.
+
+        They may need a stage of their own, or a rerun of the last call would seem to read them.
+        """
         if not {*self._reads[-1], *self._writes[-1]}.issuperset(values):
             self._stage(values, 0, 0)
         self._held_until.update(dict.fromkeys(values, len(self._reads) - 1))
@@ -258,7 +261,7 @@ class _Stages:
         return list(accumulate(changes))
 
     def _stage(self, reads: Iterable[int], load: int, scratch: int) -> int:
-        """The reruns before a stage meet its `load`, but not its `scratch`."""
+        """Adds a stage. Its `load` is live during the reruns before it too, but not `scratch`."""
         self._reads.append(list(dict.fromkeys(reads)))
         self._writes.append([])
         self._durations.append(0)

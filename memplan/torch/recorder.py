@@ -26,9 +26,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from memplan.core.errors import InputError
 from memplan.torch import kernels
 from memplan.torch.devices import CPU, require_cpu
+from memplan.torch.disguise import ValueSource, disguise, is_fake, reveal
 from memplan.torch.errors import DataDependenceError, refusal
 from memplan.torch.guesses import Guesses
-from memplan.torch.hollow import ValueSource, as_fake, as_hollow, is_fake
 from memplan.torch.position import Position
 from memplan.torch.state import ProgramState
 from memplan.torch.strides import TrueStrides
@@ -48,23 +48,23 @@ class Recorder(ValueSource):
         state: ProgramState,
         position: Position,
         values: Values,
-        is_open: bool,
-        tries_kernels: bool | None,
-        blank: Container[int] | None = None,
+        shows_fakes: bool,
+        runs_on_zeros: bool | None,
+        meta_storages: Container[int] | None = None,
     ) -> None:
-        """If `is_open`, the program can tell that its tensors are fakes.
+        """If `shows_fakes`, the program can tell that its tensors are fakes.
 
-        `tries_kernels` says whether they may be run on zeros; if None, the small ones may.
-        `blank` has the addresses of the storages that stand for ones on the meta device. Without
-        it, that device is refused.
+        `runs_on_zeros` says whether kernels may be run on zeros; if None, the small ones may.
+        `meta_storages` has the addresses of the storages that stand for ones on the meta device.
+        Without it, that device is refused.
         """
         super().__init__()  # type: ignore[no-untyped-call]
         self._state, self._position, self.values = state, position, values
-        self._blank, self.has_stopped = blank, False
-        self._is_open, self._fakes = is_open, FakeTensorMode()
-        self._tries_kernels, self._strides = tries_kernels, TrueStrides()
-        self.tries_as: Sequence[Call] = ()
-        """An earlier tape. The same calls are tried as there, so that the two can be compared."""
+        self._meta_storages, self.has_stopped = meta_storages, False
+        self._shows_fakes, self._fakes = shows_fakes, FakeTensorMode()
+        self._runs_on_zeros, self._strides = runs_on_zeros, TrueStrides()
+        self.earlier_calls: Sequence[Call] = ()
+        """Those of an earlier tape. The same ones run on zeros, so the tapes are comparable."""
         self._calls: list[Call] = []
         self._living: dict[int, Storage] = {}
         """By the address of PyTorch's storage, real or fake."""
@@ -82,7 +82,7 @@ class Recorder(ValueSource):
         return len(self._calls)
 
     def stop(self) -> None:
-        """What the program still holds counts as never released."""
+        """Ends the recording. What the program still holds counts as never released."""
         self.has_stopped = True
         for storage in self._living.values():
             storage.contents = None
@@ -93,7 +93,7 @@ class Recorder(ValueSource):
         return tape
 
     def begin_again(self) -> None:
-        """Storages are renewed, so that a tape which was taken stays as it is."""
+        """Starts a new run. It copies the storages, so that an earlier tape does not change."""
         renewed = {old: replace(old, born=None) for old in self._living.values()}
         self._living = {key: renewed[old] for key, old in self._living.items()}
         self._twins = {renewed[old]: twin for old, twin in self._twins.items()}
@@ -113,7 +113,7 @@ class Recorder(ValueSource):
             start = int(tensor.storage_offset()) * tensor.itemsize
             storage.contents = tensor.untyped_storage()[start : start + geometry.reach]
             storage.is_borrowed = True
-        as_hollow(() if self._is_open else [fake])
+        disguise(() if self._shows_fakes else [fake])
         return fake.requires_grad_(tensor.requires_grad)
 
     def fake_like(
@@ -124,7 +124,7 @@ class Recorder(ValueSource):
             fake = self._fake(operand.geometry, _meta_storage(operand.storage.nbytes))
         storage = self._register(fake, None)
         storage.contents, storage.is_borrowed = contents, True
-        as_hollow([fake])
+        disguise([fake])
         return fake, storage
 
     def guess_for(self, tensor: torch.Tensor) -> float | None:
@@ -147,7 +147,7 @@ class Recorder(ValueSource):
         _require_dense(tensor)
         storage = self._living.get(tensor.untyped_storage()._cdata) or self._adopt(tensor)
         if not is_fake(tensor) and id(tensor) not in storage.owners:
-            self._meet(tensor)
+            self._note_real_tensor(tensor)
             storage.owners[id(tensor)] = tensor
         return Operand(storage, Geometry.of(tensor))
 
@@ -160,7 +160,7 @@ class Recorder(ValueSource):
         if op.namespace.strip("_").startswith("c10d"):
             raise refusal(
                 f"the step communicates with other processes, by {kernels.name_of(op)}",
-                "Do that outside the function.",
+                "Communicate before or after the function that you give to memplan.",
             )
         if device := kwargs.get("device"):
             if device.type != "meta":  # PyTorch uses that one itself, to work out shapes
@@ -169,13 +169,13 @@ class Recorder(ValueSource):
             is_copy = op is torch.ops.aten._to_copy.default
             if is_copy and device != CPU and kwargs.get("dtype") in (None, args[0].dtype):
                 op, kwargs = torch.ops.aten.alias.default, {}  # it is on the CPU already
-        as_fake(tensors := kernels.tensors_in((args, kwargs)))
+        reveal(tensors := kernels.tensors_in((args, kwargs)))
         try:
             result = self._dispatch(op, args, kwargs)
             tensors += kernels.tensors_in(result)
             return result
         finally:
-            as_hollow(() if self._is_open else tensors)
+            disguise(() if self._shows_fakes else tensors)
 
     def _dispatch(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         if op is torch.ops.aten.lift_fresh.default:
@@ -186,8 +186,8 @@ class Recorder(ValueSource):
         changed = list(kernels.changed_by(op, named))
         if torch.Tag.inplace_view in op.tags and not is_fake(args[0]):
             raise refusal(
-                f"{kernels.name_of(op)} reshapes a tensor in place that is older than the step",
-                "Use the form without an underscore.",
+                f"{kernels.name_of(op)} reshapes, in place, a tensor from before the step",
+                "Use the form that is not in place, such as squeeze for squeeze_.",
             )
         arguments = tree_map_only(torch.Tensor, self.operand, (args, kwargs))
         phase, module = self._position.now()
@@ -224,12 +224,12 @@ class Recorder(ValueSource):
         except _DEPENDS_ON_DATA:
             result, real = self._shaped_by_data(call)
         except RuntimeError:  # the fake kernel is missing, or takes less than the CPU's does
-            if call.changed or not self._may_try(call, (args, kwargs)):
+            if call.changed or not self._may_run_on_zeros(call, (args, kwargs)):
                 raise
             result, real = self._shaped_by_kernel(call)
         call = call._replace(cost=kernels.cost_of(op, args, kwargs, result))
-        call = call._replace(may_try=self._may_try(call, (args, kwargs, result)))
-        if call.may_try and real is None:
+        call = call._replace(may_run_on_zeros=self._may_run_on_zeros(call, (args, kwargs, result)))
+        if call.may_run_on_zeros and real is None:
             result = self._as_on_cpu(call, result)
         if call.name == "mkldnn_rnn_layer" and call.is_grad_enabled:
             size = kernels.lstm_workspace(named)
@@ -243,12 +243,12 @@ class Recorder(ValueSource):
         own = {id(twins[id(tensor)]): tensor for tensor in changed}
         return tree_map_only(torch.Tensor, lambda t: own.get(id(t), t), result) if own else result
 
-    def _may_try(self, call: Call, operands_and_results: object) -> bool:
-        if self._tries_kernels is not None:
-            return self._tries_kernels
+    def _may_run_on_zeros(self, call: Call, operands_and_results: object) -> bool:
+        if self._runs_on_zeros is not None:
+            return self._runs_on_zeros
         number = len(self._calls)
-        if number < len(self.tries_as) and self.tries_as[number].kernel is call.kernel:
-            return self.tries_as[number].may_try
+        if number < len(self.earlier_calls) and self.earlier_calls[number].kernel is call.kernel:
+            return self.earlier_calls[number].may_run_on_zeros
         tensors = kernels.tensors_in(operands_and_results)
         sizes = {(own := t.untyped_storage())._cdata: own.nbytes() for t in tensors}
         return sum(sizes.values()) <= _TRIAL_BYTES and call.cost <= _TRIAL_COST
@@ -292,9 +292,9 @@ class Recorder(ValueSource):
             kernel = partial(kernels.filled, results[0].geometry, kernels.FILLS[call.name])
             call = call._replace(kernel=kernel, arguments=((), {}))
         self._calls.append(call)
-        self._work_out(call, real)
+        self._compute_contents(call, real)
 
-    def _work_out(self, call: Call, real: Sequence[Any] | None) -> None:
+    def _compute_contents(self, call: Call, real: Sequence[Any] | None) -> None:
         """Give what the call writes its contents, or forget them."""
         changed = [*call.changed, *call.statistics]
         if real is None and self._is_known(call) and self._is_worth_running(call):
@@ -335,7 +335,7 @@ class Recorder(ValueSource):
         return self._shaped_by_kernel(call)
 
     def _shaped_by_kernel(self, call: Call) -> tuple[Any, list[Any] | None]:
-        """Fake results like the real kernel's, and those too unless it had to run on zeros."""
+        """Runs the real kernel. Returns fakes of its results, and the results if they are true."""
         is_known = self._is_known(call)
         tensor_for = _contents if is_known else call.zeros().get
         args, kwargs = tree_map_only(Operand, tensor_for, call.arguments)
@@ -348,7 +348,7 @@ class Recorder(ValueSource):
         return tree_map_only(torch.Tensor, fake, real), tree_leaves(real) if is_known else None
 
     def _depends_on_data(self, what: str) -> InputError:
-        remedy = "Pass run=True, which runs the step on a copy of its tensors."
+        remedy = "A trace does not compute that. Pass run=True to run the step on real copies."
         if self.values == "all":
             remedy = "Give the model and the batch real memory on the CPU."
         return refusal(f"{what} depends on the data in a tensor", remedy, DataDependenceError)
@@ -390,8 +390,7 @@ class Recorder(ValueSource):
                 storage.contents, storage.is_borrowed = tensor.untyped_storage(), True
         return storage
 
-    def _meet(self, tensor: torch.Tensor) -> None:
-        """The first sight of a real tensor."""
+    def _note_real_tensor(self, tensor: torch.Tensor) -> None:
         self._state.note_tensor(tensor)
         if tensor.requires_grad and tensor.is_leaf:
             self.leaves[id(tensor)] = tensor
@@ -407,10 +406,12 @@ class Recorder(ValueSource):
 
     def has_bytes(self, tensor: torch.Tensor) -> bool:
         self._require_device(tensor.device)
-        return not tensor.is_meta and tensor.untyped_storage()._cdata not in (self._blank or ())
+        return not tensor.is_meta and tensor.untyped_storage()._cdata not in (
+            self._meta_storages or ()
+        )
 
     def _require_device(self, device: torch.device) -> None:
-        if device.type != "meta" or self._blank is None:
+        if device.type != "meta" or self._meta_storages is None:
             require_cpu(device)
 
 

@@ -82,8 +82,8 @@ def loss_in(result: object) -> torch.Tensor:
         )
     if not loss.requires_grad:
         raise InputError(
-            "the loss depends on no tensor that takes gradients",
-            "Return it without detaching it, and use the step outside torch.no_grad().",
+            "the loss does not require a gradient, so it has no backward pass",
+            "Do not detach the loss, and do not call the step inside torch.no_grad().",
         )
     return loss
 
@@ -98,7 +98,7 @@ def _rehearse(
         for module in state.modules:
             if isinstance(module, DistributedDataParallel):  # it must not communicate now
                 vars(module)["forward"] = module.module
-        recorder = Recorder(state, position, "all", is_open=False, tries_kernels=True)
+        recorder = Recorder(state, position, "all", shows_fakes=False, runs_on_zeros=True)
         saves = _Saves(recorder, computes_gradients)
         args, kwargs = tree_map_only(torch.Tensor, recorder.argument_for, (args, kwargs))
         with _explained(), refusing_other_autocast(position), recorder:

@@ -14,8 +14,8 @@ from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfi
 
 from memplan.torch.tape import Call
 
-_SCALARS = 64
-"""So few bytes are only a kernel's numbers, wrapped as tensors."""
+_SCALAR_BYTES = 64
+"""Up to this many bytes are not scratch, but scalar arguments that were wrapped as tensors."""
 
 
 class ScratchMeter:
@@ -30,7 +30,7 @@ class ScratchMeter:
         found = {}
         with ThreadPoolExecutor(1) as thread, torch.random.fork_rng(devices=[]):
             for number, call in enumerate(calls):
-                if call.has_effects or not call.may_try or not call.operands:
+                if call.has_effects or not call.may_run_on_zeros or not call.operands:
                     continue
                 if (key := call.signature) not in self._measured:
                     self._measured[key] = thread.submit(_measure, call).result()
@@ -44,7 +44,7 @@ def _scratch(call: Call, peak: int, sizes: Sequence[int]) -> int:
         if result:
             result.storage.nbytes = max(result.storage.nbytes, size)
     scratch = peak - sum(storage.nbytes for storage in call.made)
-    return scratch if scratch > _SCALARS else 0
+    return scratch if scratch > _SCALAR_BYTES else 0
 
 
 def _measure(call: Call) -> tuple[int, list[int]] | None:
@@ -58,7 +58,7 @@ def _measure(call: Call) -> tuple[int, list[int]] | None:
     try:
         results = call.run(tensors.get)
     except (RuntimeError, IndexError):
-        return None  # zeros are no lawful input for it
+        return None  # this kernel does not accept zeros
     finally:
         threads = torch._C._autograd._disable_profiler_legacy()
     sizes = [r.untyped_storage().nbytes() if isinstance(r, torch.Tensor) else 0 for r in results]

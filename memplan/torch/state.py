@@ -17,14 +17,14 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from memplan.core.errors import InputError
+from memplan.torch.disguise import is_fake, is_tracing
 from memplan.torch.errors import refusal
-from memplan.torch.hollow import is_fake, is_tracing
 from memplan.torch.variables import Variables
 
 _HOLDERS = (torch.nn.Module, Optimizer, LRScheduler, torch.amp.GradScaler)
 _DATA = vars(torch._C.TensorBase)["data"]
 SAVED_OPERAND = "is_saved_operand"
-"""Marks a fake that eager autograd would keep itself, and so see the later `data` of."""
+"""Marks a saved tensor whose backward pass, if eager, would see an assignment to its `data`."""
 _CACHE_DEPTH = 3
 """Enough for a cached function, its table, and a tuple of tensors in that."""
 
@@ -35,7 +35,7 @@ class _Leaf(NamedTuple):
 
 
 def every_tensor() -> list[torch.Tensor]:
-    """Those of the program that have a Python object, but for lazy parameters."""
+    """All the program's tensors that have a Python object, except lazy parameters."""
     return [
         each
         for each in gc.get_objects()
@@ -58,7 +58,10 @@ class ProgramState:
 
     def __init__(self, roots: Sequence[object] = ()) -> None:
         if is_tracing():
-            raise InputError("a step is being traced or planned already", "Do one at a time.")
+            raise InputError(
+                "a step is being traced or planned already",
+                "Do not call trace or recompute inside a step.",
+            )
         # `isinstance` would wake lazy proxies.
         holders = [each for each in gc.get_objects() if issubclass(type(each), _HOLDERS)]
         self.modules = [
@@ -143,6 +146,7 @@ class ProgramState:
             self.has_copied_into_data = True
         else:
             raise refusal(
-                "the step assigns another shape or dtype to the .data of an older tensor",
-                "Do that outside the function.",
+                "the step assigns another shape or dtype to the .data of a tensor that was made "
+                "before the step",
+                "Do that before or after the function that you give to memplan.",
             )

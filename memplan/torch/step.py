@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_map_only
 from memplan.core.errors import InputError
 from memplan.core.units import format_bytes, format_percent, parse_bytes
 from memplan.torch.devices import require_cpu
+from memplan.torch.disguise import is_tracing
 from memplan.torch.execution import Execution, OffPlanError
-from memplan.torch.hollow import is_tracing
 from memplan.torch.plan import Plan, plan_within
 from memplan.torch.rehearsal import loss_in, rehearse
 
@@ -32,8 +32,8 @@ def recompute(
     The other arguments are an example of those that it will get.
     """
     if not callable(loss_of):
-        cause = f"the loss function is {type(loss_of).__name__}"
-        raise InputError(cause, "Give a function, then its inputs.")
+        cause = f"the first argument must be a function, and its type is {type(loss_of).__name__}"
+        raise InputError(cause, "Call recompute(function, *inputs, budget=...).")
     return RecomputedStep(loss_of, parse_bytes(budget), args, kwargs)
 
 
@@ -61,7 +61,7 @@ class RecomputedStep:
     peak_bytes: int
     """The most that the latest call is predicted to allocate, with gradients and kernel scratch."""
     cost: int
-    """The FLOPs of the step as it was."""
+    """The FLOPs of the step without recomputing."""
     extra_cost: int
     """The FLOPs of the operators that run again."""
 
@@ -116,7 +116,7 @@ class RecomputedStep:
 
 
 def _described(value: object, depth: int) -> Iterator[object]:
-    """What there is in an argument that usually decides the operators and their sizes."""
+    """The properties of an argument that usually decide which operators run, and their sizes."""
     if isinstance(value, torch.Tensor):
         require_cpu(value.device)
         strides = value.stride() if value.layout == torch.strided else None
@@ -138,7 +138,7 @@ def _described(value: object, depth: int) -> Iterator[object]:
 
 
 def _settings(modules: list[torch.nn.Module]) -> list[object]:
-    """The same for PyTorch's state and for the modules that the step calls."""
+    """The settings of PyTorch and of these modules that decide which operators run."""
     found: list[object] = [
         torch.is_grad_enabled(),
         torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),

@@ -36,5 +36,5 @@ def _observe(call: Call) -> list[Geometry | None]:
     try:
         results = call.run(call.zeros().get)
     except (RuntimeError, IndexError):
-        return []  # zeros are no lawful input for it
+        return []  # this kernel does not accept zeros
     return [Geometry.of(each) if isinstance(each, torch.Tensor) else None for each in results]

@@ -30,7 +30,7 @@ class _Linear(int):
 
 
 def other_batch(batch: int) -> int:
-    """No multiple of `batch`, so that halving or rounding it does not pass for a straight line."""
+    """The batch of the second trace. It is odd, so a size that is rounded shows as not linear."""
     return 2 * batch + 1
 
 
@@ -52,11 +52,11 @@ def with_batch_symbol(spec: Spec, other: Spec, batch: int) -> Spec | str:
 
     uses = [[(op.name, op.reads, op.writes, op.frees) for op in s.ops] for s in (spec, other)]
     if uses[0] != uses[1] or len(spec.tensors) != len(other.tensors):
-        return "the step makes other calls"
+        return "the step runs other operators"
     tensors = []
     for one, two in zip(spec.tensors, other.tensors, strict=True):
         if (tensor := joined(one, two)) is None:
-            return f"the size of {one.name} does not follow the batch in a straight line"
+            return f"the size of {one.name} is not a linear function of the batch"
         tensors.append(tensor)
     ops = []
     growth = {a.name: b.nbytes - a.nbytes for a, b in zip(spec.tensors, other.tensors, strict=True)}
@@ -69,7 +69,10 @@ def with_batch_symbol(spec: Spec, other: Spec, batch: int) -> Spec | str:
 
 
 def _scratch(one: int, two: int, operands: int, batch: int) -> int:
-    """A line that is exact at `batch` and covers the other. `operands` is how much those grew."""
+    """A linear formula that gives `one` at `batch`, and at least `two` at the other batch.
+
+    `operands` is how many bytes the operator's tensors grew by between the two batches.
+    """
     more, rise = other_batch(batch) - batch, two - one
     if rise < 0 or (rise and batch == 1):  # another kernel took over, which may copy its operands
         rise = max(rise, min(operands, two * more // other_batch(batch)))

@@ -97,7 +97,7 @@ class Call(NamedTuple):
     phase: Phase
     module: torch.nn.Module | None
     is_grad_enabled: bool
-    may_try: bool = False
+    may_run_on_zeros: bool = False
     """Whether its kernel may be run on zeros, to learn what the fake does not tell."""
 
     @property

@@ -35,20 +35,20 @@ _LEFT_OUT = (
     "This is a trace of a PyTorch step. It leaves out the allocator's own overhead, PyTorch "
     "itself, and tensors that the step does not touch."
 )
-_SCRATCH_MEASURED = "The scratch memory of kernels is as on the CPU that it was traced on."
+_SCRATCH_MEASURED = "The scratch memory of kernels was measured on the CPU that made the trace."
 _UNMEASURED = {
-    False: "To measure it on this CPU, pass scratch=True; that takes the memory of one operator.",
-    True: "It cannot be measured on zeros, so leave a margin.",
+    False: "To measure it, pass scratch=True, which needs real memory for one operator at a time.",
+    True: "It could not be measured by running the kernel on zeros, so leave a margin.",
 }
 _NO_OPTIMIZER = (
-    "The step calls no optimizer, so no optimizer's state is counted, and gradients that it adds "
-    "to count only if they were there when it was traced."
+    "The step calls no optimizer, so no optimizer's state is counted. Gradients from earlier steps "
+    "are counted only if they existed when it was traced."
 )
 _EXTRAPOLATED = (
     "At another batch, scratch is an estimate, and too low if PyTorch picks another kernel there, "
     "as it may for a convolution. Trace again at the batch that you choose."
 )
-_REMEDY = "If the step decides anything by one, trace it with run=True."
+_REMEDY = "If the step's branches or shapes depend on them, trace it with run=True."
 _STAND_INS = {
     float: Note(_CODE, "info", f"Numbers such as loss.item() were guessed. {_REMEDY}"),
     int: Note(_CODE, "warning", f"Integers that depend on data were taken to be 1. {_REMEDY}"),
@@ -64,28 +64,29 @@ def trace(
     run: bool = False,
     scratch: bool | None = None,
 ) -> Spec:
-    """The tensors and operators of `step(*args)`, which is left without effect on its models.
+    """A spec of the tensors and operators of `step(*args)`. The model is left unchanged.
 
-    Activations get no memory, unless `run` is set for a step that decides things by its data.
+    Activations are not computed. Set `run` for a step whose branches or shapes depend on them.
     The step is traced again with longer arguments along `batch_dim`, to give a `batch` symbol.
     Each small kernel is run once by itself to measure its working memory; with `scratch=True`
     every kernel is, and with False none.
     """
     if not callable(step):
-        raise InputError(f"the step is {type(step).__name__}", "Give a function, then its inputs.")
+        cause = f"the first argument must be a function, and its type is {type(step).__name__}"
+        raise InputError(cause, "Call trace(function, *inputs).")
     if not isinstance(batch_dim, int | None):
         raise InputError(f"batch_dim is {batch_dim!r}", "Give a dimension's number, or None.")
     title = str(name or getattr(step, "__name__", type(step).__name__)).strip("<>")
 
-    def record(is_open: bool) -> Spec:
+    def record(shows_fakes: bool) -> Spec:
         with (
-            meta_as_cpu(every_tensor()) as blank,
+            meta_as_cpu(every_tensor()) as meta_storages,
             ProgramState() as state,
             Position() as position,
             refusing_other_autocast(position),
         ):
             values: Values = "all" if run else "small"
-            recorder = Recorder(state, position, values, is_open, run or scratch, blank)
+            recorder = Recorder(state, position, values, shows_fakes, run or scratch, meta_storages)
             tracer = _Tracer(step, title, scratch is not False, state, position, recorder)
             return tracer.trace(args, batch_dim)
 
@@ -152,7 +153,7 @@ class _Tracer:
             if guesses.may_have_decided:
                 guesses.move_on()
             if expected <= with_state:
-                # A run that updates has the same peak as others, give or take a few numbers.
+                # Of runs whose peaks are within 1%, prefer the one that updates.
                 runs.append((peak + peak // 100 if updated else peak, spec))
                 updated_again |= updated
                 tried.add(guess)
@@ -180,11 +181,13 @@ class _Tracer:
             )
         tape = recorder.take_tape()
         if not tape.calls:
-            raise InputError("the step ran no PyTorch operator", "Give a function that does.")
+            raise InputError(
+                "the step ran no PyTorch operator", "Give a function that calls the model."
+            )
         called, storages = self.position.modules.values(), list(tape.storages())
         names = Names(state.modules, called, storages, state.optimizers, recorder.find)
         scratch = self.meter.measure(tape.calls) if self.measures_scratch else {}
-        recorder.tries_as = tape.calls
+        recorder.earlier_calls = tape.calls
         spec = Translation(tape, names, inputs).as_eager(self.name, scratch)
         del result  # it was alive until here, so that it counts as an output
         return replace(spec, notes=list(self.left_out(tape.calls, scratch))), _peak_of(tape)
@@ -205,7 +208,7 @@ class _Tracer:
             yield Note(_CODE, "info", _NO_OPTIMIZER)
 
     def was_tried(self, call: Call) -> bool:
-        return call.has_effects or (call.may_try and self.measures_scratch)
+        return call.has_effects or (call.may_run_on_zeros and self.measures_scratch)
 
     def generalised(self, spec: Spec, args: Sequence[Any], dim: int, batch: int) -> Spec | str:
         def lengthened(tensor: torch.Tensor) -> torch.Tensor:

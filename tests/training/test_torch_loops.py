@@ -653,7 +653,7 @@ def take_from(iterator):
         (take_from(itertools.cycle([1, 2])), "iterator .cycle"),
         (take_from(2 * i for i in range(9)), "iterator .generator"),
         (take_from(iter(torch.utils.data.DataLoader([1, 2, 3]))), "iterator"),
-        (lambda model: model.requires_grad_(False), "no tensor that takes gradients"),
+        (lambda model: model.requires_grad_(False), "does not require a gradient"),
         (lambda model: model.to("meta"), "meta device"),
     ],
 )

@@ -21,7 +21,7 @@ Json = Any
 _SCHEMA = 8
 _GRAPH = re.compile(r"(?:[^/]*/)?(?:models/[^/]+|serialized_exported_program)\.json")
 _MOST_INFLATION, _SMALL = 200, 1 << 24
-"""A graph's text packs to about a fortieth. A small one may pack as well as it likes."""
+"""The limit on the ratio of compression, and the size below which there is none. 40 is usual."""
 
 
 class Archive(NamedTuple):
@@ -73,7 +73,7 @@ def parse_archive(source: Source) -> Archive:
         raise pickle_error(source)
     if not source.data.startswith(b"PK"):
         refuse_binary(source)
-        raise InputError("this is not an exported program: it is no zip", EXPORT, place)
+        raise InputError("this is not an exported program: it is not a zip file", EXPORT, place)
     with opened(source) as archive:
         member = _graph_member(archive, source)
         check_member(member, place)
@@ -98,7 +98,9 @@ def parse_archive(source: Source) -> Archive:
 
 def check_member(member: ZipInfo, place: Place) -> None:
     if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) or member.flag_bits & 1:
-        cause = f"{quoted(member.filename)} is encrypted, or packed in a way that PyTorch's is not"
+        cause = (
+            f"{quoted(member.filename)} is encrypted, or uses a compression that PyTorch does not"
+        )
         raise InputError(cause, "Give the file as torch.export.save wrote it.", place)
     if member.file_size > max(_SMALL, _MOST_INFLATION * member.compress_size):
         raise _too_large(member, place)

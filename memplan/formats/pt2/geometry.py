@@ -30,7 +30,7 @@ _DTYPES = {
     34: "uint32",
     35: "uint64",
 }
-"""9 is a pair of halves, for which only the size is right."""
+"""Code 9 is complex32, which memplan lacks. uint32 stands in for it, as it has the same size."""
 
 
 class Geometry(NamedTuple):
@@ -51,7 +51,8 @@ class Geometry(NamedTuple):
             )
         if entry["layout"] != _STRIDED:
             raise InputError(
-                f"{quoted(name)} is sparse, so its dims do not tell its size", "Export it dense."
+                f"{quoted(name)} is sparse, so its dims do not tell its size",
+                "Export it as a dense tensor.",
             )
         numbers = (*entry["sizes"], *entry["strides"], entry["storage_offset"])
         dims, strides = (tuple(map(symbols.number, entry[key])) for key in ("sizes", "strides"))

@@ -29,7 +29,7 @@ class Value(NamedTuple):
     geometry: Geometry | None
     """None if only `--bound` tells its size."""
     holds: tuple[str, ...] = ()
-    """Other storages that it may be a view of, for all that is known."""
+    """Other storages that it may be a view of, and that must therefore live as long as it does."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Scope:
     depth: int = 0
     values: dict[str, Value | None] = field(default_factory=dict)
     makers: dict[str, str] = field(default_factory=dict)
-    """The operator that gives a view or a number, which no write of a tensor shows."""
+    """For each view or number, the operator that makes it. No write shows that dependency."""
 
     def found(self, names: Iterable[str]) -> list[Value]:
         return [value for name in names if (value := self.values[name])]

@@ -90,7 +90,7 @@ _OTHER_FRESH = _names(
 FRESH = ELEMENTWISE | NORMS | RANDOM | _OTHER_FRESH
 """Their results are new tensors, as are those of every `*_copy`."""
 OVER_WHOLE_STORAGE = _names("copy diagonal_scatter select_scatter slice_scatter")
-"""The result lies in a copy of its first operand's whole storage, though that be only a slice."""
+"""The result lies in a copy of its first operand's whole storage, even if that is a slice."""
 OUT_OVERLOAD = re.compile(r"(?:^|_)(?:out|Out|values)|^dim_m(?:ax|in)$")
 """The overloads that write their results into their last operands, as with `out=`."""
 NUMBERS = _names(

@@ -30,7 +30,9 @@ def read(source: Source, options: ReadOptions) -> Reading:
         raise type(error).of([f._replace(place=f.place or place) for f in error.faults]) from error
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         lacks = f", at {quoted(str(error.args[0]))}" if isinstance(error, KeyError) else ""
-        raise damaged(source, f"its graph is not as PyTorch writes one{lacks}") from error
+        raise damaged(
+            source, f"its graph lacks the structure that PyTorch writes{lacks}"
+        ) from error
     return Reading(spec, bounds_used=walk.bounds_used)
 
 
@@ -77,15 +79,17 @@ def _spec(name: str, module: Json, walk: Walk, symbols: Symbols) -> Spec:
 def _notes(walk: Walk, symbols: Symbols) -> Iterator[Note]:
     if walk.unknown:
         message = (
-            f"memplan does not know {listed([quoted(name) for name in walk.unknown])}. A result "
-            "may be a view, so the operands are kept as long as it is, and a buffer that a custom "
-            "operator takes counts as written. Memory that such an operator takes for itself is "
-            "not in the peak."
+            f"memplan does not know {listed([quoted(name) for name in walk.unknown])}. The result "
+            "of such an operator may be a view, so its operands stay live as long as the result. "
+            "A buffer that a custom operator takes counts as written. Memory that the operator "
+            "allocates for itself is not in the peak."
         )
         yield Note("unknown-operator", "warning", message)
     if symbols.at_most:
         values = listed([f"{printable(name)}={symbols.values[name]}" for name in symbols.at_most])
-        message = f"Dynamic dimensions are at their upper bounds: {values}. --set gives others."
+        message = (
+            f"Dynamic dimensions are at their upper bounds: {values}. Use --set for other values."
+        )
         yield Note("dynamic-shape", "info", message)
     if symbols.worst_cases:
         values = listed([f"{printable(name)}={n}" for name, n in symbols.worst_cases.items()])
@@ -95,8 +99,8 @@ def _notes(walk: Walk, symbols: Symbols) -> Iterator[Note]:
         )
         yield Note("bounded", "info", message)
     message = (
-        "The peak is of the graph's tensors. Eager PyTorch takes more: kernels have scratch "
-        "memory, and Python keeps a tensor until its last name is gone."
+        "The peak counts only the graph's tensors. Eager PyTorch takes more: kernels have scratch "
+        "memory, and a tensor stays for as long as a Python variable refers to it."
     )
     if walk.fused_attention:
         largest = format_bytes(max(size for _, size in walk.fused_attention))

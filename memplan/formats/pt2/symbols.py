@@ -31,7 +31,7 @@ class Symbols:
         self._known: dict[str, int] = {}
         self._set: dict[str, int] = {}
         self.values: dict[str, int] = {}
-        """Under the names that the user gave, or else under the plainest."""
+        """Each symbol's value, by the name that the user gave, or else by its input and axis."""
         self.at_most: list[str] = []
         """Those that were left at their upper bounds."""
         self.worst_cases: dict[str, int] = {}
@@ -66,13 +66,15 @@ class Symbols:
             cause = (
                 f"{quoted(name)} is given as {value}, and as {self._set[symbol]} by another name"
             )
-            raise InputError(cause, "Keep one.")
+            raise InputError(cause, "Both names are one dimension, so set only one of them.")
         self.values[name] = value
 
     def _unbounded(self, symbols: list[str]) -> InputError:
         names = [self._places[symbol][0] for symbol in symbols]
         shown = ", ".join(f"{quoted(n)} ({s})" for n, s in zip(names, symbols, strict=True))
-        stray = f", and {quoted(self.unmatched[0])} is no symbol here" if self.unmatched else ""
+        stray = (
+            f", and {quoted(self.unmatched[0])} is not one of its symbols" if self.unmatched else ""
+        )
         return InputError(
             f"the program sets no upper bound for {shown}{stray}",
             f"Add {set_options(names)}, or export with a 'max' for every torch.export.Dim.",

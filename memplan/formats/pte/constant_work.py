@@ -56,9 +56,10 @@ def constant_work(spec: Spec, constant: Set[str]) -> Iterator[Note]:
         sizes = {schedule.names[i]: size for i, size in at_peak if schedule.names[i] in constant}
         message = (
             f"Results that depend only on constants take {format_exact(sum(sizes.values()))} of "
-            f"the {format_exact(problem.live_bytes)} that is live at the peak of the program as it "
-            f"is: {listed(list(map(quoted, sizes)))}. Without any, {format_exact(rest.live_bytes)} "
-            "would be live at most. Fold them at export: before to_executorch(), call "
+            f"the {format_exact(problem.live_bytes)} that is live at the program's peak: "
+            f"{listed(list(map(quoted, sizes)))}. Without such results, at most "
+            f"{format_exact(rest.live_bytes)} would be live. "
+            "To compute them once, at export, before to_executorch() call "
             "executorch.exir.passes.constant_prop_pass.constant_prop_pass on the edge program's "
             "exported_program()."
         )

@@ -26,7 +26,7 @@ class Branch(NamedTuple):
 
 
 def loops(instructions: Sequence[Instruction]) -> list[range]:
-    """The instructions of each loop, the inner first. One that jumps into another takes it in."""
+    """The instructions of each loop, the inner first. Loops that overlap become one."""
     found: list[range] = []
     outermost: list[tuple[range, int]] = []
     for number, each in enumerate(instructions):
@@ -43,13 +43,13 @@ def loops(instructions: Sequence[Instruction]) -> list[range]:
 
 
 def filled_by(loops: Sequence[range], storages: Iterable[Storage]) -> dict[Storage, range]:
-    """The loop that fills each of those that are written row by row."""
+    """For each storage that is written row by row, the loop that fills it."""
     rows = (storage for storage in storages if storage.is_partial)
     return {s: loop for s in rows if (loop := next((x for x in loops if s.first in x), None))}
 
 
 def _branches(instructions: Sequence[Instruction]) -> Iterator[Branch]:
-    """A jump over the first arm, which ends in a jump over the second."""
+    """A branch is a jump over its first arm, and that arm ends in a jump over the second."""
     for number, each in enumerate(instructions):
         if each.kind == "jump" and each.target > number + 1:
             closing = instructions[each.target - 1]

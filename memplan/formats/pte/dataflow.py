@@ -38,7 +38,7 @@ class Storage:
     """Whether a loop fills it piece by piece."""
 
     def overlaps(self, other: "Storage") -> bool:
-        """In the stored plan."""
+        """Whether the two share bytes in the stored plan."""
         one, two = self.tensor.location, other.tensor.location
         if one is None or two is None or one.memory != two.memory:
             return False
@@ -69,7 +69,7 @@ class Dataflow:
         self.method, self._tensors = method, method.tensors
         self.storages: list[Storage] = []
         self.untested: list[int] = []
-        """The instructions whose unknown kernel the stored plan has write over an operand."""
+        """The instructions that the stored plan runs in place, though their kernel is unknown."""
         self.unwritten: list[int] = []
         """The values that are read like state, but are views of bytes that nothing writes."""
         self._now = -1
@@ -151,7 +151,10 @@ class Dataflow:
         return base if base and self._is_in_sight(base, value) else None
 
     def _is_in_sight(self, base: Storage, value: int) -> bool:
-        """Not if it is local to a body that has ended, or a branch's result has taken its place."""
+        """Whether the value can still be a view of this base.
+
+        It cannot if the base belongs to a body that has ended, or a branch's result took its place.
+        """
         moved_to = self._moved_to.get(_Key(base.tensor.location, base.tensor.nbytes), -1)
         if base.values[0] < moved_to < value:
             return False
@@ -213,7 +216,7 @@ class Dataflow:
             for value in self._expanded(arguments[-1:]):
                 self._pointed[value] = list(dict.fromkeys([*self._pointed[value], *reads]))
                 tensor = self._tensors[value]
-                # Offset 0 is where a new plan puts what is idle, and ExecuTorch's has the arms.
+                # Offset 0 tells nothing: memplan puts unused values there, and ExecuTorch the arms.
                 if tensor.location and tensor.location.offset and instruction.kind == "move":
                     self._moved_to[_Key(tensor.location, tensor.nbytes)] = value
             return Access(reads)
@@ -224,7 +227,7 @@ class Dataflow:
         return self._kernel(instruction)
 
     def _mutation(self, instruction: Instruction) -> Access:
-        """The first argument may be fresh, as is that which a loop collects its results in."""
+        """A kernel that changes its first argument. That may be new, as a loop's result is."""
         arguments, is_row = instruction.arguments, instruction.name == kernels.COPY_ROW
         changed = list(self._expanded(arguments[:1]))
         others = self._read(self._expanded(arguments[1:] if is_row else arguments[1:-1]))
@@ -243,7 +246,7 @@ class Dataflow:
         return Access(list(dict.fromkeys([*earlier, *others])), list(dict.fromkeys(writes)))
 
     def _kernel(self, instruction: Instruction) -> Access:
-        """Its last argument is what it returns, which are its `out` arguments over again."""
+        """A kernel's last argument is its return value, which repeats its `out` arguments."""
         results = list(self._expanded(instruction.arguments[-1:]))
         given = list(self._expanded(instruction.arguments[:-1]))
         returned = set(results)
@@ -311,7 +314,7 @@ class Dataflow:
         return Access(list(dict.fromkeys(reads)), list(dict.fromkeys(writes)))
 
     def _possible_outputs(self, arguments: tuple[int, ...]) -> int:
-        """Where they can begin at the earliest. They are new values, numbered one after another."""
+        """The first argument that may be an output. Outputs are new values, numbered in a row."""
         start = len(arguments) - 1
         while start > 0 and (value := arguments[start - 1]) == arguments[start] - 1:
             if value in self._tensors and self._tensors[value].nbytes and not self._is_new(value):

@@ -71,7 +71,7 @@ def mutates_first(kernel: str) -> bool:
 
 
 def is_pure(kernel: str) -> bool:
-    """Whether the tensors that it reads and writes are all that ties it to its place."""
+    """Whether it has no effect besides writing its results, so that it may be reordered."""
     is_stateful = "batch_norm" in kernel and "no_training" not in kernel
     is_known = is_own(kernel) or kernel in CORTEX_M
     return is_known and not is_stateful and not any(word in kernel for word in _RANDOM)

@@ -35,7 +35,7 @@ class Memory(NamedTuple):
     padding: int
     """What must follow the last tensor, for a delegate that reads past it."""
     least_bytes: int
-    """What it takes under any plan."""
+    """No plan can make the buffer smaller than this."""
 
     def size_for(self, peak: int) -> int:
         return max(peak + self.padding, self.least_bytes)
@@ -103,15 +103,15 @@ def read(source: Source, options: ReadOptions) -> Reading:
 def _notes(parsed: Parsed, tensors: list[TensorRequest]) -> Iterator[Note]:
     if outside := [request for request in tensors if not request.lifespan]:
         message = (
-            f"The caller gives the memory of {counted(len(outside), 'tensor')}, "
+            f"Your application must supply the memory of {counted(len(outside), 'tensor')}, "
             f"{format_exact(sum(request.nbytes for request in outside))}, outside the arena."
         )
         yield Note("caller-memory", "info", message, tuple(request.name for request in outside))
     if scratch := parsed.program.delegate_scratch_bytes:
         message = (
             f"The arena includes {format_exact(scratch)} of scratch that the Ethos-U delegate "
-            "states. It lies outside the planned buffers, and no plan changes it: Vela decides it "
-            "at export."
+            "needs. It lies outside the planned buffers. No plan changes it, because Vela fixes "
+            "its size at export."
         )
         yield Note("delegate-scratch", "info", message)
     inputs = (s for each in parsed.methods for s in each.flow.storages if s.role == "input")
@@ -272,7 +272,7 @@ class MethodReader:
 
     @cached_property
     def can_reorder(self) -> bool:
-        """Not with jumps, nor with numbers that pass between instructions outside of tensors."""
+        """False if there are jumps, impure kernels, or results that are not tensors."""
         method = self.method
         return len(method.table.vector(MethodSlot.chains, 4)) == 1 and all(
             each.kind in ("kernel", "delegate")
@@ -297,16 +297,16 @@ class MethodReader:
         if self.flow.unwritten:
             message = (
                 f"Value {self.flow.unwritten[0]} of {quoted(method.name)} is read and never "
-                "written, as when ExecuTorch misplaces a view of a branch's result or of a body's "
-                "operand. Export the program with memplan.executorch.planning_pass(), or with "
+                "written. That happens when ExecuTorch misplaces a view in or after a branch or "
+                "a loop. Export the program with memplan.executorch.planning_pass(), or with "
                 "remove_view_copy=False."
             )
             yield Note(DAMAGED_PLAN, "warning", message)
         if untested := self.flow.untested:
             names = list(dict.fromkeys(quoted(method.instructions[i].name) for i in untested))
             message = (
-                f"The stored plan has {listed(names)} write over an operand. memplan does not know "
-                "whether that is safe, and keeps it so."
+                f"In the stored plan, the result of {listed(names)} is written over an operand. "
+                "memplan keeps that, but does not know whether the kernel allows it."
             )
             yield Note("aliased-plan", "warning", message)
 

@@ -117,7 +117,7 @@ class Program:
             if found[:2] == b"ET" and found[2:].isdigit():
                 raise self._too_new(f"schema {found.decode()}")
             raise InputError(
-                "this is not an ExecuTorch program: it lacks the mark ET12",
+                "this is not an ExecuTorch program: it lacks the file identifier ET12",
                 "Give the file that to_executorch() wrote.",
                 self.place,
             )
@@ -143,7 +143,7 @@ class Program:
 
     @property
     def delegate_scratch_bytes(self) -> int:
-        """What Ethos-U delegates state. The temporary allocator is reset after each instruction."""
+        """The scratch of the Ethos-U delegates. Those that use the temporary allocator share it."""
         streams = self._ethos_u.values()
         temporary = max((stream.scratch_bytes or 0 for stream in streams), default=0)
         return temporary + sum(stream.own_scratch_bytes for stream in streams)
@@ -225,7 +225,7 @@ class Program:
             raise self._too_new(f"a storage offset, in {where}")
         if (dynamism := table.number(TensorSlot.dynamism, "B")) >= _UNBOUNDED:
             raise InputError(
-                f"{where} has a dimension with no upper bound, so no plan covers it",
+                f"{where} has a dimension with no upper bound, so its size is unknown",
                 "Export it with a 'max' for every torch.export.Dim.",
                 self.place,
             )

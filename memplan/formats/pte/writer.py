@@ -58,9 +58,12 @@ def parsed_for_writing(spec: Spec) -> Parsed:
         cause = f"--to pte needs an ExecuTorch program, and {quoted(spec.name)} is not one"
         remedy = "Give the .pte file. To make one, use ExecuTorch's to_executorch()."
     elif spec.window is not None:
-        cause, remedy = "a program's plan must hold at every step", "Drop --window."
+        cause, remedy = (
+            "a program's plan must cover every step, and --window does not",
+            "Drop --window.",
+        )
     elif not _has_sound_plan(spec.source):
-        cause = "the program's own plan is unsafe, and only that tells which tensors are views"
+        cause = "the program's own plan is unsafe, so memplan cannot infer which tensors are views"
         remedy = "Export it again. 'memplan verify' shows what is wrong."
     else:
         return parsed_of(spec.source)
@@ -122,7 +125,7 @@ class _Edit:
         self.patch(field, pack("<I", target - field))
 
     def _shared(self) -> InputError:
-        cause = "parts of the program share bytes of the file, so they cannot be changed apart"
+        cause = "memplan cannot rewrite this file: two parts of the program share bytes in it"
         return InputError(cause, "Export it again.", self._program.place)
 
     def allocation(self, location: Location) -> int:

@@ -112,16 +112,16 @@ GOOD = pt2(dynamic(8))
     ("name", "make", "says"),
     [
         ("m.pt2", lambda: GOOD[:-30], "truncated"),
-        ("m.pt2", lambda: b"tensors: []", "no zip"),
+        ("m.pt2", lambda: b"tensors: []", "not a zip"),
         ("m.zip", lambda: zipped({"a.txt": "a"}), "holds no exported program"),
         ("m.pt", lambda: zipped({"m/data.pkl": pickle.dumps(1)}), "never loads"),
         ("m.pth", lambda: pickle.dumps({"weight": 1}, 2), "never loads"),
         ("m.pt2", lambda: pt2({**dynamic(8), "schema_version": {"major": 9}}), "version '9'"),
-        ("m.pt2", lambda: pt2({**dynamic(8), "graph_module": []}), "not as PyTorch writes"),
+        ("m.pt2", lambda: pt2({**dynamic(8), "graph_module": []}), "lacks the structure"),
         ("m.pt2", lambda: zipped({"m/models/model.json": "[" * 10**5}), "holds no graph"),
         ("m.pt2", lambda: zipped({"m/models/a.json": "", "m/models/b.json": ""}), "several"),
         ("m.pt2", lambda: zipped({"m/models/a.json": " " * 2**25}, zipfile.ZIP_DEFLATED), "limit"),
-        ("m.pt2", lambda: zipped({"m/models/a.json": "{}"}, zipfile.ZIP_BZIP2), "packed"),
+        ("m.pt2", lambda: zipped({"m/models/a.json": "{}"}, zipfile.ZIP_BZIP2), "compression"),
     ],
 )
 def test_a_bad_file_gets_a_message(run, write, name, make, says):

@@ -1,7 +1,8 @@
-"""The class that fake tensors have while the program holds them.
+"""Hiding from the user's program that its tensors are fake.
 
 Some libraries look for `FakeTensor`, and then take a path that suits a compiler: an explicit
 attention mask, say, in place of a causal kernel. The step would not be the one that runs eagerly.
+So a fake tensor has the class `DisguisedFake`, except while an operator works on it.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from memplan.torch.errors import refusal
 
 
 class ValueSource(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """A mode that can answer for the data of its tensors."""
+    """A dispatch mode that supplies values when the program reads a fake tensor's data."""
 
     def guess_for(self, tensor: torch.Tensor) -> float | None:
         """A number to stand for the tensor's one element, if that is a float and is not known."""
@@ -26,7 +27,7 @@ class ValueSource(TorchDispatchMode):  # type: ignore[no-untyped-call]
         raise NotImplementedError
 
 
-class Hollow(torch.Tensor):
+class DisguisedFake(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     traced_device: torch.device
 
@@ -67,22 +68,22 @@ def _source() -> ValueSource:
 def _used_afterwards() -> InputError:
     return refusal(
         "a tensor that was made during a trace is used after it, and holds no data",
-        "Drop what the step stored while it was traced, such as a list of losses. If that is a "
-        "cache, call the model once first.",
+        "Clear what the step stored during the trace, such as a list of losses. If the model "
+        "fills a cache, call it once on real data before the trace.",
     )
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, FakeTensor | Hollow)
+    return isinstance(tensor, FakeTensor | DisguisedFake)
 
 
-def as_hollow(tensors: Iterable[torch.Tensor]) -> None:
+def disguise(tensors: Iterable[torch.Tensor]) -> None:
     for tensor in tensors:
         if type(tensor) is FakeTensor:
-            vars(tensor)["traced_device"], tensor.__class__ = tensor.fake_device, Hollow  # type: ignore[assignment]
+            vars(tensor)["traced_device"], tensor.__class__ = tensor.fake_device, DisguisedFake  # type: ignore[assignment]
 
 
-def as_fake(tensors: Iterable[torch.Tensor]) -> None:
+def reveal(tensors: Iterable[torch.Tensor]) -> None:
     for tensor in tensors:
-        if type(tensor) is Hollow:
+        if type(tensor) is DisguisedFake:
             tensor.__class__ = FakeTensor  # type: ignore[assignment]
