@@ -24,7 +24,7 @@ from memplan.spec.tensors import PoolSpec
 from memplan.workflows.calls import analyze, compare, load, save, shrink, verify
 from memplan.workflows.comparison import Comparison
 from memplan.workflows.diff.changes import Change, Diff, diff
-from memplan.workflows.optimize import Shrinking
+from memplan.workflows.shrinking import Shrinking
 from memplan.workflows.simulate.run import Simulation, simulate
 
 __all__ = [

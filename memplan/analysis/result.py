@@ -12,13 +12,12 @@ import numpy as np
 from memplan.core.columns import Columns
 from memplan.core.errors import Place
 from memplan.core.lifespans import Lifespan
-from memplan.core.text import listed
 from memplan.formats.base import Export
 from memplan.passes.base import Move, Offloaded, Recomputed
 from memplan.planning.planner import Stop
 from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 from memplan.pool.schedule import Schedule
-from memplan.spec.model import ANY_SDK, Severity, Spec
+from memplan.spec.model import OUT_OF_MEMORY, Severity, Spec
 from memplan.spec.tensors import Role, Window
 from memplan.targets.base import Stored, Target
 from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Judgement, Limits, Usage, pool_part
@@ -302,7 +301,7 @@ class Analysis:
             is_beyond_plans = FLASH in hopeless or UNMANAGED in hopeless
             is_proved = self.layout.cannot_fit or is_beyond_plans or (hopeless and is_only_schedule)
             return "cannot fit" if is_proved else "not found"
-        if any(device.fatal_failure for device in self.spec.recording.values()):
+        if any(note.code == OUT_OF_MEMORY for note in self.target.findings):
             return "does not run"
         if not self.fits_as_is and self.usage.is_arena_known:
             return "fits once exported"
@@ -364,9 +363,7 @@ class Analysis:
         return [(x, counts[x], totals[x], peak_bytes[x], peak_counts[x]) for x in order]
 
     def for_export(self) -> Export:
-        scope, firmware = self.target.scope, self.target.firmware
-        if firmware and firmware.sdk == ANY_SDK:
-            scope += f" in any of the SDKs {listed(firmware.sdks, len(firmware.sdks))}"
+        scope = self.target.full_scope
         if self.usage.header:
             scope += f", if the firmware uses {self.usage.header}"
         return Export(

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from json import detect_encoding
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar, cast
+from typing import IO, Any, Protocol, Self, TypeVar, cast
 
 from memplan.core.errors import InputError, LimitError, Place, UnavailableError, suggest
 from memplan.core.limits import MAX_TEXT_BYTES
@@ -23,6 +23,17 @@ T = TypeVar("T")
 STDIN = "<stdin>"
 _HEAD_BYTES = 1 << 16
 CHUNK_BYTES = 1 << 22
+
+
+class FileKind(Protocol):
+    """What decides how a file is opened. `formats.registry.Format` describes the fields."""
+
+    @property
+    def is_model(self) -> bool: ...
+    @property
+    def is_mapped(self) -> bool: ...
+    @property
+    def how_to_shorten(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -43,8 +54,7 @@ class Source:
     def open(
         cls,
         path: str | os.PathLike[str],
-        is_model: Callable[["Source"], bool] = lambda _: False,
-        is_mapped: Callable[["Source"], bool] = lambda _: False,
+        recognise: Callable[["Source"], FileKind | None] = lambda _: None,
     ) -> Self:
         """Read a file, or standard input for `-`. Only a model may pass the limit on text."""
         name = STDIN if path == "-" else os.fspath(path)
@@ -55,20 +65,17 @@ class Source:
             with nullcontext(sys.stdin.buffer) if path == "-" else Path(name).open("rb") as file:
                 data = file.read(_HEAD_BYTES)
                 is_long = len(data) == _HEAD_BYTES and path != "-"
-                if is_long and is_mapped(cls(name, data)) and (mapping := _mapped(file)):
+                kind = recognise(cls(name, data)) if is_long else None
+                if kind and kind.is_mapped and (mapping := _mapped(file)):
                     return cls(name, data, mapping=mapping)
                 data += file.read(max(MAX_TEXT_BYTES + 1 - len(data), 0))
-                is_too_large = len(data) > MAX_TEXT_BYTES and not is_model(cls(name, data))
-                if len(data) > MAX_TEXT_BYTES and not is_too_large:
+                if len(data) > MAX_TEXT_BYTES:
+                    _require_model(name, recognise(cls(name, data)))
                     data += file.read()
+        except LimitError:
+            raise
         except (OSError, ValueError) as error:
             raise _unreadable(name, error) from error
-        if is_too_large:
-            raise LimitError(
-                f"the file is larger than {format_bytes(MAX_TEXT_BYTES)}",
-                "Shorten it with 'repeat', or plan its parts separately.",
-                Place(name),
-            )
         if not data or data.isspace():
             raise InputError(
                 "the file is empty", "Check how it was written or copied.", Place(name)
@@ -158,6 +165,13 @@ def _as_windows_1252(error: Any) -> tuple[str, int]:
 
 
 codecs.register_error("as-windows-1252", _as_windows_1252)
+
+
+def _require_model(name: str, kind: FileKind | None) -> None:
+    if not kind or not kind.is_model:
+        remedy = (kind and kind.how_to_shorten) or "Plan the input in smaller parts."
+        cause = f"the file is larger than {format_bytes(MAX_TEXT_BYTES)}"
+        raise LimitError(cause, remedy, Place(name))
 
 
 def _mapped(file: IO[bytes]) -> mmap.mmap | None:

@@ -52,6 +52,8 @@ class Format(NamedTuple):
     """A pattern for the names of files that make their folder one input of this format."""
     has_modules: bool = False
     """Whether an input can hold several programs, among which `--module` picks."""
+    how_to_shorten: str = ""
+    """The remedy for a file that is over the limit on text, if the format has one of its own."""
 
     def syntax_for(self, path: str) -> str:
         """The suffix, if it asks for another spelling of this format, as `.json` does of YAML."""
@@ -87,6 +89,7 @@ FORMATS = {
             options=("offsets",),
             title="YAML and JSON specs",
             passes=None,
+            how_to_shorten="Shorten it with 'repeat', or plan its parts separately.",
         ),
         Format(
             "csv",
@@ -203,13 +206,7 @@ WRITTEN = [name for name, format in FORMATS.items() if format.writer]
 
 
 def open_input(path: str | os.PathLike[str]) -> Source:
-    if is_folder_input(path):
-        return Source.open_folder(path)
-    return Source.open(
-        path,
-        lambda source: bool((found := recognise(source)) and found.is_model),
-        lambda source: bool((found := recognise(source)) and found.is_mapped),
-    )
+    return Source.open_folder(path) if is_folder_input(path) else Source.open(path, recognise)
 
 
 def is_folder_input(path: str | os.PathLike[str]) -> bool:
@@ -338,13 +335,7 @@ def write(format: Format, spec: Spec, export: Export) -> bytes | Chunks | Iterab
 
 
 def wrap(format: Format, model: bytes | Chunks, spec: Spec, export: Export) -> bytes:
-    """A file of `spec.format` in this format, which may be its own. `spec` is the input's."""
-    if not format.holds:
-        return bytes(model)
-    if spec.format not in format.holds:
-        kinds = " and ".join(FORMATS[name].title for name in format.holds)
-        cause = f"{format.name} is for {kinds}, and {quoted(spec.name)} is not one"
-        raise InputError(cause, "Choose another kind of output.", spec.place)
+    """A file of `spec.format` inside a file of this format. `spec` is the input's."""
     wrapper = import_module(f"memplan.formats.{format.reader}")
     return cast("bytes", wrapper.wrap(bytes(model), spec, export))
 

@@ -65,6 +65,9 @@ class Interface(Generic[Key]):
             ),
         )
 
+    def __bool__(self) -> bool:
+        return bool(self.intact or self.apart)
+
     def __or__(self, other: "Interface[Key]") -> "Interface[Key]":
         return Interface(self.intact | other.intact, self.apart | other.apart)
 

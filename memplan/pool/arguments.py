@@ -6,13 +6,12 @@ from operator import index
 from typing import SupportsIndex, TypeVar
 
 from memplan.core.errors import InputError
-from memplan.core.limits import INT_LIMIT, MAX_RANK
+from memplan.core.limits import INT_LIMIT, MAX_RANK, NO_LIMIT
 from memplan.core.text import quoted
 from memplan.core.units import parse_bytes
 from memplan.planning.planner import SearchOptions
 from memplan.spec.tensors import (
     END,
-    NO_LIMIT,
     Gap,
     Padding,
     PoolSpec,

@@ -116,8 +116,7 @@ def make_buffers(schedule: Schedule, policy: Policy = NO_POLICY) -> Buffers:
             "Move the pin, or use another planner, such as 'best'.",
             requests[root[i]].place,
         )
-    # The addresses in a recording were chosen by an allocator, and are no plan of a runtime.
-    if policy.obeys_plan_of("allocator" if schedule.spec.recording else schedule.spec.runtime):
+    if policy.obeys_plan_of(schedule.spec.stored_by):
         pin = np.where(pin >= 0, pin, _stored_offsets(schedule)[root])
     return Buffers(
         root,

@@ -23,7 +23,7 @@ from memplan.reports.blocks import (
 )
 from memplan.reports.render import diagnostic_blocks, render_blocks, render_json
 from memplan.reports.text import Terminal
-from memplan.workflows.optimize import Shrinking
+from memplan.workflows.shrinking import Shrinking
 
 FORMATS = ("text", "json", "markdown")
 

@@ -195,6 +195,11 @@ class Spec:
         return any(note.code == UNSUPPORTED for note in self.notes)
 
     @property
+    def stored_by(self) -> str:
+        """Whose plan the stored offsets are: a runtime's, or a recorded allocator's."""
+        return "allocator" if self.recording else self.runtime
+
+    @property
     def plan_damage(self) -> Note | None:
         """Why the plan that the input holds could not be read."""
         return next((note for note in self.notes if note.code == DAMAGED_PLAN), None)

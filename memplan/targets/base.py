@@ -102,7 +102,13 @@ class Target:
     export_command = "memplan export"
     not_in_peak: Sequence[str] = ()
     """In words, the memory that the runtime needs besides what is planned."""
+    in_peak = "tensors"
+    """In words, what the peak consists of."""
+    planner_scope = "when no kernel asks for scratch memory"
+    """Words for when the offsets that `planner` gives are the ones that the runtime chooses."""
     firmware: Firmware | None = None
+    must_run = False
+    """Whether it is an error if the runtime cannot run the input, even with no budget."""
     states_arena = False
     """Whether the file states the arena's size, so that a budget needs no other option."""
     planning_effort = 1.0
@@ -112,6 +118,11 @@ class Target:
 
     def __init__(self, spec: Spec, options: TargetOptions) -> None:
         self.spec, self.options = spec, options
+
+    @property
+    def full_scope(self) -> str:
+        """`scope` in full, for a file that is read without the report."""
+        return self.scope
 
     def for_spec(self, spec: Spec) -> "Target":
         """The same target for another version of the input."""
@@ -258,14 +269,14 @@ class Target:
         """The file with its unsound plan dropped; None if it cannot do without one."""
         return None
 
-    def stripped(self) -> bytes:
-        """The file without the names and other data that a device never reads."""
+    def objection_to_strip(self) -> str:
+        """Why the names cannot be dropped from this file; empty if they can."""
         cause = f"--strip is for TFLite models, and {quoted(self.spec.name)} is not one"
         raise InputError(cause, "Drop it.", self.spec.place)
 
-    def objection_to_strip(self) -> str:
-        """Why the names cannot be dropped from this file; empty if they can."""
-        return ""
+    def stripped(self) -> bytes:
+        """The file without what a device never reads. Ask `objection_to_strip` first."""
+        raise NotImplementedError
 
     def header(self) -> Header | None:
         """A header that the firmware must include to run this file in the reported arena."""

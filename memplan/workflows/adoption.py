@@ -100,9 +100,9 @@ def _left_to_runtime(layout: TensorLayout, target: Target, has_plan: bool) -> No
             f"The offline plan leaves {counted(len(left), 'tensor')} to be planned at run time: "
             f"{names(left)}. The offsets shown for them"
         )
-    when = "on this device" if target.firmware else "when no kernel asks for scratch memory"
     message = (
-        f"{which} are those that the runtime's planner, {quoted(layout.planner)}, chooses {when}."
+        f"{which} are those that the runtime's planner, {quoted(layout.planner)}, "
+        f"chooses {target.planner_scope}."
     )
     return Note("planned-at-run-time", "info", message, left) if left else None
 

@@ -18,7 +18,8 @@ from memplan.workflows.chooser import choose
 from memplan.workflows.fit import FitSearch
 from memplan.workflows.job import Job
 from memplan.workflows.look_ahead import look_ahead
-from memplan.workflows.pipeline import Pipeline, Plan, run
+from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.plan import Plan
 from memplan.workflows.shrink import steps_to_shrink
 
 _NARROWER = {"float64": "float32", "float32": "float16", "float16": "int8", "bfloat16": "int8"}
@@ -36,7 +37,7 @@ def run_with_advice(job: Job) -> Analysis:
     """`run`, and for a layout that is safe but over budget, the changes that would help."""
     job = replace(job, planner=get_planner(job.planner))
     analysis = run(job)
-    if job.spec.recording:
+    if analysis.usage.is_recorded:
         return analysis  # no plan changes what an allocator took
     if analysis.over_budget and analysis.valid and not analysis.layout.interrupted:
         return replace(analysis, advice=_advise(analysis, job))

@@ -23,9 +23,9 @@ from memplan.workflows.advice import run_with_advice
 from memplan.workflows.compare import choose_planners, compare_jobs
 from memplan.workflows.comparison import Comparison
 from memplan.workflows.job import DEFAULT_SLOWDOWN, Job, LoadedSpec
-from memplan.workflows.optimize import Shrinking
 from memplan.workflows.pipeline import run
 from memplan.workflows.shrink import flags_for, shrink_job
+from memplan.workflows.shrinking import Shrinking
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

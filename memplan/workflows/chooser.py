@@ -12,7 +12,8 @@ from typing import NamedTuple
 from memplan.passes.step import Estimate, Situation, Step
 from memplan.planning.planner import SearchOptions
 from memplan.workflows.job import Job
-from memplan.workflows.pipeline import Pipeline, Plan
+from memplan.workflows.pipeline import Pipeline
+from memplan.workflows.plan import Plan
 
 _ESTIMATING = SearchOptions(effort=0.02)
 
@@ -67,10 +68,8 @@ def choose(
             if stop_when_fitting and not trial.plan.judgement.exceeded and _may_write(trials[-1]):
                 break
     kept, objections = _best(trials, to_beat)
-    records = (record for trial in trials for record in trial.plan.records)
-    objections += {
-        record.flag.lstrip("-"): record.objection for record in records if record.objection
-    }.items()
+    records = (record for trial in trials for record in trial.plan.records if record.objection)
+    objections += {record.flag.lstrip("-"): record.objection for record in records}.items()
     names = {trial.step.name for trial in kept}
     dropped = [name for name in tried if name not in names]
     return Choice(kept, dropped, [(name, why) for name, why in objections if name in dropped])
@@ -108,7 +107,7 @@ def _appended(trials: list[Trial], trial: Trial) -> list[Trial]:
     """A step that paid a price and still missed the budget goes, if the next does better alone."""
     if trials and trials[-1].step.needs_budget and trial.plan.judgement.exceeded:
         alone = _without(trials[-1].step, trial)
-        if alone.plan.layout.valid and alone.plan.rank < min(trial.plan.rank, trials[-1].plan.rank):
+        if alone.plan.beats(trial.plan) and alone.plan.beats(trials[-1].plan):
             return [*trials[:-1], alone]
     return [*trials, trial]
 
@@ -121,7 +120,7 @@ def _best(trials: list[Trial], to_beat: Plan | None) -> tuple[list[Trial], list[
     """The trials up to the best one that may be written; and why smaller ones were passed over."""
     objections, kept = [], []
     for count, trial in sorted(enumerate(trials, 1), key=lambda pair: pair[1].plan.rank):
-        if to_beat and trial.plan.rank >= to_beat.rank:
+        if to_beat and not trial.plan.beats(to_beat):
             break
         if why := trial.pipeline.objection(trial.plan.layout):
             objections.append((trial.step.name, why))
@@ -129,9 +128,9 @@ def _best(trials: list[Trial], to_beat: Plan | None) -> tuple[list[Trial], list[
             kept = _pruned(trials[:count])
             break
     if best := kept[-1].plan if kept else to_beat:
-        least = best.usage.total_bytes
+        least, excess = best.usage.total_bytes, best.judgement.excess_bytes
         for step, _, plan, _ in trials:
-            if plan.usage.total_bytes < least and plan.rank[0] > best.rank[0]:
+            if plan.usage.total_bytes < least and plan.judgement.excess_bytes > excess:
                 least = plan.usage.total_bytes
                 objections.append((step.name, "would gain but exceed another limit"))
     return kept, objections
@@ -141,9 +140,8 @@ def _pruned(trials: list[Trial]) -> list[Trial]:
     """Without the passes that the last trial can do without."""
     for i in reversed(range(1, len(trials) - 1)):
         step, is_pass = trials[i].step, trials[i].step.name in trials[i].job.passes
-        if is_pass and trials[i].plan.rank >= trials[i - 1].plan.rank:
+        if is_pass and not trials[i].plan.beats(trials[i - 1].plan):
             later = [_without(step, trial) for trial in trials[i + 1 :]]
-            plan = later[-1].plan
-            if plan.layout.valid and plan.rank <= trials[-1].plan.rank and _may_write(later[-1]):
+            if not trials[-1].plan.beats(later[-1].plan) and _may_write(later[-1]):
                 trials = [*trials[:i], *later]
     return trials

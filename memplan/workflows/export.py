@@ -10,8 +10,9 @@ from memplan.core.text import quoted
 from memplan.formats.registry import FORMATS, Format
 from memplan.passes.step import PLAN
 from memplan.workflows.job import Job
-from memplan.workflows.optimize import Shrinking, optimize
+from memplan.workflows.optimize import optimize
 from memplan.workflows.pipeline import Pipeline, run
+from memplan.workflows.shrinking import Shrinking
 from memplan.workflows.writing import Content, wrapped, write_and_read_back
 
 

@@ -86,12 +86,12 @@ class FitSearch:
             raise plan
         if not plan.passed:
             return Fit(self._symbol, 0, None, self._least, plan)
-        value = self._climb(self._least, below)
+        value = self._largest_from(self._least, below)
         while (following := self._values.after(value)) and self._fits(following):
-            value = self._climb(following, below)
+            value = self._largest_from(following, below)
         return self._result(value, following)
 
-    def _climb(self, low: int, below: int | None) -> int:
+    def _largest_from(self, low: int, below: int | None) -> int:
         """From a value that fits, the largest that the spacing of valid values leads to."""
 
         def nearest(holds: Callable[[int], bool]) -> Callable[[int], bool]:

@@ -8,7 +8,8 @@ from memplan.passes.base import PASSES
 from memplan.passes.step import PLAN, Step
 from memplan.workflows.chooser import choose
 from memplan.workflows.job import Job
-from memplan.workflows.pipeline import Plan
+from memplan.workflows.pipeline import Pipeline
+from memplan.workflows.plan import Plan
 
 _EFFORT = 0.1
 """The share of the usual search. The option itself searches longer, so it may save more."""
@@ -43,7 +44,7 @@ def look_ahead(
             slowdown = ceil(100 * (trial.job.target.ranking_instructions / before - 1))
             if slowdown > job.max_slowdown:
                 yield f"--max-slowdown {slowdown}", trial.plan
-    if not job.reuse_io:
+    if Pipeline(job).interface:
         reusing = replace(job, reuse_io=True)
         if kept := choose(reusing, [PLAN, *unused], best, effort=_EFFORT).kept:
             yield "--reuse-io", kept[-1].plan

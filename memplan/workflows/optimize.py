@@ -4,91 +4,25 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
 
-from memplan.analysis.result import Analysis, Diagnostic
+from memplan.analysis.result import Analysis
 from memplan.core.files import Source
 from memplan.core.text import listed, quoted
 from memplan.formats.registry import FORMATS
 from memplan.passes.step import PLAN, Step
 from memplan.spec.model import ReadOptions
 from memplan.targets.base import OutputCheck
-from memplan.workflows.chooser import Choice, Trial, choose
+from memplan.workflows.chooser import Choice, choose
 from memplan.workflows.job import Job
 from memplan.workflows.look_ahead import look_ahead
-from memplan.workflows.pipeline import Pipeline, Plan
+from memplan.workflows.pipeline import Pipeline
+from memplan.workflows.plan import Plan
+from memplan.workflows.shrinking import KeptStep, Shrinking
 from memplan.workflows.writing import Content, read_back, write_and_read_back
 
 _LAYOUT_ERRORS = ("over-budget", "overlap", "misaligned", "clobber")
 """The errors that another plan can mend."""
-
-
-class KeptStep(NamedTuple):
-    name: str
-    bytes: int
-    """The arena, or else the peak, with this step and those that were kept before it."""
-    cost: str | None = None
-    instructions: int | None = None
-    """The estimate for one inference after this step, if the device's kernels have one."""
-
-
-@dataclass(frozen=True, eq=False)
-class Shrinking:
-    """What `shrink` found. The figures are of the whole arena where that is known."""
-
-    name: str
-    before_bytes: int
-    before_instructions: int | None
-    content: Content = field(repr=False)
-    analysis: Analysis
-    """The analysis of the result."""
-    outputs: OutputCheck
-    steps: Sequence[KeptStep] = ()
-    dropped: Sequence[str] = ()
-    """The steps that were tried and not kept."""
-    objections: Sequence[tuple[str, str]] = ()
-    """Those of them that would gain, each with the reason for leaving it out."""
-    further: Sequence[tuple[str, int]] = ()
-    """Options that were not given, each with the figure that it would reach."""
-    hints: Sequence[str] = ()
-    """What was not tried, in words that name the options for it."""
-    cautions: Sequence[tuple[str, str]] = ()
-    """What the user should know of the result, by subject."""
-    lacks_plan: bool = False
-    """Whether a plan had to be written, and none could be."""
-
-    @property
-    def after_bytes(self) -> int:
-        return self.steps[-1].bytes if self.steps else self.before_bytes
-
-    @property
-    def after_instructions(self) -> int | None:
-        return self.steps[-1].instructions if self.steps else self.before_instructions
-
-    @property
-    def data(self) -> bytes:
-        """The result, in the input's format."""
-        return bytes(self.content)
-
-    @property
-    def verified(self) -> bool:
-        """Whether the result was checked: a spec's layout, or a model's outputs."""
-        return self.outputs.is_verified
-
-    @property
-    def checks(self) -> str:
-        """Words for what was checked, or why not."""
-        return self.outputs.words
-
-    @property
-    def errors(self) -> list[Diagnostic]:
-        return [found for found in self.analysis.diagnostics if found.severity == "error"]
-
-    @property
-    def passed(self) -> bool:
-        """Whether the result is safe, and within every limit."""
-        return not self.errors and not self.lacks_plan
 
 
 def optimize(
@@ -107,7 +41,6 @@ def optimize(
     why_not_stripped = job.target.objection_to_strip() if job.strip else ""
     if why_not_stripped:
         job = replace(job, strip=False)
-    stripped = job.target.stripped() if job.strip else None
     pipeline = Pipeline(job)
     before = pipeline.baseline()
     as_is = pipeline.explain(before)
@@ -130,24 +63,22 @@ def optimize(
         found = replace(found, dropped=choice.dropped, objections=choice.objections)
         if choice.kept:
             found = _with_choice(found, choice, path, tell)
-        is_planned = bool(found.steps)
-        found = replace(found, lacks_plan=needs_plan and not is_planned)
-        if stripped and not found.lacks_plan:
-            found = _with_strip(found, job, stripped, tell)
+        last = choice.kept[-1] if found.steps else None
+        found = replace(found, lacks_plan=needs_plan and not last)
+        if job.strip and not found.lacks_plan:
+            found = _with_strip(found, job, tell)
         if optional is not None and job.target.stored():
             tell("Looking ahead")
-            last = choice.kept[-1] if is_planned else Trial(PLAN, Pipeline(job.afresh()), before)
-            unused = [
-                s for s in steps if s.name not in {PLAN.name, *(kept.name for kept in found.steps)}
-            ]
-            ahead = look_ahead(last.job, last.plan, unused, optional)
-            found = replace(
-                found, further=[(flags, plan.usage.total_bytes) for flags, plan in ahead]
-            )
+            taken = {PLAN.name, *(step.name for step in found.steps)}
+            unused = [step for step in steps if step.name not in taken]
+            start, best = (last.job, last.plan) if last else (job.afresh(), before)
+            ahead = look_ahead(start, best, unused, optional)
+            further = [(flags, plan.usage.total_bytes) for flags, plan in ahead]
+            found = replace(found, further=further)
     if why_not_stripped:
         found = _without_strip(found, why_not_stripped)
     cautions += found.analysis.target.cautions([step.name for step in found.steps])
-    if intact := pipeline.intact_inputs:
+    if intact := sorted(pipeline.interface.intact):
         names = listed([quoted(name) for name in intact[:3]], total=len(intact))
         cautions.append(
             (
@@ -224,19 +155,17 @@ def _with_choice(
     return replace(unchanged, content=content, analysis=analysis, outputs=outputs, steps=steps)
 
 
-def _with_strip(
-    found: Shrinking, job: Job, stripped: bytes, tell: Callable[[str], None]
-) -> Shrinking:
-    """Adds the step `strip`. A new plan was stripped when written; without one, uses `stripped`."""
+def _with_strip(found: Shrinking, job: Job, tell: Callable[[str], None]) -> Shrinking:
+    """Adds the step `strip`. A file with a new plan was stripped already, when it was written."""
     if not found.steps:
-        source = Source(job.source.name, stripped)
+        source = Source(job.source.name, job.target.stripped())
         tell("Comparing outputs")
         outputs = job.target.compare_outputs(source, (), job.reuse_io, job.spec)
         if outputs.differs:
             return _without_strip(found, outputs.words)
         analysis = read_back(job, FORMATS[job.spec.format], source, has_offsets=True)
         found = replace(
-            found, content=stripped, analysis=analysis or found.analysis, outputs=outputs
+            found, content=source.data, analysis=analysis or found.analysis, outputs=outputs
         )
     cost = "reports and debuggers lose the tensors' names"
     step = KeptStep("strip", found.after_bytes, cost, found.after_instructions)

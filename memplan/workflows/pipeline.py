@@ -8,14 +8,12 @@ It alone decides which order of operators is used, and what Ctrl-C does.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 from memplan.analysis.diagnostics import diagnosed
 from memplan.analysis.result import SEARCHING_PLANNERS, Analysis, Arena, BriefSearch, PassRecord
 from memplan.core.errors import InputError
-from memplan.core.units import format_exact
 from memplan.passes.base import get_passes
-from memplan.passes.interface import preserving
+from memplan.passes.interface import Interface, preserving
 from memplan.passes.step import PLAN
 from memplan.planning.layout import run_planner
 from memplan.planning.planner import SearchOptions
@@ -26,8 +24,9 @@ from memplan.pool.schedule import Schedule
 from memplan.spec.model import DAMAGED_PLAN, OUT_OF_MEMORY, UNSUPPORTED, Note
 from memplan.spec.tensors import PoolSpec
 from memplan.targets.base import Stored, Target, TargetOptions
-from memplan.targets.usage import FLASH, Judgement, Usage, is_for_plan
+from memplan.targets.usage import is_for_plan
 from memplan.workflows.job import Job
+from memplan.workflows.plan import Plan
 from memplan.workflows.stages import Stages
 
 _SMALL = 2000
@@ -40,25 +39,6 @@ def run(job: Job) -> Analysis:
     return Pipeline(job).analyze()
 
 
-class Plan(NamedTuple):
-    """A verified layout, safe or not, and the figures by which it is compared with others."""
-
-    layout: TensorLayout
-    usage: Usage
-    judgement: Judgement
-    records: Sequence[PassRecord] = ()
-    is_as_is: bool = False
-    """Whether it is the layout that a model's runtime gives the file as it is."""
-
-    @property
-    def rank(self) -> tuple[int, ...]:
-        """The lower the better. Where tensors can choose, the later pools count most."""
-        excess = self.judgement.excess_bytes
-        if self.layout.has_choice:
-            return excess, *(pool.peak_bytes for pool in reversed(self.layout.pools))
-        return excess, self.usage.total_bytes
-
-
 class Pipeline:
     """Runs one job. Its limits and passes are worked out once, whatever planners are tried."""
 
@@ -67,7 +47,7 @@ class Pipeline:
         self.limits = job.target.limits(job.budget)
         self.has_limit = bool(self.limits.by_part)
         is_plan_limited = self.limits.has_limit_on_plan
-        self.must_run = self.has_limit or job.must_run or job.target.firmware is not None
+        self.must_run = self.has_limit or job.must_run or job.target.must_run
         """Whether it is an error if the runtime cannot load the input and run it correctly."""
         self._stages: dict[bool, Stages] = {}
         job.target.require(job.passes)
@@ -120,14 +100,14 @@ class Pipeline:
 
     @property
     def _keeps_interface(self) -> bool:
-        """A figure for the tensors alone, with no limit, is no claim about a written file."""
+        """It need not for a figure of the tensors alone, which says nothing of a written file."""
         return not self.job.reuse_io and (self.must_run or self.target.states_arena)
 
     @property
-    def intact_inputs(self) -> list[str]:
-        """Those that a new plan may not overwrite."""
-        interface = self.job.original.interface(self.job.passes) if self._keeps_interface else None
-        return sorted(interface.intact) if interface else []
+    def interface(self) -> Interface[str]:
+        """What a new plan must preserve for the applications. `--reuse-io` waives all of it."""
+        job = self.job
+        return job.original.interface(job.passes) if self._keeps_interface else Interface()
 
     def objection(self, layout: TensorLayout) -> str:
         """Why the target would not have this layout written; empty if it would."""
@@ -136,8 +116,8 @@ class Pipeline:
             return f"would cost over {job.max_slowdown:g}% more instructions; see --max-slowdown"
         return self.target.objection(layout, job.original, self._keeps_interface, job.needs_plan)
 
-    def plan(self, planner: PlannerLike, record: bool = False) -> Plan:
-        """With `record`, it also finds what each pass saves, which takes more planning."""
+    def plan(self, planner: PlannerLike, finds_savings: bool = False) -> Plan:
+        """With `finds_savings`, it also finds what each pass saves, which takes more planning."""
         planner = get_planner(planner)
         job, is_runtime_planner = self.job, self._is_runtime_planner(planner)
         search = replace(job.search, effort=job.search.effort * self.target.planning_effort)
@@ -146,15 +126,15 @@ class Pipeline:
             layout = plan_layout(schedule, planner, search, keep_interrupted=job.keep_interrupted)
             if is_runtime_planner or not layout.valid or layout.interrupted:
                 return layout
-            if self._keeps_interface:
-                interface = job.original.interface(job.passes)
+            if interface := self.interface:
                 layout = preserving(interface, layout, get_planner(planner), search)
             return self.target.as_loaded(layout)
 
-        layout, records = self.stages(is_runtime_planner).plan(place, record, self._object_to_order)
+        stages = self.stages(is_runtime_planner)
+        layout, records = stages.plan(place, finds_savings, self._objection_to_order)
         return self._judged(layout, is_runtime_planner, records)
 
-    def _object_to_order(self, layout: TensorLayout) -> str:
+    def _objection_to_order(self, layout: TensorLayout) -> str:
         return self.target.objection_to_order(layout, self.job.original) if self.must_run else ""
 
     def _judged(
@@ -176,7 +156,7 @@ class Pipeline:
     def analyze(self) -> Analysis:
         job = self.job
         if job.layout is None:
-            plan = self._or_stored(self.plan(job.planner, record=True))
+            plan = self._or_stored(self.plan(job.planner, finds_savings=True))
         elif job.layout == "stored":
             plan = self._judged(self.stages(True).adopt_stored(), may_be_stored=True)
         else:
@@ -192,11 +172,10 @@ class Pipeline:
         if job.spec.window or job.spec.keep or job.reading.alignment:
             return plan  # the file's own layout does not follow these options
         own = self.baseline()
-        if own.usage.total_bytes < plan.usage.total_bytes:
-            why = f"needs {format_exact(plan.usage.total_bytes)}, which is more"
-        elif FLASH in plan.judgement.exceeded and not own.judgement.exceeded:
-            why = "may make the file too large for the flash"
-        elif not (why := self.objection(layout) if self.must_run and layout.valid else ""):
+        why = plan.why_worse_than(own)
+        if not why and self.must_run and layout.valid:
+            why = self.objection(layout)
+        if not why:
             return plan
         message = f"The layout shown is the one that the file gets as it is. The best plan {why}."
         schedule = own.layout.schedule.with_note(Note("own-layout", "info", message))
@@ -241,7 +220,7 @@ class Pipeline:
         taken, spec = {record.flag for record in plan.records}, plan.layout.spec
         steps = [step for step in self.target.steps if step is not PLAN and step.applies(spec)]
         options = [step.option for step in steps if step.option not in taken]
-        if self.intact_inputs:
+        if self.interface:
             options.append("'memplan shrink --reuse-io'")
         return [*options, *(f"'memplan shrink {option}'" for option in self.target.more_steps_with)]
 

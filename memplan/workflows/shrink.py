@@ -17,7 +17,9 @@ from memplan.targets.registry import STEP_NAMES
 from memplan.targets.usage import is_for_plan
 from memplan.workflows.export import packaged, with_array_caution
 from memplan.workflows.job import Job
-from memplan.workflows.optimize import Shrinking, optimize
+from memplan.workflows.optimize import optimize
+from memplan.workflows.pipeline import Pipeline
+from memplan.workflows.shrinking import Shrinking
 
 
 def shrink_job(
@@ -54,6 +56,8 @@ def shrink_job(
     found = optimize(replace(job, search=search), steps, path, tell, _has_aim(job), optional)
     if found.analysis.over_budget:  # the proof leaves open only the steps that were not tried
         untried = [step.flag or f"the step {step.name}" for step in others]
+        if Pipeline(replace(job, must_run=True)).interface:
+            untried.append("--reuse-io")
         analysis = diagnosed(
             replace(found.analysis, untried=[*untried, *job.target.more_steps_with])
         )

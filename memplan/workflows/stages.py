@@ -84,9 +84,13 @@ class Stages:
         self,
         place: Callable[[Schedule], TensorLayout],
         finds_savings: bool,
-        object_to_order: Callable[[TensorLayout], str],
+        objection_to_order: Callable[[TensorLayout], str],
     ) -> tuple[TensorLayout, list[PassRecord]]:
-        """The layout that `place` gives after the passes, and what each of them did."""
+        """The layout that `place` gives after the passes, and what each of them did.
+
+        A pass that searches, such as `--reorder`, judged its result by another planner than the
+        user's. So its input is placed too, and wins unless the result's layout costs less.
+        """
 
         def after(stages: Sequence[_Stage]) -> tuple[TensorLayout, list[PassRecord]]:
             layout = place(stages[-1].schedule if stages else self.input)
@@ -97,7 +101,7 @@ class Stages:
             earlier, records = after(stages[:-1])
             if stage.made_by.only_if_better:
                 is_no_better = not earlier.interrupted and earlier.cost <= layout.cost
-                if is_no_better or (objection := object_to_order(layout)):
+                if is_no_better or (objection := objection_to_order(layout)):
                     chosen = earlier
                 cannot_fit = layout.cannot_fit and earlier.cannot_fit and _none_can_fit(stages)
                 chosen = replace(chosen, cannot_fit=cannot_fit)

@@ -159,3 +159,20 @@ def test_work_follows_the_input_and_not_its_square():
     assert not spec_of(f"tensors: [{ONE}]\nops: [{{repeat: {10**7}, items: []}}]").ops
     for filler in (" ", ",", "(,"):
         assert faults_of(f'tensors: [{{name: a, dims: "(1{filler * 500_000}?"}}]')
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_spec"),
+    [
+        ("spec.yaml", "tensors:\n", True),
+        ("trace.csv", "id,lower,upper,size\n", False),
+        ("dump-buffer-assignment.txt", "BufferAssignment:\n", False),
+    ],
+)
+def test_only_a_spec_that_is_too_long_is_told_to_use_repeat(
+    name, text, is_spec, write, run, monkeypatch
+):
+    monkeypatch.setattr("memplan.core.files.MAX_TEXT_BYTES", 100)
+    result = run("analyze", write(text + "x" * 100, name))
+    assert result.exit_code == 2 and "larger than 100 B" in result.stderr
+    assert ("'repeat'" in result.stderr) == is_spec

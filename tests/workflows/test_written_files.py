@@ -113,6 +113,24 @@ def test_a_proof_names_the_steps_that_it_leaves_open(widening, report):
         assert "--tile" in message and "No plan can fit" not in message
 
 
+def test_a_proof_names_reuse_io_where_an_output_must_avoid_an_input(
+    network, write, report, without_interpreter
+):
+    net, build = network
+    net.conv(net.conv(net.conv(net.image(16, 16, 8), 8), 8), 8)  # two buffers take turns
+    model = write(build(net), "m.tflite")
+    for command in "analyze", "shrink":
+        found = report(command, model, "--reserve", 0, "--budget", 100, status=1)["diagnostics"]
+        (message,) = (d["message"] for d in found if d["code"] == "over-budget")
+        assert "--reuse-io" in message
+
+
+def test_strip_is_refused_for_a_spec_that_was_exported_from_a_model(widening, run):
+    assert run("export", widening, "-o", "spec.yaml").exit_code == 0
+    result = run("shrink", "spec.yaml", "--strip")
+    assert result.exit_code == 2 and "--strip is for TFLite models" in result.stderr
+
+
 def test_a_spec_that_nothing_helps_keeps_its_options(write, report):
     spec = write("symbols: {batch: 32}\ntensors: [{name: x, dims: [batch, 256], exec_order: 0}]")
     found = report("shrink", spec, "--batch", 1, "-o", "small.yaml")

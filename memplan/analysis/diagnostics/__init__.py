@@ -31,7 +31,7 @@ SEVERITIES = ("error", "warning", "info")
 def diagnosed(analysis: Analysis) -> Analysis:
     """The analysis with its diagnostics, the most severe first, each placed at its first tensor."""
     found = [Diagnostic(*note) for note in analysis.spec.notes]
-    for check in _RECORDING_CHECKS if analysis.spec.recording else _CHECKS:
+    for check in _RECORDING_CHECKS if analysis.usage.is_recorded else _CHECKS:
         found += check(analysis)
     schedule = analysis.schedule
     places, named = schedule.requests.column("place"), {d.tensors[0] for d in found if d.tensors}

@@ -24,7 +24,7 @@ def overflows(analysis: Analysis) -> Iterator[Diagnostic]:
         else:
             need = f"The {part} needs {format_exact(needed)}"
         if part in (ARENA, HEAD) and analysis.usage.is_arena_known:
-            planned = "tensors and scratch" if analysis.target.firmware else "tensors"
+            planned = analysis.target.in_peak
             need += f", of which the {planned} take {format_exact(analysis.usage.peak_bytes)}"
         message = (
             f"{need}, and the limit is {format_exact(limit)}: {format_exact(needed - limit)} over. "

@@ -38,7 +38,10 @@ class TfliteMicroOnDevice(TfliteMicro):
     """Every figure is the largest over the builds that the firmware may be."""
 
     firmware: Firmware
+    must_run = True
+    in_peak = "tensors and scratch"
     not_in_peak = ("the persistent tail",)
+    planner_scope = "on this device"
 
     def __init__(
         self,
@@ -68,15 +71,22 @@ class TfliteMicroOnDevice(TfliteMicro):
             [(each.model.place.file, len(each.model.data)) for each in (self, *self._others)],
         )
 
+    @property
+    def full_scope(self) -> str:
+        if self.firmware.sdk != ANY_SDK:
+            return self.scope
+        sdks = self.firmware.sdks
+        return f"{self.scope} in any of the SDKs {listed(sdks, len(sdks))}"
+
     def for_spec(self, spec: Spec) -> "TfliteMicroOnDevice":
-        return TfliteMicroOnDevice(spec, self.options, self._others, self._sized)
+        return type(self)(spec, self.options, self._others, self._sized)
 
     def for_estimates(self) -> "TfliteMicroOnDevice":
         return self._of_largest_build
 
     @cached_property
     def _of_largest_build(self) -> "TfliteMicroOnDevice":
-        return TfliteMicroOnDevice(self.spec, self.options, self._others, [self._largest])
+        return _Estimating(self.spec, self.options, self._others, [self._largest])
 
     @property
     def kernels(self) -> Kernels:
@@ -199,8 +209,10 @@ class TfliteMicroOnDevice(TfliteMicro):
     def usage(self, layout: TensorLayout, strip: bool = False) -> Usage:
         arenas = self._arenas(self.loader.with_layout(layout).load)
         peaks = [pool.peak_bytes for pool in layout.pools]
-        added = written_bytes(self.model, layout.spec, strip) - len(self.model.data)
-        return self._usage_of(arenas.values(), peaks, added)
+        return self._usage_of(arenas.values(), peaks, self._added_flash(layout, strip))
+
+    def _added_flash(self, layout: TensorLayout, strip: bool) -> int:
+        return written_bytes(self.model, layout.spec, strip) - len(self.model.data)
 
     def usage_as_is(self, layout: TensorLayout) -> Usage:
         return self._usage_of(
@@ -290,6 +302,13 @@ class TfliteMicroOnDevice(TfliteMicro):
             return ["--kernels reference"]
         # An SDK that runs CMSIS-NN on an ESP32 keeps 1x1 convolutions from overlapping.
         return ["--sdk NAME"] if len({build.kernels for build in self.builds}) > 1 else []
+
+
+class _Estimating(TfliteMicroOnDevice):
+    """Estimates compare only arenas, so this target does not work out the written file's size."""
+
+    def _added_flash(self, layout: TensorLayout, strip: bool) -> int:
+        return 0
 
 
 def _other_model(path: str, options: TargetOptions) -> TfliteMicroOnDevice:

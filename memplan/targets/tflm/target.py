@@ -287,9 +287,11 @@ class TfliteMicro(ModelTarget):
         return embed(self.model, self.spec, {})
 
     def stripped(self) -> bytes:
-        return stripped(self.model) if self._has_model else super().stripped()
+        return stripped(self.model)
 
     def objection_to_strip(self) -> str:
+        if not self._has_model:
+            return super().objection_to_strip()
         ends = {number for graph in self.model.graphs for number in graph.inputs + graph.outputs}
         has_names = any(t.name for n, t in enumerate(self.model.tensors) if n not in ends)
         if has_names and self.stripped() == self.model.data:
