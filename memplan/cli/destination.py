@@ -13,9 +13,13 @@ import click
 from memplan.cli.options import FILE, Decorator, gathered
 from memplan.core.errors import InputError, Place
 from memplan.core.files import abandon_stdout, about_to_write, atomic_write, is_stream
+from memplan.core.text import listed
+from memplan.formats.registry import format_for_output
 from memplan.reports.text import Terminal
 
 _SUFFIXES = {".txt": "text", ".md": "markdown", ".htm": "html", ".xml": "junit"}
+_NOT_PLAIN_TEXT = {"markdown", "html", "junit", "json", "csv", "svg", "png", "jpg", "jpeg", "pdf"}
+"""A text report in a file with one of these suffixes would not open."""
 
 
 class Destination(NamedTuple):
@@ -74,9 +78,7 @@ def destination_options(formats: Sequence[str]) -> Decorator:
 
     def build(format: str | None, output: str | None) -> Destination:
         path = None if output == "-" else output
-        suffix = Path(path or "").suffix.lower()
-        implied = _SUFFIXES.get(suffix, suffix[1:])
-        return Destination(format or (implied if implied in formats else formats[0]), path).claim()
+        return Destination(format or _format_by_suffix(path or "", formats), path).claim()
 
     return gathered(
         "destination",
@@ -88,6 +90,21 @@ def destination_options(formats: Sequence[str]) -> Decorator:
         ),
         click.option("-o", "--output", type=FILE, metavar="FILE", help="Write to this file."),
     )
+
+
+def _format_by_suffix(path: str, formats: Sequence[str]) -> str:
+    """A suffix that names no format, such as `.log`, gets the default."""
+    suffix = Path(path).suffix.lower()
+    implied = _SUFFIXES.get(suffix, suffix[1:])
+    if implied in formats:
+        return implied
+    is_exported = format_for_output(path) is not None
+    if implied not in _NOT_PLAIN_TEXT and not is_exported:
+        return formats[0]
+    remedy = f"Its formats are {listed(formats, len(formats))}. Change the suffix, or add --format."
+    if is_exported and implied not in _NOT_PLAIN_TEXT:
+        remedy += f" 'memplan export' writes {suffix} files."
+    raise InputError(f"this command does not write {suffix} files", remedy, Place(path))
 
 
 def write_reports(

@@ -236,7 +236,7 @@ def test_an_input_that_needs_no_memory(run, write):
         (["--against", "litret"], "Did you mean 'litert'?"),
         (["--against", "all"], "unknown planner"),
         (["absent.yaml"], "absent.yaml"),
-        (["-o", "spec.yaml"], "spec.yaml"),
+        (["--format=text", "-o", "spec.yaml"], "spec.yaml"),
     ],
 )
 def test_bad_usage(run, write, arguments, message):

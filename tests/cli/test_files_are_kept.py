@@ -56,7 +56,9 @@ def test_a_planner_and_what_it_imports(number, victim, run, write):
     refuses(run, [*arguments, "--planner", f"{mine}.py:place", "-o", file], file)
 
 
-@pytest.mark.parametrize("output", ["-o b.yaml", "--report json=b.yaml", "-o base.json"])
+@pytest.mark.parametrize(
+    "output", ["--format text -o b.yaml", "--report json=b.yaml", "-o base.json"]
+)
 def test_what_a_config_names(output, run, write):
     write(SPEC, "a.yaml"), write(SPEC, "b.yaml"), write("{}", "base.json")
     write("baseline: base.json\ntargets: [a.yaml, b.yaml]", "memplan.yaml")
