@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from memplan.core.units import format_bytes
 from memplan.reports.blocks import Cell, Column, Table, Tone, Toned
+from memplan.targets.usage import pool_part
 from memplan.workflows.check.outcome import Outcome, PoolOutcome
 from memplan.workflows.check.run import CheckResult
 from memplan.workflows.diff.wording import signed
@@ -19,6 +20,8 @@ def figures_table(result: CheckResult) -> Table:
     titles = ["Old", "New", "Change"] if is_compared else ["Peak"]
     if not is_compared and any(outcome.entry.arena_bytes is not None for outcome in outcomes):
         titles.append("Arena")
+    if any(_allocator_bytes(outcome) not in (None, outcome.peak_bytes) for outcome in outcomes):
+        titles.append("Allocator")
     if any(p.headroom_bytes is not None for o in outcomes for p in (*o.pools, o.unmanaged)):
         titles += ["Headroom"] if is_compared else ["Budget", "Headroom"]
     rows = [row for outcome in outcomes for row in _rows(outcome, is_compared)]
@@ -35,6 +38,13 @@ def _is_arena_compared(outcome: Outcome) -> bool:
     return bool(outcome.entry.settings.device) and outcome.entry.arena_bytes is not None
 
 
+def _allocator_bytes(outcome: Outcome, pool: str | None = None) -> int | None:
+    """What a recorded allocator needed. A budget is held against this, and not against the peak."""
+    if not outcome.usage.is_recorded:
+        return None
+    return outcome.usage.total_bytes if pool is None else outcome.usage.parts[pool_part(pool)]
+
+
 def _rows(outcome: Outcome, is_compared: bool) -> Iterator[tuple[Cell, str, Cells]]:
     compared, arena = outcome.comparison, outcome.entry.arena_bytes
     pools = outcome.pools if outcome.pools[1:] else ()
@@ -48,13 +58,14 @@ def _rows(outcome: Outcome, is_compared: bool) -> Iterator[tuple[Cell, str, Cell
     yield (
         status if outcome.passed else Toned("FAIL", "bad"),
         outcome.target.name,
-        cells | {"Arena": _size(arena)},
+        cells | {"Arena": _size(arena), "Allocator": _size(_allocator_bytes(outcome))},
     )
     if is_compared and arena not in (None, new) and not _is_arena_compared(outcome):
         old = compared.old_arena_bytes if compared else None
         yield "", "  arena", _cells(PoolOutcome("", arena or 0, old, None, headroom))
     for pool in pools:
-        yield "", f"  pool {pool.name}", _cells(pool)
+        allocator = _size(_allocator_bytes(outcome, pool.name))
+        yield "", f"  pool {pool.name}", _cells(pool) | {"Allocator": allocator}
     unmanaged = outcome.unmanaged
     has_changed = unmanaged.baseline_bytes not in (None, unmanaged.peak_bytes)
     if has_changed or unmanaged.budget_bytes is not None:

@@ -218,3 +218,10 @@ def test_paths_stay_text(run, write, format):
     assert "\x1b" not in result.stdout
     if format in ("markdown", "html", "svg"):
         assert "<img" not in result.stdout.replace("\\<", "")
+
+
+def test_the_table_of_check_shows_the_figure_that_the_budget_is_held_against(run, write):
+    file = write(snapshot([segment(20 * MIB, block(0, 2 * MIB))], [alloc(0, 2 * MIB)]), "a.pickle")
+    table = " ".join(run("check", file, "--budget", "5MiB").stdout.split())
+    assert "Peak Allocator Budget Headroom" in table
+    assert "2 MiB 20 MiB 5 MiB -15 MiB" in table
