@@ -93,8 +93,9 @@ def bound_remedy(name: str) -> str:
 
 
 def set_options(symbols: Iterable[str]) -> str:
-    """`--set NAME=N` for each symbol, quoted for a shell."""
-    return " ".join(f"--set {printable(shlex.quote(f'{name}=N'))}" for name in symbols)
+    """`--set NAME=N` for each symbol, quoted for a shell. A symbol may itself be called `N`."""
+    settings = ("N=NUMBER" if name == "N" else f"{name}=N" for name in symbols)
+    return " ".join(f"--set {printable(shlex.quote(setting))}" for setting in settings)
 
 
 def unmatched_symbol(name: str, remedy: str) -> Fault:

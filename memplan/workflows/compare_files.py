@@ -140,7 +140,8 @@ def _read(file: str, settings: Settings) -> Sequence[_Input | BadInput]:
 def _error(bad: Sequence[BadInput], could_go_on: bool) -> InputError:
     *faults, last = list(dict.fromkeys(f for each in bad for f in each.faults))[:MAX_FAULTS]
     if could_go_on:
-        last = last._replace(remedy=f"{last.remedy} --keep-going compares the other inputs.")
+        sentence = last.remedy if last.remedy.endswith((".", "?")) else f"{last.remedy}."
+        last = last._replace(remedy=f"{sentence} To compare the other inputs, add --keep-going.")
     return InputError.of([*faults, last])
 
 

@@ -110,7 +110,7 @@ def test_the_output_file_picks_the_format_and_is_written_on_a_finding_too(run, t
 
 def test_the_input_is_never_overwritten(run, tmp_path):
     (tmp_path / "link.yaml").symlink_to("spec.yaml")
-    assert run("analyze", "spec.yaml", "-o", "link.yaml").exit_code == 2
+    assert run("analyze", "spec.yaml", "--format=text", "-o", "link.yaml").exit_code == 2
     assert "tensors:" in (tmp_path / "spec.yaml").read_text()
 
 
@@ -146,3 +146,9 @@ def test_the_unsafe_example_names_its_three_slips(run, examples):
         d["code"] for d in json.loads(result.stdout)["diagnostics"] if d["severity"] == "error"
     ]
     assert (result.exit_code, errors) == (1, ["overlap", "clobber", "misaligned"])
+
+
+def test_a_symbol_called_n_is_not_its_own_placeholder(run, write):
+    spec = write("tensors: [{name: x, dims: [N, C], exec_order: 0}]")
+    message = run("analyze", spec).stderr
+    assert "--set N=NUMBER" in message and "--set C=N" in message

@@ -48,7 +48,12 @@ def test_a_folder_gives_its_inputs_in_order_and_nothing_else(run, report, write)
     assert files(document) == [f"all/{name}" for name in names]
     assert sorted(file[4:] for file in document["skipped"]) == sorted([*others, *made, "b.json"])
     assert run("compare", "all", *TWO, "-o", "all/c.csv").exit_code == 0
-    assert run("compare", "all", *TWO, "--keep-going", "-o", "all/net2.yaml").exit_code == 2
+    assert (
+        run(
+            "compare", "all", *TWO, "--keep-going", "--format=text", "-o", "all/net2.yaml"
+        ).exit_code
+        == 2
+    )
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it makes links")
@@ -123,3 +128,8 @@ def test_results_do_not_depend_on_the_number_of_jobs(run, write):
     assert tables[0] == tables[1]
     peaks = [row["peak_bytes"] for row in tables[0] if row["planner"] == "counting:place"]
     assert peaks == [str(64 + 32), str(64 + 12), ""]
+
+
+def test_the_hint_to_keep_going_is_no_part_of_a_remedy_to_paste(run, write):
+    write(SPEC, "all/good.yaml"), write("x", "all/bad.csv")
+    assert "id,lower,upper,size. To compare the other" in run("compare", "all", *TWO).stderr

@@ -7,6 +7,7 @@ from memplan.core.errors import InputError, LimitError, closest
 from memplan.core.limits import INT_LIMIT, MAX_NESTING, MAX_RANK
 from memplan.core.text import listed, quoted
 from memplan.core.units import within_limit
+from memplan.formats.base import set_options
 from memplan.formats.text.fields import AlreadyReportedError, FieldReader, as_boolean, mapping, text
 from memplan.formats.text.tree import Fields, Node
 from memplan.formats.yaml.expressions import NAME, compile_expression, evaluate, names_in
@@ -153,11 +154,10 @@ class Scope:
             return InputError(f"unknown step {quoted(fresh[0])}", remedy)
         fresh = [name for name in fresh if "." not in name and name != "end"][:MAX_RANK]
         self._failed.update(fresh)
-        flags = " ".join(f"--set {name}=N" for name in fresh)
         subject = "symbol {} is" if len(fresh) == 1 else "symbols {} are"
         return InputError(
             f"{subject.format(listed([*map(quoted, fresh)], MAX_RANK))} not set",
-            f"{hint} {flags}, or give a value under 'symbols'.",
+            f"{hint} {set_options(fresh)}, or give a value under 'symbols'.",
         )
 
     def _named_step(self, name: str) -> int | None:
