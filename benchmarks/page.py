@@ -35,7 +35,8 @@ PANNED = f"""async (frames) => {{ {SETTLED}
     const times = [await settled()];
     for (let i = 0; i < frames; i++) {{
         const key = i % 2 ? "ArrowRight" : "ArrowLeft";
-        canvas.dispatchEvent(new KeyboardEvent("keydown", {{ key, shiftKey: true }}));
+        const press = {{ key, shiftKey: true, bubbles: true }};
+        canvas.dispatchEvent(new KeyboardEvent("keydown", press));
         await frame();
         times.push(performance.now());
     }}
@@ -60,7 +61,7 @@ def measure(page: Page, path: Path) -> dict[str, float]:
     figures["pan, CPU per frame"] = (processor_time() - before) / FRAMES
     figures["pan, median frame"] = median(frames)
     figures["pan, 95th percentile"] = quantiles(frames, n=20)[-1]
-    figures["select"] = page.evaluate(TIMED, "#live button")
+    figures["select"] = page.evaluate(TIMED, "#offsets td button")
     figures["sort by size"] = page.evaluate(TIMED, "#offsets th:nth-child(3) button")
     figures["search"] = page.evaluate(TIMED, "search")
     return figures
