@@ -28,7 +28,7 @@ def unwrap(source: Source) -> Unwrapped:
     data, place = source.data, Place(source.name)
     if data[4:8] != _IDENTIFIER:
         raise InputError(
-            f"this is no bundled program with the identifier {_IDENTIFIER.decode()!r}",
+            f"this is not a bundled program: it lacks the identifier {_IDENTIFIER.decode()!r}",
             "Give the .pte that it was made from.",
             place,
         )

@@ -104,7 +104,9 @@ def _order_in(reader: FieldReader, top: Fields) -> SavedOrder:
         return SavedOrder({} if "planner" in top else None)
     names = []
     if not isinstance(listed := fields.get("order"), Items):
-        reader.fault(fields, "order", "there is no list of order", 'Write "order": [...].')
+        reader.fault(
+            fields, "order", "'reorder' has no list named 'order'", 'Write "order": [...].'
+        )
         listed = Items()
     for index, name in enumerate(listed):
         if isinstance(name, str):

@@ -13,7 +13,7 @@ from memplan.core.errors import LimitError
 from memplan.core.limits import INT_LIMIT
 from memplan.core.units import format_exact
 
-REMEDY = "Use a smaller batch or window, or a machine with more memory; planning alone needs none."
+REMEDY = "Use a smaller batch or window, or a machine with more memory. 'analyze' allocates none."
 
 # Per kind of control group: the files of its limit and its use, and its cache that can be dropped.
 _CGROUP_FILES = {

@@ -36,7 +36,7 @@ class Descriptor:
         self._element = parse_dtype(dtype)
         if self._element.is_packed:
             raise InputError(
-                f"{self._element} is packed, so its elements have no addresses",
+                f"{self._element} is packed, so its elements have no addresses of their own",
                 "Describe its bytes as uint8.",
             )
         if memory is not None:
@@ -82,7 +82,9 @@ class Descriptor:
         for access in dropped:
             self._close(access)
         if dropped:
-            message = f"never committed: {listed([repr(access) for access in dropped])}"
+            message = (
+                f"accesses were never committed: {listed([repr(access) for access in dropped])}"
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def external_view(self, span: SpanLike = None) -> Array:

@@ -35,7 +35,7 @@ def typed_array(memory: Bytes, element: DType, dims: Sequence[int]) -> Array:
             return used.reshape(*dims[:-1], element.bytes_for(dims[-1:]))
         return used if element.bits < 8 else np.ndarray(tuple(dims), numpy_dtype(element), used)
     except ValueError as error:  # empty, but with vast other dimensions
-        raise InputError(f"NumPy has no array of dims {dims}", "Check them for a slip.") from error
+        raise InputError(f"NumPy has no array of dims {dims}", "Use smaller dims.") from error
 
 
 def bytes_of(memory: Any) -> Bytes:

@@ -1,4 +1,4 @@
-"""A tensor in host memory whose type and shape may be learnt after it is made."""
+"""A tensor in host memory whose type and shape may be set after it is made."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -178,7 +178,7 @@ class HostTensor:
         if not refines(shape, self._shape):
             raise InputError(
                 f"shape {shape} does not refine {self._shape}",
-                "Keep the rank and the known dimensions, and fill in those that are None.",
+                "Only what is None can be set. Keep the rank and the known dimensions.",
             )
         if element and (dims := static(shape)) is not None:
             element.require_whole_blocks(dims, "the tensor")

@@ -26,7 +26,7 @@ def static(shape: Shape) -> Dims | None:
 
 
 def refines(new: Shape, old: Shape) -> bool:
-    """Whether `new` says all that `old` does."""
+    """Whether `new` keeps the rank and every dimension that `old` knows."""
     if new is None or old is None:
         return old is None
     return len(new) == len(old) and all(b in (None, a) for a, b in zip(new, old, strict=True))
@@ -48,7 +48,7 @@ def broadcast(first: Shape, second: Shape, mode: str, axis: int) -> Shape:
         remedy = "Counted from the last, each pair of dimensions must be equal or hold a 1."
     else:
         result = _anchored(first, second, axis)
-        remedy = "Less its trailing 1s, the second shape must match the first from the axis on."
+        remedy = "The second shape, without any 1s at its end, must match the first from 'axis' on."
     if result is None:
         raise InputError(f"{first} and {second} do not broadcast in mode {quoted(rule)}", remedy)
     return result
@@ -116,5 +116,5 @@ def lengths(span: Span) -> Dims:
 
 
 def nested(inner: Span, outer: Span) -> Span:
-    """`inner`, which counts from the origin of `outer`, counted as `outer` is."""
+    """Converts `inner`, which is relative to `outer`, to the coordinates that `outer` is in."""
     return tuple((at + b, at + e) for (b, e), (at, _) in zip(inner, outer, strict=True))

@@ -15,7 +15,7 @@ _serial = count()
 
 
 class ViewListener:
-    """Override what you want to hear of, and pass it to `View.add_listener`."""
+    """Override the methods that you need, and pass an instance to `View.add_listener`."""
 
     def before_retarget(self, view: "View", descriptor: Descriptor, span: Span) -> None:
         """`view`, still in its old place, is about to become `span` of `descriptor`."""
@@ -104,7 +104,7 @@ class View:
                 "the view is not retargetable", "Make a root view with retargetable=True."
             )
         if not isinstance(descriptor, Descriptor):
-            raise InputError(f"{descriptor!r} is not a Descriptor", "Give the one to move to.")
+            raise InputError(f"{descriptor!r} is not a Descriptor", "Give the target descriptor.")
         target = parse_span(span, descriptor.dims)
         if len(target) != len(self._own) or not (resize or lengths(target) == self.dims):
             raise InputError(

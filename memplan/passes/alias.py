@@ -26,9 +26,10 @@ class _Value:
 
 
 def propose(schedule: Schedule) -> Proposal:
-    """The spec with every `Operator.aliasing` hint taken that is safe.
+    """The spec with a view or an in-place write for each `Operator.aliasing` hint that is safe.
 
-    A stored plan that takes some of the hints is followed. Any other is dropped once one is taken.
+    If a stored plan already uses some hints, only those are used. Otherwise using any hint makes
+    the stored plan invalid, and it is dropped.
     """
     spec = schedule.spec
     views, overwrites = _choose(schedule, as_stored=True)
@@ -145,7 +146,7 @@ def _has_hints(spec: Spec) -> bool:
 
 PASS = Pass(
     "alias",
-    "If the runtime can, let reshapes and element-wise results share bytes: --alias.",
+    "Run reshapes and element-wise operators in place, if the runtime can: --alias.",
     _has_hints,
     propose,
     lambda _: "It needs a runtime that lets tensors share bytes as noted below (--alias).",

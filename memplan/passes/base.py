@@ -11,11 +11,11 @@ from memplan.spec.tensors import Transfer
 
 PASSES = {
     "alias": "Make a model's reshapes views and its element-wise operators in place.",
-    "trim": "Let each byte of a group live only while a tensor in it needs that byte.",
-    "trail": "Let a model's outputs overlap dying inputs, as the device's kernels allow.",
-    "reorder": "Run the operators in the order that needs least.",
-    "recompute": "Run operators again, at the least cost, until it fits the budget.",
-    "offload": "Move tensors out between distant uses until it fits the budget.",
+    "trim": "Hold only the parts of a tensor that it or its views need at each step.",
+    "trail": "Write outputs over their inputs, where the device's kernels allow it.",
+    "reorder": "Run the operators in the order that needs the least memory.",
+    "recompute": "Drop tensors and compute them again later, to fit the budget.",
+    "offload": "Move tensors to another memory between uses, to fit the budget.",
 }
 """In the order in which they run, each with the help of its option. `NAME.py` defines `PASS`."""
 
@@ -42,7 +42,7 @@ class Rerun(NamedTuple):
 class Recomputed(NamedTuple):
     reruns: tuple[Rerun, ...]
     total_cost: int
-    """That of running every operator once."""
+    """The cost of running every operator once."""
     least_cost: int | None
     """No schedule that fits has a smaller `extra_cost`. None if this one does not fit."""
 
@@ -71,7 +71,7 @@ class Proposal(NamedTuple):
     order: tuple[Move, ...] = ()
     """From a pass that orders operators, every outermost one in its new order."""
     nothing_fits: Callable[[], bool] | None = None
-    """Given that the spec cannot fit: whether it is proved that no other result of the pass can."""
+    """Asked only if this spec cannot fit: is it proved that no other result of the pass can?"""
     recomputed: Recomputed | None = None
     offloaded: Offloaded | None = None
 
@@ -90,7 +90,7 @@ class Pass(NamedTuple):
     require: Callable[[Spec], None] = lambda spec: None
     """Raises `InputError` if it is a mistake to ask for the pass."""
     as_stored: Callable[[Schedule], Schedule] = lambda schedule: schedule
-    """The input with as much of the change as a plan stored in it counts on."""
+    """Applies those of the pass's changes that the plan stored in the input relies on."""
     restore: Callable[[Schedule, SavedOrder], Iterable[Proposal]] | None = None
     """The changes that a saved plan may be for, the likeliest first. By default, the proposal."""
     cost: str = ""
@@ -98,7 +98,7 @@ class Pass(NamedTuple):
     needs_budget: bool = False
     """Whether it works toward the pools' capacities, at a price, and stops when they are met."""
     most_advised: int | None = None
-    """The most tensors of an input for which advice tries it, since it was not asked for."""
+    """Advice does not try the pass on an input with more tensors, as it would take too long."""
 
 
 def get_passes(names: Container[str]) -> list[Pass]:

@@ -1,4 +1,4 @@
-"""What the passes share that change a spec until it fits its pools.
+"""The loop shared by `--recompute` and `--offload`, which change a spec until it fits its pools.
 
 Their searches count live bytes, while a layout may also have holes. So each result is planned, and
 if it is over, the search is asked for that much less.
@@ -35,7 +35,7 @@ class Attempt(NamedTuple, Generic[Record]):
 
 
 def planned(schedule: Schedule) -> TensorLayout:
-    """In full only if a brief search leaves it open whether the layout can fit."""
+    """A brief plan, or a full one if the brief one neither fits nor proves that none can."""
     layout = plan_layout(schedule, "best", _BRIEF)
     return plan_layout(schedule) if layout.excess_bytes and not layout.cannot_fit else layout
 
@@ -80,11 +80,11 @@ def has_free_schedule(spec: Spec) -> bool:
 
 def require_free_schedule(flag: str, spec: Spec) -> None:
     if spec.runtime:
-        remedy = "Drop it. To make the model smaller, use 'memplan shrink'."
+        remedy = f"Drop {flag}. To make the model smaller, use 'memplan shrink'."
         if spec.format and not FORMATS[spec.format].writer:
-            remedy = "To see what it could save, export the dump with --to yaml, and give that."
+            remedy = "To see what it could save, export the dump with --to yaml, and analyze that."
         raise InputError(
-            f"{flag} changes the schedule, which this model's runtime would not follow",
+            f"{flag} makes a new schedule, which this model's runtime would not follow",
             remedy,
             spec.place,
         )

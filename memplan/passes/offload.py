@@ -105,7 +105,7 @@ def _method(offloaded: Offloaded) -> str:
 
 
 class _Candidate(NamedTuple):
-    """One absence of a group. Its transfers differ only in their bytes."""
+    """One stretch for which a group could be out. It has a transfer for each run of bytes."""
 
     transfers: list[Transfer]
     moved_bytes: int
@@ -116,14 +116,14 @@ class _PoolSearch:
     def __init__(self, schedule: Schedule, pool: PoolLayout) -> None:
         self._schedule, self._pool = schedule, pool
         self.is_exact = pool.demand.is_plain and not schedule.body_ends
-        """Whether every transfer is considered at its true worth, so that the bounds hold."""
+        """Whether the search knows exactly what each transfer frees, so that its bounds hold."""
         self.found: dict[int, Offloading] = {}
         self._all = list(self._candidates())
         self._within = [
             each for each in self._all if each.transfers[0].last_use < each.transfers[0].next_use
         ]
         self.moves_what_it_frees = all(each.moved_bytes == each.freed_bytes for each in self._all)
-        """False if padding is freed too. The search's bound is then none on the bytes moved."""
+        """False if padding is freed too. The search's bound then does not limit the bytes moved."""
 
     def _candidates(self) -> Iterator[_Candidate]:
         rules, pool = TransferRules(self._schedule), self._pool
@@ -172,7 +172,7 @@ def _with_gaps(schedule: Schedule, transfers: Sequence[Transfer]) -> Spec:
 
 PASS = Pass(
     "offload",
-    "Move tensors out between distant uses: --offload.",
+    "Move tensors to another memory between their uses: --offload.",
     has_free_schedule,
     propose,
     lambda _: "It holds only if tensors are moved out and back as listed (--offload).",

@@ -96,7 +96,7 @@ def _may_share_bytes(schedule: Schedule) -> bool:
 
 
 def _is_chain(graph: Graph) -> bool:
-    """Then there is no other order."""
+    """Whether each operator must follow the one before it, so that no other order exists."""
     return all(op - 1 in earlier for op, earlier in enumerate(graph.before) if op)
 
 
@@ -108,7 +108,7 @@ def _cannot_fit(layout: TensorLayout, limited: Sequence[PoolSpec]) -> bool:
 
 
 def _restore(schedule: Schedule, saved: SavedOrder) -> Iterator[Proposal]:
-    """The order that a plan records; if it has none for these operators, the two it may have."""
+    """The order that a saved plan records. Without one, the best order and then the input's."""
     operators = OperatorGraph(schedule)
     steps, names = operators.outermost, [step.op.name for step in operators.outermost]
     ranks: list[int] | None = None
@@ -158,7 +158,7 @@ def _exceeds(graph: Graph, limit: int) -> bool:
 
 
 def _in_order(operators: OperatorGraph, order: Sequence[int], method: str) -> Proposal:
-    """An order or a step's name follows the operator that had that step; a stored plan is void."""
+    """The spec in this order. Uses and step names move with their operators; a stored plan goes."""
     spec, steps, skipped = operators.spec, list(operators.outermost), operators.skipped
     steps[skipped : skipped + len(order)] = [steps[skipped + unit] for unit in order]
     old_numbers = (n for step in steps for n in range(step.number, step.body_end + 1))

@@ -1,4 +1,4 @@
-"""`--trail`: a model's outputs may lie over dying inputs, as far as the device's kernels allow."""
+"""`--trail`: a model's outputs may overlap the inputs that they replace, where kernels allow."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from memplan.spec.model import Spec
 def propose(schedule: Schedule) -> Proposal:
     spec = schedule.spec
     if not (rules := spec.kernel_trails):
-        return Proposal(spec, "only the distances that the input gives")
+        return Proposal(spec, "no overlaps besides those that the input declares")
     trails = {schedule.index[name]: own for name, own in rules.by_output.items()}
     return Proposal(
         replace(

@@ -30,5 +30,5 @@ PASS = Pass(
     "Let views and in-place results hold only the bytes that they need: --trim.",
     _has_groups,
     propose,
-    lambda _: "Bytes of a group that no member needs at a step may be another tensor's (--trim).",
+    lambda _: "Other tensors may use the parts of a tensor that are not needed at a step (--trim).",
 )

@@ -48,7 +48,7 @@ def _blocks(simulation: Simulation, show_all: bool) -> Iterator[Block]:
         f"{analysis.name}: {_verdict(simulation)}", "good" if simulation.passed else "bad", 1
     )
     if simulation.stopped_early:
-        yield Paragraph("The run stopped there; there may be more.", "bad")
+        yield Paragraph("The run stopped at that many corruptions, so there may be more.", "bad")
     yield Facts(list(_facts(simulation)))
     shown = [d for d in analysis.diagnostics if show_all or d.severity != "info"]
     yield from diagnostic_blocks(shown, show_all)
@@ -92,5 +92,5 @@ def _model_facts(analysis: Analysis, arena: Arena) -> Iterator[Fact]:
     yield from budget_facts(analysis)
     if arena.as_is.has_plan and not arena.is_as_is:
         state = "not simulated" if arena.as_is.is_sound else "UNSAFE, and not simulated"
-        words = f"the file's own is {state}; --planner {analysis.target.planner} runs it"
+        words = f"the plan in the file is {state}; --planner {analysis.target.planner} runs it"
         yield "Offline plan", Toned(words, "warning" if arena.as_is.is_sound else "bad")

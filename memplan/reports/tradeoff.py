@@ -42,7 +42,9 @@ def _title(tradeoff: Tradeoff) -> str:
     most = tradeoff.curves[0].points[0].peak_bytes
     least = min(curve.points[-1].peak_bytes for curve in tradeoff.curves)
     where = "" if tradeoff.pool is None else f" in {tradeoff.pool}"
-    reach = f"down to {format_bytes(least)} at a price" if least < most else "and no less"
+    reach = "and no smaller plan was found"
+    if least < most:
+        reach = f"and it can go down to {format_bytes(least)}"
     return f"{tradeoff.name}: peak {format_bytes(most)}{where} as it is, {reach}"
 
 

@@ -82,7 +82,7 @@ def save(spec: Spec, path: str | os.PathLike[str]) -> None:
     job = Job.of(spec)
     _require_path(path)
     if format_for_output(os.fspath(path)) != FORMATS["yaml"]:
-        cause = "a spec is saved as YAML, and this name says otherwise"
+        cause = "a spec is saved as YAML, but this file name has another suffix"
         raise InputError(cause, "End it with .yaml.", Place(os.fspath(path)))
     source = spec.source
     is_as_written = spec.format == "yaml" and job.reading == ReadOptions()

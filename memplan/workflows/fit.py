@@ -92,7 +92,7 @@ class FitSearch:
         return self._result(value, following)
 
     def _largest_from(self, low: int, below: int | None) -> int:
-        """From a value that fits, the largest that the spacing of valid values leads to."""
+        """The largest value that fits, if `low` does and valid values keep their spacing."""
 
         def nearest(holds: Callable[[int], bool]) -> Callable[[int], bool]:
             def holds_there(value: int) -> bool:

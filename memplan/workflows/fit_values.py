@@ -69,7 +69,7 @@ def _no_symbol(spec: Spec, symbol: str, place: Place) -> InputError:
             "'memplan check' tells whether it fits, and 'memplan shrink' makes it smaller.",
             place,
         )
-    remedy = "It has none for --symbol to name; 'analyze --budget' tells whether it fits."
+    remedy = "It has no symbols at all. Use 'analyze --budget' to see whether it fits."
     if spec.symbols:
         names = listed(list(spec.symbols), 12)
         remedy = suggest(symbol, spec.symbols, f"Name one with --symbol: {names}.")
@@ -88,7 +88,7 @@ class ValidValues:
         self._stride = 0
         """All the valid values seen are a multiple of this apart."""
         self._window = 1
-        """So many values in a row are expected to hold a valid one."""
+        """Any this many consecutive values are expected to include a valid one."""
 
     def read(self, value: int) -> Job | InputError:
         if value == self._known:

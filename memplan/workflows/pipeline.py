@@ -54,7 +54,7 @@ class Pipeline:
         for each in get_passes(job.passes):
             each.require(job.spec)
             if each.needs_budget and not is_plan_limited:
-                cause = f"--{each.name} changes the input until it fits, and nothing limits it"
+                cause = f"--{each.name} works toward a budget, and none is given"
                 raise InputError(cause, "Add --budget SIZE, or give a pool a 'capacity'.")
         refuses_partial = job.partial_figure == "refuse" or (
             job.partial_figure != "accept"

@@ -77,7 +77,7 @@ class Stages:
         return schedules
 
     def unapplied(self, layout: TensorLayout) -> list[PassRecord]:
-        """The records for a layout that owes nothing to the passes."""
+        """The passes' records for a layout that uses none of their changes."""
         return [stage.record(layout, layout.peak_bytes, False) for stage in self._stages]
 
     def plan(
@@ -145,7 +145,7 @@ def _stage(made_by: Pass, proposal: Proposal, before: Schedule) -> _Stage:
 
 
 def _none_can_fit(stages: Sequence[_Stage]) -> bool:
-    """Given that the last pass's result cannot fit: whether no other result of it can."""
+    """Whether it is proved that no result of the last pass fits, given that this one cannot."""
     *earlier, last = stages
     if last.made_by.needs_budget and any(stage.made_by.only_if_better for stage in earlier):
         return False  # its proof holds for just one of the choices that the earlier pass had

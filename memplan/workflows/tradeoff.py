@@ -55,7 +55,7 @@ def find_tradeoff(
     job = replace(job, passes=job.passes - {each.name for each in priced})
     layout = Pipeline(job).plan(job.planner).layout
     if not layout.valid:
-        remedy = "Mend that first: 'memplan analyze' says more."
+        remedy = "Correct that first. 'memplan analyze' shows the details."
         raise UnsafeLayoutError(f"the layout is unsafe: {layout.first_hazard()}", remedy)
     most = layout.pools[index].peak_bytes
 

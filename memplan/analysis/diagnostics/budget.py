@@ -40,27 +40,25 @@ def _outlook(analysis: Analysis, part: str) -> str:
     is_hopeless = part in analysis.limits.judge(analysis.least_usage).exceeded
     if part in (TAIL, FLASH, UNMANAGED):
         has_plan = not is_hopeless or (part == FLASH and arena and arena.as_is.has_plan)
-        return "That counts what the plan adds to it." if has_plan else "No plan changes that."
+        return "That includes the bytes that the plan adds." if has_plan else "No plan lowers that."
     if analysis.verdict == "cannot fit":
         why = f"each needs at least {format_exact(least)}"
         if not is_hopeless:
-            why = "no way of sharing the tensors among the pools does"
+            why = "every way of dividing the tensors among the pools overflows one"
         if analysis.untried:
             return f"No choice of offsets fits: {why}. But {untried_steps(analysis)}."
         return f"No plan can fit: {why}."
     if arena and analysis.fits_as_is:
         as_is = format_exact(arena.as_is.usage.parts[part])
-        return f"Only this plan is known not to fit. The file as it is needs {as_is}."
+        return f"The new plan does not fit, but the file as it is does: it needs {as_is}."
     if arena and (arena.best_peak_bytes or analysis.usage.peak_bytes) < analysis.usage.peak_bytes:
         if not (command := analysis.target.export_command):
             title = analysis.target.title
             return f"A tighter layout than {title}'s exists; 'memplan analyze' shows it."
-        return (
-            f"Only this plan is known not to fit. '{command}' writes a tighter one into the model."
-        )
+        return f"This plan does not fit, but '{command}' writes a tighter one into the model."
     if analysis.is_reordered and analysis.planner in SEARCHING_PLANNERS:
         return "No order or plan that was tried fits, but not all were tried."
     remedy = "more --effort" if analysis.planner in SEARCHING_PLANNERS else "--planner best"
     if analysis.planner == GIVEN:
         remedy = "'analyze', which plans it afresh"
-    return f"Only this plan is known not to fit: the bound is {format_exact(least)}. Try {remedy}."
+    return f"Another plan may fit, as the lower bound is {format_exact(least)}. Try {remedy}."

@@ -85,7 +85,7 @@ def _overlaps_to_change(analysis: Analysis, pool: PoolLayout, named: list[str]) 
     else:
         yield f"The largest overlap{scope} is {overlap}, of {format_bytes(smaller)}."
         others = counted(pool.live.steps_at_peak - 1, "other step")
-        yield f"As much is live at {others}, so no one overlap sets the peak."
+        yield f"As much is live at {others}, so no single overlap sets the peak."
 
 
 def _named_again(name: str, named: list[str]) -> str:
@@ -218,15 +218,15 @@ def whole_buffers(analysis: Analysis) -> Iterator[Diagnostic]:
         if pool.whole_buffers:
             message = (
                 f"Planner {quoted(analysis.planner)} cannot use gaps, trimmed groups or trails, so "
-                f"it planned whole buffers{in_pool(analysis, pool)}. That is safe, but proves "
-                "nothing about this input. --planner best uses them."
+                f"it planned whole buffers{in_pool(analysis, pool)}. That is safe, but may take "
+                "more memory. --planner best uses them."
             )
             yield Diagnostic("whole-buffers", "info", message, pool=pool.name)
 
 
 def _recovery(analysis: Analysis, pool: PoolLayout) -> str:
     if analysis.planner in SEARCHING_PLANNERS:
-        return "More --effort may recover some, or prove the bound out of reach."
+        return "More --effort may find a smaller layout, or prove that none exists."
     if analysis.planner == GIVEN:
         return "To plan it afresh, use 'analyze' without the offsets."
     if analysis.arena and analysis.arena.best_peak_bytes == pool.peak_bytes:
@@ -236,5 +236,5 @@ def _recovery(analysis: Analysis, pool: PoolLayout) -> str:
             flags = "--planner best" + ("" if better.optimal else f" --effort {better.effort}")
             return f"{flags} recovers {format_exact(pool.peak_bytes - better.peak_bytes)}."
         if better.optimal:
-            return "No planner can recover them: --planner best proves this peak optimal."
+            return "No planner can do better: --planner best proves this peak optimal."
     return "--planner best searches for a smaller layout."

@@ -64,7 +64,7 @@ def clobbers(analysis: Analysis) -> Iterator[Diagnostic]:
         elif victim.held:
             need = f"is {victim.held}"
         elif clobber.until == clobber.step and victim.busy:
-            need = "a transfer or a body needs to the end of that step"
+            need = "a transfer, a branch or a loop needs until that step ends"
         else:
             need = f"is needed until {step_label(analysis, clobber.until)}"
         message = (

@@ -1,4 +1,4 @@
-"""What most often decides a transformer's peak, and lies in how it was exported or is called."""
+"""Notes on two common causes of a transformer's peak: unfused attention, and the KV cache."""
 
 import re
 import shlex
@@ -107,12 +107,12 @@ def cache_inputs(analysis: Analysis) -> Iterator[Diagnostic]:
     flags = " ".join(f"--keep {printable(shlex.quote(pattern))}" for pattern in patterns[:4])
     if len(patterns) > 4:
         flags += " and so on"
-    outcome = "no more is live at the peak"
+    outcome = "the live bytes at the peak stay the same"
     if kept > pool.live_bytes:
         outcome = f"{format_exact(kept)} is live at the peak, not {format_bytes(pool.live_bytes)}"
     message = (
-        f"The plan reuses the bytes of a cache that is passed in, {counted(len(tensors), 'input')} "
-        f"of {format_bytes(int(demand.size[is_freed].sum()))} in all, once each is read. If the "
-        f"caller keeps them, {outcome}: {flags} plans for that."
+        f"A cache is passed in as {counted(len(tensors), 'input')} of "
+        f"{format_bytes(int(demand.size[is_freed].sum()))} in all, and the plan overwrites each "
+        f"after its last use. If the caller keeps them, {outcome}: {flags} plans for that."
     )
     yield Diagnostic("kv-cache", "info", message, tensors)

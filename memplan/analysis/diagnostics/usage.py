@@ -44,7 +44,7 @@ def lifespan_mismatches(analysis: Analysis) -> Iterator[Diagnostic]:
         message = (
             f"{quoted(request.name)} is used at {step_label(analysis, step)}, in phase "
             f"{work.label}, which its lifespan {request.lifespan.label} does not cover. "
-            "It is planned by its orders; mend whichever is wrong."
+            "It is planned for the steps that use it. Correct the lifespan or the step."
         )
         return Diagnostic("lifespan-mismatch", "warning", message, (request.name,), (step, step))
 
@@ -145,9 +145,9 @@ def overwritten_twins(analysis: Analysis) -> Iterator[Diagnostic]:
         victim, writer, step, until = case
         row, twin = analysis.table[victim], schedule.names[writer]
         message = (
-            f"View {quoted(twin)} is written at {step_label(analysis, step)} over its twin "
-            f"{quoted(row.name)}, which is still needed at {step_label(analysis, until)}. If they "
-            "are two values, give them bytes of their own."
+            f"View {quoted(twin)} is written at {step_label(analysis, step)} over "
+            f"{quoted(row.name)}, a view of the same bytes that is still needed at "
+            f"{step_label(analysis, until)}. If they hold different data, give each its own bytes."
         )
         span = None if row.offset is None else (row.offset, row.offset + row.extent)
         pair = row.name, twin

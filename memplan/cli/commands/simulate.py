@@ -16,7 +16,7 @@ from memplan.workflows.pipeline import run
 from memplan.workflows.simulate.run import simulate
 
 
-@click.command("simulate", cls=GroupedCommand, short_help="Whether the plan holds on real memory.")
+@click.command("simulate", cls=GroupedCommand, short_help="Try the plan on real memory.")
 @click.argument("file", type=options.FILE)
 @options.layout_option
 @click.option(
@@ -68,6 +68,6 @@ def _refuse_planning_options() -> None:
     for name in ("planner", "effort", "time_limit"):
         if source_of(name) == ParameterSource.COMMANDLINE:
             raise InputError(
-                f"--layout gives the offsets, so --{name.replace('_', '-')} has nothing to do",
-                "Keep one.",
+                f"--layout gives the offsets, so --{name.replace('_', '-')} has no effect",
+                "Give only one of the two options.",
             )

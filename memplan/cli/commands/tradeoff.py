@@ -12,7 +12,7 @@ from memplan.workflows.tradeoff import find_tradeoff
 
 
 @click.command(
-    "tradeoff", cls=GroupedCommand, short_help="Memory against extra work, and against transfers."
+    "tradeoff", cls=GroupedCommand, short_help="What less memory costs in work or in transfers."
 )
 @click.argument("file", type=options.FILE)
 @click.option("--points", type=options.COUNT, default=8, help="Budgets to try (default: 8).")

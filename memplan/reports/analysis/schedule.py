@@ -24,7 +24,7 @@ def _reruns(recomputed: Recomputed, show_all: bool) -> Iterator[Block]:
     shown = reruns if show_all else sorted(reruns, key=lambda rerun: -rerun.cost)[:_ROWS]
     facts = [("Extra cost", f"{extra:,}, on top of {total:,} ({format_percent(extra, total)})")]
     if (least := recomputed.least_cost) is not None and (least or not extra):
-        bound = f"none that fits costs less than {least:,} ({format_percent(least, total)})"
+        bound = f"no schedule that fits costs less than {least:,} ({format_percent(least, total)})"
         facts.append(("Bound", "no schedule that fits costs less" if least >= extra else bound))
     yield Heading("Operators that run again")
     yield Facts(facts)
@@ -42,10 +42,10 @@ def _transfers(offloaded: Offloaded, show_all: bool) -> Iterator[Block]:
     shown = [transfers[members[0]]._replace(tensor=name) for name, members in families]
     facts = [("Moved", f"{format_exact(moved)} out, and the same back")]
     if least := offloaded.least_bytes:
-        bound = f"none that fits moves less than {format_bytes(least)}"
+        bound = f"no choice that fits moves less than {format_bytes(least)}"
         facts.append(("Bound", "no choice that fits moves less" if least >= moved else bound))
     if any(each.next_use <= each.last_use for each in transfers):
-        facts.append(("Carried", "a step marked + is of the next iteration"))
+        facts.append(("Steps", "a step marked + belongs to the next iteration"))
     if any(members[1:] for _, members in families):
         facts.append(("Folded", "a row for several tensors gives the size and steps of the first"))
     yield Heading("Transfers")

@@ -89,7 +89,7 @@ def _corruption(analysis: Analysis, found: Corruption) -> Diagnostic:
     if found.iteration > 1:
         needed += f" of iteration {found.iteration}"
     if found.writer is None:
-        cause = f"{victim} changed, though no tensor was written there: suspect the memory itself"
+        cause = f"{victim} changed, though no tensor was written there, so the memory may be faulty"
     elif found.written_step is None:
         cause = f"{quoted(found.writer)} overwrote {victim} when it was filled, before any step"
     else:
