@@ -173,6 +173,12 @@ def _words(family: Sequence[Change]) -> str:
     first = describe(family[0])
     if all(describe(change) == first for change in family):
         return f"each {first}" if family[1:] else first
+    if all(change.kinds == ("trails",) for change in family):
+        overlaps = [(c.old_overlap_bytes or 0, c.new_overlap_bytes or 0) for c in family]
+        was, now = (format_bytes(sum(side)) for side in zip(*overlaps, strict=True))
+        if all(None not in (c.old_overlap_bytes, c.new_overlap_bytes) for c in family):
+            return f"overlap their inputs by {now} in all, was {was}"
+        return "their overlaps with their inputs may have changed"
     kinds = ", ".join(dict.fromkeys(kind for change in family for kind in change.kinds))
     old, new = map(sum, zip(*map(_sizes, family), strict=True))
     sizes = " to ".join(format_bytes(size) for size in dict.fromkeys([old, new]) if size)

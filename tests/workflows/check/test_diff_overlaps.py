@@ -86,3 +86,18 @@ def test_the_effects_are_those_on_the_bytes_in_use(seed, write, data):
     assert report["tensors_bytes"] + report["shift_bytes"] == change
     assert report["model_bytes"] + report["overlap_bytes"] == change
     assert change + report["holes_bytes"] == report["change_bytes"]
+
+
+def test_a_folded_row_gives_the_overlaps_and_not_the_sizes(write, run):
+    def side(name, has_trails):
+        offsets = (33, 23, 12, 0) if has_trails else (0, 100, 0, 100)
+        tensors = [{"name": f"t{i}", "size": 100, "offset": at} for i, at in enumerate(offsets)]
+        ops = [{"name": f"op{i}", "reads": [f"t{i}"], "writes": [f"t{i + 1}"]} for i in range(3)]
+        for i, op in enumerate(ops if has_trails else ()):
+            op["trail"] = {f"t{i}": 10 + i}
+        ops.append({"name": "peak", "reads": ["t3"], "scratch": 1000})
+        spec = {"alignment": 1, "inputs": ["t0"], "tensors": tensors, "ops": ops}
+        return write(json.dumps(spec), name)
+
+    report = run("diff", side("old.json", False), side("new.json", True), "--top", 1).stdout
+    assert "overlap their inputs by 267 B in all, was 0 B" in " ".join(report.split())
