@@ -81,7 +81,7 @@ class Base:
         by_path = {os.path.relpath(t.file): t for t in before if t.label not in labels}
         for target in project.targets:
             try:
-                then = by_label.get(target.label)
+                then = by_label.get(target.label or "")
                 file = (then and self._path_then(then.file)) or self._path_then(target.file)
                 then = then or by_path.get(os.path.relpath(file or target.file))
                 paired |= {target.name, *([then.name] if then else [])}
@@ -111,7 +111,7 @@ class Base:
     def _path_then(self, path: str) -> str | None:
         """The path under which the revision has this file; None if it does not have it."""
         place, stored = self.revision.resolve(path)
-        if stored or (place.exists() and place != Path(os.path.realpath(path))):
+        if stored or (os.access(place, os.F_OK) and place != Path(os.path.realpath(path))):
             return path  # in the second case, a link led to another file outside the revision
         return self.revision.former_path(path) if os.path.lexists(path) else None
 

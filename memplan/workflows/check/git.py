@@ -84,7 +84,8 @@ def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
 
 def _working_tree(near: str) -> Path:
     """That of the current folder, as for git itself, unless only another one holds `near`."""
-    folder = next(each for each in Path(os.path.realpath(near)).parents if each.is_dir())
+    real = Path(os.path.realpath(near))
+    folder = next(each for each in (real, *real.parents) if os.access(f"{each}/.", os.X_OK))
     own, other = (_answer(each, "rev-parse", "--show-toplevel") for each in (Path(), folder))
     if own and (not other or Path(os.path.normpath(Path.cwd() / near)).is_relative_to(own)):
         return Path(own).resolve()
