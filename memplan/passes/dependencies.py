@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise, product
 
 import numpy as np
 
-from memplan.planning.graph import Graph, Usage
+from memplan.planning.graph import Buffer, Graph
 from memplan.pool.buffers import make_buffers
 from memplan.pool.lifetimes import why_held
 from memplan.pool.overlap import share_bytes, spans_that_meet
@@ -59,7 +59,7 @@ class OperatorGraph:
 
     def graph(self, pool: int | None = None) -> Graph:
         """With every buffer, or with those whose first choice is this pool."""
-        return Graph([frozenset(earlier) for earlier in self._before], *self._usage(pool))
+        return Graph([frozenset(earlier) for earlier in self._before], *self._buffers(pool))
 
     def _must_precede(self, earlier: int, later: int) -> None:
         """The arguments are steps."""
@@ -169,8 +169,8 @@ class OperatorGraph:
             for unit in first:
                 self._before[unit] |= last
 
-    def _usage(self, only: int | None) -> tuple[list[Usage], list[int]]:
-        usages = []
+    def _buffers(self, only: int | None) -> tuple[list[Buffer], list[int]]:
+        found = []
         inner: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
         buffers, pools = make_buffers(self._schedule), self.spec.pools
         extents = np.zeros(len(buffers), dtype=np.int64)
@@ -178,14 +178,14 @@ class OperatorGraph:
             extents[buffers.root.searchsorted(own.root)] = own.extents_in(pool)
         rows = np.array([buffers.root, buffers.first, buffers.last, extents, buffers.preferred])
         for root, first, last, size, home in rows.T.tolist() if self._units else ():
-            if only in (None, home) and (usage := self._usage_of(root, first, last, size)):
-                usages.append(usage)
-                for unit in usage.users:
+            if only in (None, home) and (buffer := self._buffer_of(root, first, last, size)):
+                found.append(buffer)
+                for unit in buffer.users:
                     if self._units[unit].op.body:
                         inner[unit].append((first, last, size))
-        return usages, [_slack(step, inner[unit]) for unit, step in enumerate(self._units)]
+        return found, [_slack(step, inner[unit]) for unit, step in enumerate(self._units)]
 
-    def _usage_of(self, root: int, born: int, dies: int, size: int) -> Usage | None:
+    def _buffer_of(self, root: int, born: int, dies: int, size: int) -> Buffer | None:
         members = self._schedule.members(root)
         steps = {step for member in members for step in member.orders or ()}
         users = tuple(sorted({self._unit_at[step] for step in steps if step in self._unit_at}))
@@ -195,7 +195,7 @@ class OperatorGraph:
         late = is_long or dies > last or any(map(why_held, members))
         if not users and (dies < first or born > last):
             return None
-        return Usage(size, users, early, late) if users else Usage(size, (), True, True)
+        return Buffer(size, users, early, late) if users else Buffer(size, (), True, True)
 
 
 def _slack(step: OperatorStep, buffers: Sequence[tuple[int, int, int]]) -> int:

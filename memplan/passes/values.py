@@ -65,21 +65,21 @@ class Values:
         """The spec that runs this schedule, and for each of its reruns, the operator's own name."""
         return _Rewriter(self).rewrite(schedule)
 
-    def _stage(self, step: int) -> int:
+    def _unit_at(self, step: int) -> int:
         return bisect_right(self.starts, step_of(step, self.schedule.window)) - 1
 
     def _follow(self, root: int) -> None:
         """Give a group its values, and its readers and writers their operands."""
         schedule, end = self.schedule, len(self.starts) - 1
         members = schedule.members(root)
-        declared = [schedule.spec.tensors[i] for i in schedule.groups.members.get(root, (root,))]
+        declared = [schedule.spec.tensors[i] for i in schedule.groups.group_of(root)]
         is_written: dict[int, bool] = {}
         for member in members:
             for step in member.orders or ():
                 # What an order means that is no read is unknown, so it may be a write.
                 may_write = step in member.writes or step not in (*member.reads, member.held_from)
-                stage = self._stage(step)
-                is_written[stage] = is_written.get(stage, False) or may_write
+                unit = self._unit_at(step)
+                is_written[unit] = is_written.get(unit, False) or may_write
         is_lasting = any(member.lifespan.is_long or not member.lifespan for member in members)
         if is_lasting:
             is_written[0] = True
@@ -93,17 +93,17 @@ class Values:
         self.is_exact &= not has_steps and not (is_pinned and not is_lasting)
 
         value = NEW
-        for stage, writes in sorted(is_written.items()):
+        for unit, writes in sorted(is_written.items()):
             if value != NEW:
-                self._reads[stage].append(value)
+                self._reads[unit].append(value)
             if writes or value == NEW:
                 self._over.append(value)
                 value = len(self.roots)
                 self.roots.append(root)
-                self._writes[stage].append(value)
-                self._repeatable[stage] &= not is_unique
+                self._writes[unit].append(value)
+                self._repeatable[unit] &= not is_unique
             if any(member.gaps for member in members):  # a rerun might fall into one
-                self._repeatable[stage] = False
+                self._repeatable[unit] = False
 
 
 def cost_of(op: Operator) -> int:

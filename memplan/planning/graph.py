@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 
-class Usage(NamedTuple):
+class Buffer(NamedTuple):
     """A buffer, live from the first of its `users` to run through the last."""
 
     size: int
@@ -21,7 +21,7 @@ class Graph(NamedTuple):
 
     before: Sequence[frozenset[int]]
     """Per operator, those that must run before it."""
-    buffers: Sequence[Usage]
+    buffers: Sequence[Buffer]
     scratch: Sequence[int]
     """Per operator, bytes to add while it runs; a body whose tensors take turns has fewer."""
 
@@ -76,9 +76,9 @@ class Graph(NamedTuple):
         for i, own in users.items():
             size, everyone, early, late = self.buffers[i]
             early, late = early or everyone[0] < start, late or everyone[-1] >= stop
-            buffers.append(Usage(size, tuple(own), early, late))
+            buffers.append(Buffer(size, tuple(own), early, late))
         counted = sum(buffer.size for buffer in buffers if buffer.early or buffer.users[0] == 0)
-        buffers.append(Usage(load - self.scratch[start] - counted, (), True, True))
+        buffers.append(Buffer(load - self.scratch[start] - counted, (), True, True))
         before = [
             frozenset(o - start for o in self.before[op] if o >= start) for op in range(start, stop)
         ]

@@ -56,6 +56,10 @@ class Groups:
     def root_of(self, tensor: int) -> int:
         return self.links[tensor].root if tensor in self.links else tensor
 
+    def group_of(self, tensor: int) -> Sequence[int]:
+        """The tensors that share its buffer, the root first. That may be the tensor alone."""
+        return self.members.get(self.root_of(tensor), (tensor,))
+
     def value_of(self, tensor: int) -> int:
         return self.links[tensor].value if tensor in self.links else tensor
 

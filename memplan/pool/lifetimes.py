@@ -57,6 +57,11 @@ def uses(request: TensorRequest, window: Window) -> Steps:
     return orders
 
 
+def own_uses(request: TensorRequest, window: Window) -> Steps:
+    """`uses` without `held_from`, at which only another member of its group is at work."""
+    return tuple(step for step in uses(request, window) if step != request.held_from)
+
+
 def why_held(request: TensorRequest, policy: Policy = NO_POLICY) -> str:
     """Why the tensor lives on to the window's end after its last use; empty if it does not."""
     if request.held:

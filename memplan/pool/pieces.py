@@ -10,7 +10,7 @@ from memplan.core.lifespans import Lifespan
 from memplan.planning.planner import NO_POLICY, Policy
 from memplan.planning.sections import covering_max
 from memplan.pool.boxes import Box, boxes_without
-from memplan.pool.lifetimes import Needs, lifetimes, lifetimes_from, needs, uses, why_held
+from memplan.pool.lifetimes import Needs, lifetimes, lifetimes_from, needs, own_uses, why_held
 from memplan.pool.schedule import Schedule
 from memplan.spec.tensors import TensorRequest, Window, step_of
 
@@ -29,7 +29,7 @@ def find_pieces(
     with_gaps = dict.fromkeys(map(groups.root_of, schedule.requests.where("gaps")))
     wholes = {}
     for root in sorted({*with_gaps, *(groups.members if trim else ())}):
-        size = schedule.merged[root].size if root in schedule.merged else schedule.sizes.item(root)
+        size = schedule.buffer_bytes(root)
         if first[root] >= 0 and schedule.lifespans[root] and size:
             wholes[root] = Box(first.item(root), last.item(root), 0, size)
     shared = [root for root in wholes if root in groups.members]
@@ -78,8 +78,7 @@ def _gaps_of(
         if gap.stop:
             kept.append(Box(*steps, start + gap.start, start + gap.stop))
     if away:
-        back = [] if request.continuous else [*uses(request, window)]
-        back = [step for step in back if step != request.held_from]
+        back = [] if request.continuous else [*own_uses(request, window)]
         back += [window[1]] if why_held(request, policy) else []
         kept += [Box(step, step, start, stop) for step in back]
     return away, kept

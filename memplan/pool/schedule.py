@@ -112,7 +112,11 @@ class Schedule:
 
     def members(self, root: int) -> list[TensorRequest]:
         """The requests that share the root's buffer, its own first."""
-        return [self.requests[i] for i in self.groups.members.get(root, (root,))]
+        return [self.requests[i] for i in self.groups.group_of(root)]
+
+    def buffer_bytes(self, root: int) -> int:
+        """The size of the root's buffer, which holds all of its group."""
+        return self.merged[root].size if root in self.merged else self.sizes.item(root)
 
     def changed(self, **fields: Any) -> "Schedule":
         """The same schedule, with another `window`, `alignment`, `notes`, `trim` or `pools`."""

@@ -11,7 +11,7 @@ from memplan.core.lifespans import Lifespan
 from memplan.core.limits import NO_LIMIT
 from memplan.planning.planner import Policy
 from memplan.pool.boxes import Box, Run, runs_at, runs_without
-from memplan.pool.lifetimes import goes_on, own_lifetimes, uses, why_held
+from memplan.pool.lifetimes import goes_on, own_lifetimes, own_uses, why_held
 from memplan.pool.overlap import share_bytes
 from memplan.pool.schedule import Schedule
 from memplan.spec.tensors import END, Steps, TensorRequest, Trail
@@ -121,10 +121,7 @@ class _Rules:
             yield Trailing(step, output, input, trails, *roots, shift, fresh)
 
     def _uses(self, request: TensorRequest) -> Steps:
-        return tuple(s for s in uses(request, self._schedule.window) if s != request.held_from)
-
-    def _members(self, tensor: int) -> Sequence[int]:
-        return self._groups.members.get(self._groups.root_of(tensor), (tensor,))
+        return own_uses(request, self._schedule.window)
 
     def _delta(self, tensor: int) -> int:
         return self._groups.links[tensor].delta if tensor in self._groups.links else 0
@@ -141,7 +138,7 @@ class _Rules:
         if step not in self._uses(self._requests[input]):
             return False
         earliest = step
-        for i in self._members(input):
+        for i in self._groups.group_of(input):
             request = self._requests[i]
             if i in self._lasting or why_held(request, self._policy) or goes_on(request, step):
                 return False
@@ -170,7 +167,7 @@ class _Rules:
 
     def _timetable(self, root: int) -> _Timetable:
         rows, users, at_work, links = [], Counter[int](), [], self._groups.links
-        for i in self._members(root):
+        for i in self._groups.group_of(root):
             request = self._requests[i]
             users.update(steps := self._uses(request))
             birth = min((END, *steps[:1], *(first for first, _ in request.busy)))

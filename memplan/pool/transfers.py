@@ -106,7 +106,7 @@ class TransferRules:
                 body = quoted(self._schedule.step_name(owner))
                 return f"step {step} is in the body of {body}, which may be skipped or repeated"
         runs = [bytes_of(self._schedule, each) for each in transfers]
-        held = [(0, self._size(idle.root))]
+        held = [(0, self._schedule.buffer_bytes(idle.root))]
         if self._schedule.spec.trim and idle.root in self._needed:
             held = runs_at(self._needed[idle.root], back)
         if extra := _total(runs_without(runs, held)):
@@ -118,17 +118,13 @@ class TransferRules:
             return f"it leaves behind {bytes_text(lost)} of a value that is needed later"
         return ""
 
-    def _size(self, root: int) -> int:
-        merged = self._schedule.merged
-        return merged[root].size if root in merged else self._schedule.sizes.item(root)
-
     def _is_lasting(self, root: int) -> bool:
         return any(member.lifespan.is_long for member in self._schedule.members(root))
 
     def _carried(self, idle: Idle, is_trimmed: bool) -> list[Run]:
         """The bytes that the group holds throughout its idle time."""
         if not is_trimmed or idle.root not in self._needed:
-            return [(0, self._size(idle.root))]
+            return [(0, self._schedule.buffer_bytes(idle.root))]
         first, last = idle.last_use, idle.next_use
         if last >= self._period:
             first, last = 0, self._period - 1

@@ -4,7 +4,7 @@ import pytest
 
 from memplan import InputError
 from memplan.planning.bottlenecks import is_best
-from memplan.planning.graph import Graph, Usage
+from memplan.planning.graph import Buffer, Graph
 from memplan.planning.ordering import best_order
 
 
@@ -61,7 +61,7 @@ def random_graph(rng):
     count = rng.randint(1, 7)
     before = [frozenset(o for o in range(op) if rng.random() < 0.3) for op in range(count)]
     buffers = [
-        Usage(
+        Buffer(
             rng.randint(1, 50),
             tuple(sorted(rng.sample(range(count), rng.randint(1, min(count, 3))))),
             rng.random() < 0.15,
@@ -100,10 +100,10 @@ def test_gated_layers_are_proved_without_trying_every_place_for_their_masks():
     for start in range(0, 5 * layers, 5):
         copy, attend, gate, up, down = range(start + 1, start + 6)
         before += {0}, {start, copy}, {attend}, {attend}, {gate, up}
-        buffers += Usage(1, (copy, attend)), Usage(90, (start, attend))
-        buffers += Usage(90, (attend, gate, up)), Usage(200, (gate,)), Usage(200, (up,))
-        buffers += Usage(200, (gate, down)), Usage(200, (up, down))
-    buffers.append(Usage(1, (0, *range(1, 5 * layers, 5))))
+        buffers += Buffer(1, (copy, attend)), Buffer(90, (start, attend))
+        buffers += Buffer(90, (attend, gate, up)), Buffer(200, (gate,)), Buffer(200, (up,))
+        buffers += Buffer(200, (gate, down)), Buffer(200, (up, down))
+    buffers.append(Buffer(1, (0, *range(1, 5 * layers, 5))))
     graph = Graph(list(map(frozenset, before)), buffers, [0] * len(before))
     assert best_order(graph, work=20_000_000)[1:] == (90 + 3 * 200 + 1, True)
 
@@ -111,8 +111,8 @@ def test_gated_layers_are_proved_without_trying_every_place_for_their_masks():
 def test_a_beam_takes_over_when_work_runs_out():
     branches = 40  # each swells and shrinks; all are written first, and joined at the end
     before = [frozenset()] * branches + [frozenset({i}) for i in range(branches)]
-    buffers = [Usage(1000 + 7 * i, (i, branches + i)) for i in range(branches)]
-    buffers += [Usage(50 + i, (branches + i, 2 * branches)) for i in range(branches)]
+    buffers = [Buffer(1000 + 7 * i, (i, branches + i)) for i in range(branches)]
+    buffers += [Buffer(50 + i, (branches + i, 2 * branches)) for i in range(branches)]
     graph = Graph([*before, frozenset(range(branches, 2 * branches))], buffers, [0] * 81)
     found = best_order(graph, work=300_000)
     assert not found.exact

@@ -21,7 +21,7 @@ Cost = tuple[int, ...]
 backwards, bytes that left their first choice, and how often those are touched."""
 
 
-class Trial(NamedTuple):
+class Assignment(NamedTuple):
     homes: Ints
     """Each buffer's pool."""
     layouts: list[Layout]
@@ -94,14 +94,14 @@ class Choices:
                 raise KeyboardInterrupt
         return self._planned[key]
 
-    def attempt(self, homes: Ints) -> Trial:
+    def attempt(self, homes: Ints) -> Assignment:
         layouts = [self.plan(pool, homes) for pool in range(len(self.pools))]
         return self.judged(homes, layouts)
 
-    def judged(self, homes: Ints, layouts: list[Layout]) -> Trial:
+    def judged(self, homes: Ints, layouts: list[Layout]) -> Assignment:
         peaks = [layout.peak_bytes for layout in layouts]
         unsafe = sum(not layout.valid for layout in layouts)
-        return Trial(homes.copy(), layouts, (unsafe, *self.cost(homes, peaks)))
+        return Assignment(homes.copy(), layouts, (unsafe, *self.cost(homes, peaks)))
 
     def cost(self, homes: Ints, peaks: Sequence[int]) -> Cost:
         """All of a `Cost` but its first figure."""

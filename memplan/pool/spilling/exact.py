@@ -7,13 +7,13 @@ is really planned.
 
 from memplan.planning.layout import Layout
 from memplan.planning.problem import UNPINNED
-from memplan.pool.spilling.choices import Choices, Cost, Trial
+from memplan.pool.spilling.choices import Assignment, Choices, Cost
 
 _NODE_WORK = 12
 
 
 class ExactSpiller:
-    def __init__(self, choices: Choices, best: Trial) -> None:
+    def __init__(self, choices: Choices, best: Assignment) -> None:
         self._choices, self.best = choices, best
         free = [i for i, allowed in enumerate(choices.allowed) if len(allowed) > 1]
         self._free = sorted(free, key=lambda i: (-choices.size[i], -choices.touches[i]))
@@ -70,11 +70,11 @@ class ExactSpiller:
 
     def _try_leaf(self) -> None:
         choices = self._choices
-        trial = choices.attempt(self._homes)
+        assignment = choices.attempt(self._homes)
         choices.work += 100
-        self.best = min(self.best, trial, key=lambda known: known.cost)
-        if not any(_pins_are_at_fault(layout) for layout in trial.layouts):
-            bounds = [layout.lower_bound_bytes for layout in trial.layouts]
+        self.best = min(self.best, assignment, key=lambda known: known.cost)
+        if not any(_pins_are_at_fault(layout) for layout in assignment.layouts):
+            bounds = [layout.lower_bound_bytes for layout in assignment.layouts]
             hope = (0, *choices.cost(self._homes, bounds))
             if not hope[1]:
                 self._undecided_cost = min(self._undecided_cost or hope, hope)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.planning.planner import SearchOptions
-from memplan.pool.spilling.choices import Choices, Trial
+from memplan.pool.spilling.choices import Assignment, Choices
 from memplan.pool.spilling.exact import ExactSpiller
 from memplan.pool.spilling.greedy import greedy_homes
 
@@ -15,7 +15,7 @@ _PATIENCE = 4
 
 
 class Spilling(NamedTuple):
-    trial: Trial
+    assignment: Assignment
     proved: bool
     """Whether no assignment fits at a lower cost; or, if this one does not fit, at all."""
 
@@ -26,39 +26,39 @@ def spill(choices: Choices, options: SearchOptions) -> Spilling:
     best = choices.attempt(choices.preferred)
     exact = None
     try:
-        best = _polished(choices, best, options, only_if_close=True)
+        best = _planned_in_full(choices, best, options, only_if_close=True)
         if best.fits and not any(best.cost[2:]):
-            return Spilling(_polished(choices, best, options), True)
+            return Spilling(_planned_in_full(choices, best, options), True)
         sweeping = choices.work + max(work, _WORK)
         for homes in greedy_homes(choices, sweeping) if not best.fits else ():
-            best = min(best, choices.attempt(homes), key=lambda trial: trial.cost)
+            best = min(best, choices.attempt(homes), key=lambda assignment: assignment.cost)
             if choices.work > sweeping * (1 if best.fits else _PATIENCE):
                 break
         exact = ExactSpiller(choices, best)
         proved = exact.run(work)
-        return Spilling(_polished(choices, exact.best, options), proved)
+        return Spilling(_planned_in_full(choices, exact.best, options), proved)
     except KeyboardInterrupt:
         best = exact.best if exact else best
         layouts = [replace(layout, stop="interrupted") for layout in best.layouts]
         return Spilling(best._replace(layouts=layouts), False)
 
 
-def _polished(
-    choices: Choices, trial: Trial, options: SearchOptions, only_if_close: bool = False
-) -> Trial:
-    """The trial with each pool planned in earnest.
+def _planned_in_full(
+    choices: Choices, assignment: Assignment, options: SearchOptions, only_if_close: bool = False
+) -> Assignment:
+    """The assignment with each pool planned with the user's effort.
 
     With `only_if_close`, just the pools that overflow although their bound does not.
     """
-    layouts = list(trial.layouts)
+    layouts = list(assignment.layouts)
     for pool, brief in enumerate(layouts):
         close = brief.lower_bound_bytes <= choices.capacity[pool] < brief.peak_bytes
         if brief.stop == "effort" and (close or not only_if_close):
-            earnest = choices.plan(pool, trial.homes, options)
-            better = earnest if earnest.peak_bytes <= brief.peak_bytes else brief
-            layouts[pool] = replace(better, stop=earnest.stop)
-            if earnest.stop == "interrupted":
+            full = choices.plan(pool, assignment.homes, options)
+            better = full if full.peak_bytes <= brief.peak_bytes else brief
+            layouts[pool] = replace(better, stop=full.stop)
+            if full.stop == "interrupted":
                 if only_if_close:
                     raise KeyboardInterrupt
                 break
-    return choices.judged(trial.homes, layouts)
+    return choices.judged(assignment.homes, layouts)

@@ -3,9 +3,8 @@
 Its arena is the buffers that the program asks the caller for, and the scratch that delegates state.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator
 
-from memplan.core.errors import InputError
 from memplan.core.files import Source
 from memplan.core.text import listed, printable
 from memplan.core.units import format_exact
@@ -15,66 +14,38 @@ from memplan.formats.pte.reader import Parsed, parsed_of
 from memplan.formats.pte.writer import parsed_for_writing
 from memplan.pool.layout import TensorLayout
 from memplan.spec.model import Spec
-from memplan.spec.tensors import PoolSpec
 from memplan.targets.base import OutputCheck, TargetOptions
 from memplan.targets.executorch.interpreter import compare_outputs
-from memplan.targets.model import ModelTarget
-from memplan.targets.usage import ARENA, UNMANAGED, Usage, pool_part
+from memplan.targets.stated_arena import StatedArenaTarget
+from memplan.targets.usage import Usage
 
 
-class ExecuTorch(ModelTarget):
+class ExecuTorch(StatedArenaTarget):
     title = "ExecuTorch"
     planner = "stored"
     scope = "in ExecuTorch's planned memory"
     export_command = "memplan export --to pte"
-    states_arena = True
 
     def __init__(self, spec: Spec, options: TargetOptions) -> None:
         super().__init__(spec, options)
-        if options.measure:
-            cause = "--measure is for TFLite models; an ExecuTorch program states its arena"
-            raise InputError(cause, "Drop it.", spec.place)
         assert spec.source
         self._source, self._parsed = spec.source, parsed_of(spec.source)
         self._memories = {memory.pool: memory for memory in self._parsed.memories}
-        self._unplanned_bytes = self._parsed.program.delegate_scratch_bytes + (options.reserve or 0)
+        self.unplanned_bytes += self._parsed.program.delegate_scratch_bytes
         self.not_in_peak = tuple(_not_counted(self._parsed))
 
-    @property
-    def parts(self) -> Sequence[str]:
-        """A program with one buffer has only the arena."""
-        return [ARENA, *super().parts] if len(self._memories) > 1 else [ARENA]
+    def padding_of(self, pool: str) -> int:
+        return self._memories[pool].padding if self._memories else 0
 
-    def overheads(self, pool: PoolSpec) -> Mapping[str, int]:
-        padding = self._memories[pool.name].padding if self._memories else 0
-        return {ARENA: self._unplanned_bytes + padding, pool_part(pool.name): padding}
+    def size_of(self, pool: str, peak: int) -> int:
+        return self._memories[pool].size_for(peak) if self._memories else 0
 
     def as_loaded(self, layout: TensorLayout) -> TensorLayout:
         return with_shared_buffers(self._parsed, layout)
 
-    def usage(self, layout: TensorLayout, strip: bool = False) -> Usage:
-        return self._usage_for([pool.peak_bytes for pool in layout.pools])
-
     def usage_as_is(self, layout: TensorLayout) -> Usage:
-        return self._usage(layout.peak_bytes, [m.stored_bytes for m in self._memories.values()])
-
-    def least_usage(self, layout: TensorLayout) -> Usage:
-        return self._usage_for([pool.lower_bound_bytes for pool in layout.pools])
-
-    def _usage_for(self, peaks: Sequence[int]) -> Usage:
-        pairs = zip(self._memories.values(), peaks, strict=False)
-        return self._usage(sum(peaks), [memory.size_for(peak) for memory, peak in pairs])
-
-    def _usage(self, peak: int, sizes: Sequence[int]) -> Usage:
-        total = sum(sizes) + self._unplanned_bytes
-        every = {ARENA: total, **dict(zip(map(pool_part, self._memories), sizes, strict=True))}
-        parts = {part: every[part] for part in self.parts} | {UNMANAGED: self.unmanaged_bytes}
-        return Usage(parts, total, peak, self.not_in_peak, reserve=self.options.reserve)
-
-    def check(self, needs_whole_arena: bool) -> None:
-        if needs_whole_arena and self.spec.window is not None:
-            cause = "the arena must hold every step, and --window plans only some"
-            raise InputError(cause, "Drop either --window or the budget.", self.spec.place)
+        sizes = {pool: memory.stored_bytes for pool, memory in self._memories.items()}
+        return self.usage_of(sizes, layout.peak_bytes)
 
     def require_writable(self) -> None:
         parsed_for_writing(self.spec)

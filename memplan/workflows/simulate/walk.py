@@ -118,7 +118,7 @@ class Walk:
     def _offload(self, root: int, listed: Sequence[Run]) -> Offload:
         layout, (arena, origin) = self._layout, self._roots[root]
         gaps, whole = [], (origin, origin + layout.table[root].extent)
-        for i in layout.schedule.groups.members.get(root, (root,)):
+        for i in layout.schedule.groups.group_of(root):
             link = layout.schedule.groups.links.get(i)
             span = (origin + link.delta, origin + link.delta + link.span) if link else whole
             for gap in self._requests[i].gaps:

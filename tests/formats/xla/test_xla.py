@@ -267,3 +267,9 @@ def test_no_report_offers_to_write_a_plan_into_a_dump(run, loop):
         assert "XLA's" in shown
         assert "export" not in shown
         assert "''" not in shown
+
+
+@pytest.mark.parametrize("command", ["analyze", "check"])
+def test_a_budget_is_not_held_against_a_window_of_the_heap(command, run, loop):
+    result = run(command, loop, "--window", "0:0", "--budget", 1)
+    assert result.exit_code == 2 and "the arena must hold every step" in result.stderr
