@@ -206,7 +206,15 @@ WRITTEN = [name for name, format in FORMATS.items() if format.writer]
 
 
 def open_input(path: str | os.PathLike[str]) -> Source:
-    return Source.open_folder(path) if is_folder_input(path) else Source.open(path, recognise)
+    if is_folder_input(path):
+        return Source.open_folder(path)
+    if path != "-" and os.path.isdir(path):  # noqa: PTH112 (it never raises)
+        raise InputError(
+            "this directory has no files of an XLA dump",
+            "Name a file or a dump inside it. 'memplan compare' takes a whole folder of inputs.",
+            Place(os.fspath(path)),
+        )
+    return Source.open(path, recognise)
 
 
 def is_folder_input(path: str | os.PathLike[str]) -> bool:
