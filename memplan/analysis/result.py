@@ -153,6 +153,8 @@ class Analysis:
     """None unless the input is a model that a runtime lays out."""
     untried: Sequence[str] = ()
     """If it is over budget, the options for the steps that might still make it fit."""
+    tried: Sequence[str] = ()
+    """The options that were planned in the search for `advice`. That one failed is no proof."""
     brief_searches: Mapping[str, BriefSearch] = field(default_factory=dict)
     """By pool."""
 

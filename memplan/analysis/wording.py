@@ -104,7 +104,7 @@ def in_pool(analysis: Analysis, pool: PoolLayout) -> str:
 
 def untried_steps(analysis: Analysis) -> str:
     """A clause on the steps that a proof about this input's offsets leaves open."""
-    return f"{listed(analysis.untried, len(analysis.untried))} could still change that"
+    return f"that proof does not cover {listed(analysis.untried, len(analysis.untried))}"
 
 
 def cut(

@@ -40,13 +40,13 @@ def run_with_advice(job: Job) -> Analysis:
     if analysis.usage.is_recorded:
         return analysis  # no plan changes what an allocator took
     if analysis.over_budget and analysis.valid and not analysis.layout.interrupted:
-        return replace(analysis, advice=_advise(analysis, job))
+        adviser = _Adviser(analysis, job)
+        return replace(analysis, advice=_advise(analysis, adviser), tried=adviser.tried)
     return analysis
 
 
-def _advise(analysis: Analysis, job: Job) -> list[Advice]:
+def _advise(analysis: Analysis, adviser: "_Adviser") -> list[Advice]:
     """The changes that lower the excess, the most helpful first."""
-    adviser = _Adviser(analysis, job)
     # An arena that is measured or computed from the file cannot follow an edit of the spec.
     edits = () if analysis.usage.breakdown else (adviser.batch, adviser.dtype)
     ideas: list[_Idea] = []
@@ -80,6 +80,8 @@ class _Adviser:
         self._job = replace(job, search=search, keep_interrupted=False)
         self._least_excess = analysis.judgement.excess_bytes
         """The smallest excess so far, as it is or with any one pass added."""
+        self.tried: list[str] = []
+        """The options of the passes that have been planned, whether or not they helped."""
         count = len(job.spec.tensors)
         self._too_slow = {p.name for p in get_passes(PASSES) if count > (p.most_advised or count)}
 
@@ -100,6 +102,7 @@ class _Adviser:
                 offloaded = pipeline.stages().proposal_of(each.name).offloaded
                 moved = dict.fromkeys(t.tensor for t in offloaded.transfers) if offloaded else ()
                 yield _Idea(each.name, change, plan, tuple(moved))
+            self.tried.append(steps[each.name].option)
 
     def all_steps(self) -> Iterator[_Idea]:
         """Where no pass is enough alone, those that `shrink` would take together."""

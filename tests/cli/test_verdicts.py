@@ -24,9 +24,21 @@ def words(result):
 def test_a_proof_names_the_order_that_it_is_for(run, write):
     text = words(run("analyze", write(BRANCHES), "--budget", 500))
     assert "cannot fit in this order (proved); with --reorder it does" in text
-    assert "--reorder, --recompute and --offload could still change that" in words(
-        run("analyze", write(BRANCHES), "--budget", 300)
-    )
+    text = words(run("analyze", write(BRANCHES), "--budget", 300))
+    assert "that proof does not cover --reorder, --recompute and --offload" in text
+
+
+def test_an_option_that_was_tried_in_vain_is_not_recommended(run, write):
+    spec = "tensors: {a: {size: 8, exec_order: [0, 1]}, b: {size: 8, exec_order: [1, 2]}}"
+    text = words(run("analyze", write(spec), "--budget", 15))
+    assert "no other option made it fit" in text and "could" not in text
+    text = words(run("analyze", write(spec.replace("size: 8", "dims: [2]")), "--budget", 15))
+    assert "with a change that is advised below it does" in text and "could" not in text
+
+
+def test_a_folder_of_inputs_is_referred_to_compare(run, write):
+    result = run("analyze", write(BRANCHES, "all/a.yaml").parent)
+    assert result.exit_code == 2 and "'memplan compare' takes a whole folder" in result.stderr
 
 
 def test_a_choice_of_pools_is_not_called_the_least_total(run, write):

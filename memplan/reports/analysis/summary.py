@@ -150,7 +150,11 @@ def _proof(analysis: Analysis) -> str:
     if any(advice.fits and advice.code == "shrink" for advice in analysis.advice):
         return "cannot fit as it is (proved); after 'memplan shrink' it does"
     if analysis.untried and UNMANAGED not in analysis.judgement.exceeded:
-        return "cannot fit as it is (proved), but other steps could change that"
+        if not set(analysis.untried) <= set(analysis.tried):
+            return "cannot fit as it is (proved), but other options could change that"
+        if fitting:
+            return "cannot fit as it is (proved); with a change that is advised below it does"
+        return "cannot fit as it is (proved), and no other option made it fit"
     if fitting:
         return "cannot fit (proved) without a change that is advised below"
     return _VERDICTS["cannot fit"].text
