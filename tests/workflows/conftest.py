@@ -36,3 +36,34 @@ def widening(network, write, without_interpreter):
     x = net.conv(net.depthwise(x), 16, size=1)
     net.classify(net.conv(net.depthwise(x, stride=2), 32, size=1))
     return write(build(net), "widening.tflite")
+
+
+@pytest.fixture
+def spec(write):
+    """Saves tensors given as name=(size, first, last), one a line from line 2."""
+
+    def save(file="spec.yaml", top="", **tensors):
+        rows = (
+            f"  - {{name: {name}, size: {size}, exec_order: [{first}, {last}]}}\n"
+            for name, (size, first, last) in tensors.items()
+        )
+        return write("tensors:\n" + "".join(rows) + top, file)
+
+    return save
+
+
+@pytest.fixture
+def data(report):
+    return report
+
+
+@pytest.fixture
+def refused(run):
+    """The message of a command that must end with 2 and print no report."""
+
+    def invoke(*arguments, stdin=None):
+        result = run(*arguments, stdin=stdin)
+        assert (result.exit_code, result.stdout) == (2, ""), result.output
+        return result.stderr
+
+    return invoke

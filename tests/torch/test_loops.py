@@ -586,7 +586,7 @@ def test_a_branch_that_needs_more_memory_is_named_and_then_planned():
 
     step, x = recompute(loss_of, batch(), budget=11 * ACTIVATION), batch()
     now.is_late = True
-    with pytest.raises(memplan.InputError, match=r"test_torch_loops.py:\d+.*from erf on"):
+    with pytest.raises(memplan.InputError, match=r"test_loops.py:\d+.*from erf on"):
         step(x)
     assert all(parameter.grad is None for parameter in model.parameters())
     step(x)

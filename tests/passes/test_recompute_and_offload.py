@@ -14,6 +14,19 @@ from memplan.workflows import pipeline
 from memplan.workflows.job import Job
 
 
+@pytest.fixture
+def report(run, write):
+    """The JSON report of a command on a spec that is given as text or as a dict."""
+
+    def of(spec, *options, command="analyze"):
+        path = write(spec if isinstance(spec, str) else json.dumps(spec))
+        result = run(command, path, *options, "--format", "json")
+        assert result.exit_code in (0, 1), result.stderr
+        return json.loads(result.stdout)
+
+    return of
+
+
 def chain(layers=6, **changes):
     """A forward chain of 100-byte tensors, and a way back that reads each of them again."""
     tensors = {"x": {"size": 10}, **{f"a{i}": {"size": 100} for i in range(layers)}}

@@ -191,7 +191,7 @@ def test_a_trace_follows_its_inputs_and_needs_a_run_for_other_data():
             loss.backward()
             torch.optim.SGD(model.parameters(), 1).step()
 
-    with pytest.raises(memplan.InputError, match=r"(?s)test_torch.py:\d+.*run=True"):
+    with pytest.raises(memplan.InputError, match=r"(?s)test_against_eager.py:\d+.*run=True"):
         trace(step, x)
     dims = {t.name: t.dims for t in trace(step, x, run=True, batch_dim=None).tensors}
     assert dims["1/tanh"] == (int((x[:, 0] > 0).sum()), 64)

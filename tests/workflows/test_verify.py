@@ -161,7 +161,7 @@ def test_the_layout_is_never_overwritten(spec, run, refused):
 @pytest.mark.parametrize("plan", ["reordered-1.json", "reordered-1.csv"])
 def test_a_reordered_plan_saved_by_the_first_release(plan, run):
     """Its planner gained nothing by the new order, so the offsets are for the input's own."""
-    samples = Path(__file__).parent / "samples"
+    samples = Path(__file__).parent / "check" / "samples"
     for command in "verify", "simulate":
         arguments = samples / "reordered.yaml", "--reorder", "--layout", samples / plan
         assert run(command, *arguments).exit_code == 0
