@@ -56,9 +56,10 @@ def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]
     if new.has_errors and not finding:
         finding = ", WITH ERRORS that 'memplan analyze' lists"
     tone: Tone = "bad" if finding else _tone(diff.change_bytes, "strong")
-    facts = [("Old", _side(old)), ("New", _side(new))]
+    scopes_differ = old.arena_scope != new.arena_scope
+    facts = [("Old", _side(old, scopes_differ)), ("New", _side(new, scopes_differ))]
     was, now = old.arena_bytes, new.arena_bytes
-    if was is not None and now is not None and old.arena_scope == new.arena_scope:
+    if was is not None and now is not None and not scopes_differ:
         whole = change_text(was, now) if was != now else "unchanged"
         tone = "bad" if finding else _tone(now - was, "strong")
         yield Heading(f"{title}: arena {whole} {new.arena_scope}{finding}", tone, 1)
@@ -89,10 +90,11 @@ def diff_blocks(diff: Diff, limit: int | None = DEFAULT_ROWS) -> Iterator[Block]
         yield Paragraph(PART_OF_ARENA, "quiet")
 
 
-def _side(side: Snapshot) -> str:
+def _side(side: Snapshot, with_scope: bool) -> str:
     words = [format_exact(side.peak_bytes), counted(len(side.tensors), "tensor")]
     if side.arena_bytes is not None:
-        words[0] = f"arena {format_exact(side.arena_bytes)} {side.arena_scope}, peak {words[0]}"
+        scope = f" {side.arena_scope}" if with_scope else ""
+        words[0] = f"arena {format_exact(side.arena_bytes)}{scope}, peak {words[0]}"
     if side.usage.is_recorded:
         words.append(f"the allocator needed {format_bytes(side.usage.total_bytes)}")
     else:
