@@ -69,7 +69,7 @@ def _no_symbol(spec: Spec, symbol: str, place: Place) -> InputError:
             "'memplan check' tells whether it fits, and 'memplan shrink' makes it smaller.",
             place,
         )
-    remedy = "It has no symbols at all. Use 'analyze --budget' to see whether it fits."
+    remedy = "There is no other for --symbol to name. 'analyze --budget' tells whether it fits."
     if spec.symbols:
         names = listed(list(spec.symbols), 12)
         remedy = suggest(symbol, spec.symbols, f"Name one with --symbol: {names}.")

@@ -226,7 +226,10 @@ def test_patterns_differ_as_promised():
 
 @pytest.mark.parametrize(
     ("arguments", "says"),
-    [([], "of real memory"), (["--layout", "plan.json", "--planner", "basic"], "Keep one")],
+    [
+        ([], "of real memory"),
+        (["--layout", "plan.json", "--planner", "basic"], "only one of the two"),
+    ],
 )
 def test_refusals(run, write, arguments, says):
     spec = write("tensors: [{name: a, size: 1 PiB, exec_order: [0]}]")

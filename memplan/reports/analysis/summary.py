@@ -112,7 +112,7 @@ def _live_words(analysis: Analysis) -> str:
 
 def _beside_bound(analysis: Analysis) -> str:
     if analysis.layout.has_choice:
-        return ", for the tensors tied to one pool"
+        return ", counting only tensors that have no choice of pool"
     gap = analysis.peak_bytes - analysis.lower_bound_bytes
     has_gap = gap > 0 and analysis.valid and not analysis.optimal
     return f"; the gap is {format_bytes(gap)}" if has_gap else ""
@@ -125,9 +125,9 @@ def budget_facts(analysis: Analysis) -> Iterator[tuple[str, Toned]]:
     if analysis.verdict == "cannot fit":
         words = _proof(analysis)
     elif tone != "bad" and not analysis.valid:
-        words, tone = "within it, but unsafe", "bad"
+        words, tone = "the layout is within the limit, but unsafe", "bad"
     elif tone != "bad" and not analysis.passed and analysis.arena:
-        words, tone = "within it, but the runtime cannot run this file", "bad"
+        words, tone = "within the limit, but the runtime cannot run this file", "bad"
     elif tone != "bad" and usage.is_partial and usage.is_arena_known:
         if_planned = " once exported" if analysis.target.export_command else " only with this plan"
         when = "" if analysis.fits_as_is else if_planned
