@@ -23,7 +23,7 @@ from memplan.targets.base import Stored, Target
 from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Judgement, Limits, Usage, pool_part
 
 SEARCHING_PLANNERS = ("best", "search")
-"""Those that more effort can improve."""
+"""The planners whose result more effort can improve."""
 
 
 class PassRecord(NamedTuple):
@@ -64,7 +64,7 @@ class Advice(NamedTuple):
     peak_bytes: int
     fits: bool
     tensors: tuple[str, ...] = ()
-    """Those that the change edits."""
+    """The tensors that the change edits."""
     excess_bytes: int = 0
     """How far the pools would still be over their limits."""
     arena_bytes: int | None = None
@@ -87,7 +87,7 @@ class Arena(NamedTuple):
 
     as_is: Stored
     is_as_is: bool
-    """Whether the two are one."""
+    """Whether the two layouts are the same."""
     best_peak_bytes: int | None
     """The `best` planner's peak, if the layout is by the runtime's planner."""
 
@@ -235,7 +235,8 @@ class Analysis:
     @property
     def runs_as_is(self) -> bool:
         """Whether the runtime supports the file as it is, and every stored plan is safe."""
-        others_are_safe = ("unsafe-plan", "error") not in (note[:2] for note in self.spec.notes)
+        errors = {note.code for note in self.spec.notes if note.severity == "error"}
+        others_are_safe = "unsafe-plan" not in errors  # the models of `--with`
         is_safe = self.arena is None or self.arena.as_is.is_sound
         return is_safe and others_are_safe and not self.is_unsupported
 
@@ -276,11 +277,11 @@ class Analysis:
 
     @cached_property
     def least_usage(self) -> Usage:
-        """No plan of these tensors, in this order, needs less of any part."""
+        """A lower bound on each part, for any plan of these tensors in this order."""
         return self.target.least_usage(self.layout)
 
     def pool_budgets(self, limits: Limits | None = None) -> list[PoolBudget]:
-        """For each pool, under these limits or else the analysis's own."""
+        """What each pool needs and may take. By default, the limits are the analysis's own."""
         by_part, parts = (limits or self.limits).by_part, self.usage.parts
         budgets = []
         for pool in self.pools:

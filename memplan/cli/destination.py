@@ -12,7 +12,7 @@ import click
 
 from memplan.cli.options import FILE, Decorator, gathered
 from memplan.core.errors import InputError, Place
-from memplan.core.files import abandon_stdout, about_to_write, atomic_write, is_stream
+from memplan.core.outputs import abandon_stdout, about_to_write, atomic_write, is_stream
 from memplan.core.text import listed
 from memplan.formats.registry import format_for_output
 from memplan.reports.text import Terminal

@@ -14,7 +14,7 @@ import click
 from memplan import __version__
 from memplan.cli import commands
 from memplan.core.errors import MAX_FAULTS, MemplanError, suggest, without_repeats
-from memplan.core.files import abandon_stdout
+from memplan.core.outputs import abandon_stdout
 from memplan.core.text import printable, quoted
 
 BAD_INPUT = 2

@@ -285,13 +285,13 @@ class JobOptions(NamedTuple):
         return {"passes": self.passes, "budget": self.budget, "search": search}
 
 
-def job_options(*left_out: Decorator) -> Decorator:
-    """Gives a command `given: JobOptions`. The groups that are `left_out` keep their defaults."""
+def job_options(without: Sequence[Decorator] = ()) -> Decorator:
+    """Gives a command `given: JobOptions`. The groups in `without` keep their defaults."""
     groups = read_options, pass_options, budget_option, target_options, search_options
     taken = {
         key: group
         for key, group in zip(JobOptions._fields, groups, strict=True)
-        if group not in left_out
+        if group not in without
     }
     return gathered(
         "given",

@@ -154,6 +154,11 @@ def suggest(
     return f"Use one of: {', '.join(known[:24])}{', ...' if len(known) > 24 else ''}."
 
 
+def reason_for(error: Exception) -> str:
+    """The system's words for why a file could not be used, to go inside a sentence."""
+    return str(getattr(error, "strerror", None) or error).lower()
+
+
 def require(module: str, extra: str, purpose: str) -> ModuleType:
     """Import `module`, or say which extra brings it. `purpose` reads like "reading ONNX"."""
     try:

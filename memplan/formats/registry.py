@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, Place, first_faults, suggest
-from memplan.core.files import Chunks, Source, refuse_outputs_among
+from memplan.core.files import Chunks, Source
+from memplan.core.outputs import refuse_outputs_among
 from memplan.core.text import listed, quoted
 from memplan.formats.base import Export, Reading, Unwrapped, unmatched_symbol
 from memplan.formats.recordings.signatures import RECORDING

@@ -164,7 +164,7 @@ def _with_gaps(schedule: Schedule, transfers: Sequence[Transfer]) -> Spec:
     (start, end), gaps = schedule.window, dict[int, tuple[Gap, ...]]()
     for root, out, back in {(root_of(schedule, t), t.out, t.back) for t in transfers}:
         away = [Gap(out + 1, back - 1)] if out < back else [Gap(start, back - 1), Gap(out + 1, end)]
-        for i in schedule.groups.members.get(root, (root,)):
+        for i in schedule.groups.group_of(root):
             gaps[i] = tuple(sorted([*gaps.get(i, ()), *(g for g in away if g.first <= g.last)]))
     tensors = schedule.spec.tensor_columns.without("stored_offset")
     return replace(schedule.spec, tensors=tensors.with_values("gaps", gaps))

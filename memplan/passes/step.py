@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
     arena_bytes: int
     layout: TensorLayout
     instructions: int
-    """As `Situation.most_instructions` counts them."""
+    """For one inference, to be compared with `Situation.most_instructions`."""
 
 
 Estimator = Callable[[bytes], Estimate]

@@ -112,7 +112,7 @@ class Target:
     states_arena = False
     """Whether the file states the arena's size, so that a budget needs no other option."""
     planning_effort = 1.0
-    """The fraction of the requested search effort that one plan gets."""
+    """The share of the requested search effort that one plan gets."""
     shrinking_effort = 1.0
     """The share of the usual effort that each of the many plans of `shrink` gets."""
 
@@ -153,7 +153,7 @@ class Target:
         return Interface()
 
     def as_loaded(self, layout: TensorLayout) -> TensorLayout:
-        """The layout, or the larger one that the runtime makes of it where it cannot follow it."""
+        """The layout that results when the runtime loads this plan, if that is larger."""
         return layout
 
     def placed_by_runtime(self, schedule: Schedule, offsets: Mapping[str, int]) -> dict[str, int]:
@@ -287,8 +287,8 @@ class Target:
     ) -> str:
         """Why this layout must not be written in place of the original's; empty if it may be.
 
-        With `may_lose`, the user wants a plan even if some builds lose by it. A target with a
-        device still writes none that does.
+        With `may_lose`, the user wants a plan even if it enlarges the arena on some builds. A
+        target with a device objects to that all the same.
         """
         return ""
 

@@ -7,7 +7,7 @@ from itertools import compress
 
 from memplan.analysis.result import Analysis
 from memplan.core.errors import InputError, Place
-from memplan.core.files import about_to_write, atomic_write, refuse_outputs_among
+from memplan.core.outputs import about_to_write, atomic_write, refuse_outputs_among
 from memplan.core.units import parse_bytes, parse_percent
 from memplan.formats.plans import open_layout
 from memplan.formats.registry import FORMATS, format_for_output, open_input, read

@@ -48,9 +48,10 @@ def choose(
     tell: Callable[[str], None] = lambda activity: None,
     effort: float = 1.0,
 ) -> Choice:
-    """`job` has none of the steps. Without a plan `to_beat`, the best result is kept in any case.
+    """Tries the steps on a job that has none of them yet, and keeps the best result.
 
-    `tell` hears what is being done. `effort` is the share of their usual work that rewrites may do.
+    That result must be better than `to_beat`, if a plan is given. `tell` hears what is being done.
+    `effort` is the share of their usual work that rewrites may do.
     """
     if stop_when_fitting and to_beat and not to_beat.judgement.exceeded:
         return Choice([], [], [])
@@ -104,7 +105,10 @@ def _without(step: Step, trial: Trial) -> Trial:
 
 
 def _appended(trials: list[Trial], trial: Trial) -> list[Trial]:
-    """A step that paid a price and still missed the budget goes, if the next does better alone."""
+    """Adds the trial. It replaces a costly step before it, if it does better without that step.
+
+    For example, `--recompute` is dropped if it missed the budget and `--offload` alone gets closer.
+    """
     if trials and trials[-1].step.needs_budget and trial.plan.judgement.exceeded:
         alone = _without(trials[-1].step, trial)
         if alone.plan.beats(trial.plan) and alone.plan.beats(trials[-1].plan):
@@ -117,7 +121,7 @@ def _may_write(trial: Trial) -> bool:
 
 
 def _best(trials: list[Trial], to_beat: Plan | None) -> tuple[list[Trial], list[tuple[str, str]]]:
-    """The trials up to the best one that may be written; and why smaller ones were passed over."""
+    """The trials up to the best one that may be written, and why better ones may not be."""
     objections, kept = [], []
     for count, trial in sorted(enumerate(trials, 1), key=lambda pair: pair[1].plan.rank):
         if to_beat and not trial.plan.beats(to_beat):
@@ -137,7 +141,7 @@ def _best(trials: list[Trial], to_beat: Plan | None) -> tuple[list[Trial], list[
 
 
 def _pruned(trials: list[Trial]) -> list[Trial]:
-    """Without the passes that the last trial can do without."""
+    """The trials without the passes that neither gain nor help the last trial."""
     for i in reversed(range(1, len(trials) - 1)):
         step, is_pass = trials[i].step, trials[i].step.name in trials[i].job.passes
         if is_pass and not trials[i].plan.beats(trials[i - 1].plan):

@@ -10,7 +10,8 @@ from itertools import product
 from typing import NamedTuple
 
 from memplan.core.errors import MAX_FAULTS, Fault, InputError, MemplanError
-from memplan.core.files import Source, is_stream, refuse_outputs_among
+from memplan.core.files import Source
+from memplan.core.outputs import is_stream, refuse_outputs_among
 from memplan.core.text import counted
 from memplan.formats.registry import open_input
 from memplan.planning.planner import SearchOptions

@@ -32,7 +32,7 @@ class Fitting(NamedTuple):
     device: Device
     kernels: str
     analysis: Analysis
-    """On the first device that has the same builds."""
+    """The analysis on the first device that has the same builds as this one."""
     needed_bytes: int | None
     """The arena of the file as it is; None if it is unknown, or the runtime cannot run it."""
     verdict: Verdict | None
@@ -74,7 +74,7 @@ def fittings(job: Job) -> Iterator[Fitting]:
 
 
 def _may_fit_once_shrunk(device: Device, analysis: Analysis) -> bool:
-    """Without an option, no step lowers the tail or makes a tensor smaller."""
+    """A quick test: without options, `shrink` makes neither the tail nor a tensor smaller."""
     largest = max((row.size for row in analysis.tensors if row.offset is not None), default=0)
     tail = analysis.usage.breakdown.tail_bytes if analysis.usage.breakdown else 0
     return largest + tail <= (device.ram_bytes or 0)

@@ -27,7 +27,7 @@ class Job:
     input: Schedule
     target: Target
     original: Target
-    """The target of the file that the user gave. It differs once a step has rewritten that."""
+    """The target of the user's own file. `target` differs from it after a rewrite of the model."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     passes: frozenset[str] = frozenset()
     planner: PlannerLike = "best"
@@ -38,9 +38,12 @@ class Job:
     partial_figure: Literal["accept", "accept without a budget", "refuse"] = (
         "accept without a budget"
     )
-    """Whether a limit may be held against the tensors where the rest of the arena is unknown."""
+    """Whether a limit may be checked against the tensors alone, if the arena is unknown.
+
+    With "accept without a budget", a pool's own capacity may be, but a budget is refused.
+    """
     must_run: bool = False
-    """Whether the input has to work in its runtime even with no limit, as a written one has to."""
+    """Whether it is an error if the runtime cannot run the input, even with no budget."""
     reuse_io: bool = False
     """Whether a new plan may overwrite the inputs and outputs that the old one left alone."""
     max_slowdown: float = DEFAULT_SLOWDOWN
@@ -114,7 +117,7 @@ class Job:
         return replace(other, original=self.original).afresh()
 
     def afresh(self) -> Self:
-        """Without the plan that the input holds."""
+        """The job on its input without the plan that is stored in it."""
         spec = self.target.unplanned()
         return self if spec is self.target.spec else replace(self, input=lower(spec))
 

@@ -22,7 +22,8 @@ def look_ahead(
 ) -> Iterator[tuple[str, Plan]]:
     """Each option that beats `best`, with its plan; then all of them together, if that gains more.
 
-    `job` gave `best`. `unused` are steps that were allowed and not taken, which may help now.
+    `job` gave `best`. The `optional` steps need an option that was not given. The `unused` steps
+    were allowed and not taken, and may help together with such an option.
     """
     unused = [step for step in unused if step.name != "reorder"]  # it is slow, and was just tried
     passes = [step for step in unused if step.name in PASSES]

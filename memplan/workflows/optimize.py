@@ -90,7 +90,7 @@ def optimize(
 
 
 def _with_sound_plan(job: Job) -> tuple[Job, list[tuple[str, str]]]:
-    """A model starts from no plan at all, rather than from one that is unsafe or damaged."""
+    """Drops a model's stored plan if it is unsafe or damaged, with a caution that says so."""
     if job.target.why_fixed():
         return job, []
     job.target.require_writable()
@@ -113,7 +113,7 @@ def _ignores_options(job: Job, before: Plan) -> bool:
 
 
 def _as_given(job: Job, as_is: Analysis, path: str | None) -> Content:
-    """The input's own bytes, unless only a new file can hold the options that it was read with."""
+    """What is written if no step gains: the input, with options such as `--batch` applied."""
     format = FORMATS[job.spec.format]
     if format.is_model or not as_is.valid:
         return job.source.chunks

@@ -64,7 +64,7 @@ class Pipeline:
 
     @cached_property
     def pools(self) -> list[PoolSpec]:
-        """Their capacities are what the limits leave for tensors. Planners and passes aim there."""
+        """The pools, each with the capacity that the limits leave for its tensors."""
         limits, pools = self.limits.by_part, []
         for pool in self.job.spec.pools:
             overheads = self.target.overheads(pool) if limits else {}
@@ -88,7 +88,7 @@ class Pipeline:
         return self._stages[is_stored_plan]
 
     def _continues_trails(self, prepared: Schedule, is_stored_plan: bool) -> bool:
-        """A file whose own outputs overlap inputs is planned with overlaps, as if by `--trail`."""
+        """Whether the stored plan lays outputs over inputs, which then implies `--trail`."""
         has_plan = prepared.spec.kernel_trails and prepared.requests.has("stored_offset")
         if not has_plan or not (stored := self.stored):
             return False
@@ -100,7 +100,7 @@ class Pipeline:
 
     @property
     def _keeps_interface(self) -> bool:
-        """It need not for a figure of the tensors alone, which says nothing of a written file."""
+        """False also for a figure of the tensors alone, which says nothing of a written file."""
         return not self.job.reuse_io and (self.must_run or self.target.states_arena)
 
     @property
@@ -117,7 +117,7 @@ class Pipeline:
         return self.target.objection(layout, job.original, self._keeps_interface, job.needs_plan)
 
     def plan(self, planner: PlannerLike, finds_savings: bool = False) -> Plan:
-        """With `finds_savings`, it also finds what each pass saves, which takes more planning."""
+        """With `finds_savings`, it plans again without each pass, to see what that saves."""
         planner = get_planner(planner)
         job, is_runtime_planner = self.job, self._is_runtime_planner(planner)
         search = replace(job.search, effort=job.search.effort * self.target.planning_effort)
@@ -165,7 +165,7 @@ class Pipeline:
         return self.explain(plan)
 
     def _or_stored(self, plan: Plan) -> Plan:
-        """The file's own layout where `best` loses to it, as it can if kernels need scratch."""
+        """The plan, or the file's own layout if that is better, as it can be with kernel scratch."""
         job, layout, stored = self.job, plan.layout, self.stored
         if not stored or not stored.is_sound or layout.planner != "best" or layout.interrupted:
             return plan
@@ -201,7 +201,7 @@ class Pipeline:
         )
 
     def notes(self, layout: TensorLayout, is_as_is: bool = False) -> list[Note]:
-        """What the reader and the target find. Those that invalidate the result are errors."""
+        """The notes of the reader and the target. One that voids the result becomes an error."""
         target = self.target
         errors = {
             UNSUPPORTED: self.must_run,

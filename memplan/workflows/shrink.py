@@ -8,7 +8,8 @@ from pathlib import Path
 
 from memplan.analysis.diagnostics import diagnosed
 from memplan.core.errors import InputError, Place, suggest
-from memplan.core.files import Source, atomic_write, check_writable, is_stream
+from memplan.core.files import Source
+from memplan.core.outputs import atomic_write, check_writable, is_stream
 from memplan.core.text import listed, quoted
 from memplan.formats.registry import FORMATS, Format
 from memplan.passes.step import PLAN, Step

@@ -12,7 +12,7 @@ import pytest
 
 import memplan
 from memplan.cli.main import cli
-from memplan.core.files import atomic_write
+from memplan.core.outputs import atomic_write
 from memplan.planning.kernels import uncompiled
 
 MEMPLAN = [sys.executable, "-m", "memplan"]

@@ -1,9 +1,9 @@
-"""Diagnostics: errors (`safety`, `budget`), warnings (`usage`) and what shapes the peak."""
+"""Diagnostics: errors (`safety`, `budget`), `warnings` and what shapes the peak."""
 
 from dataclasses import replace
 from itertools import compress, count
 
-from memplan.analysis.diagnostics import budget, pressure, recording, safety, transformers, usage
+from memplan.analysis.diagnostics import budget, pressure, recording, safety, transformers, warnings
 from memplan.analysis.result import Analysis, Diagnostic
 
 _CHECKS = (
@@ -11,11 +11,11 @@ _CHECKS = (
     safety.clobbers,
     safety.misalignments,
     budget.overflows,
-    usage.lifespan_mismatches,
-    usage.window_cuts,
-    usage.view_overlaps,
-    usage.overwritten_twins,
-    usage.unused,
+    warnings.lifespan_mismatches,
+    warnings.window_cuts,
+    warnings.view_overlaps,
+    warnings.overwritten_twins,
+    warnings.unused,
     pressure.whole_buffers,
     pressure.peaks,
     transformers.unfused_attention,

@@ -14,7 +14,7 @@ from memplan.cli.destination import Destination, destination_options, write_repo
 from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError, MemplanError, suggest
-from memplan.core.files import check_writable, refuse_outputs_among
+from memplan.core.outputs import check_writable, refuse_outputs_among
 from memplan.core.text import counted, quoted
 from memplan.planning.planners import get_planner
 from memplan.reports.check.formats import FORMATS, is_report, render_check
@@ -31,7 +31,7 @@ from memplan.workflows.check.targets import (
     file_targets,
 )
 from memplan.workflows.check.tasks import Refusal, Rules
-from memplan.workflows.check.workers import usable_cores
+from memplan.workflows.workers import usable_cores
 
 _ARGUMENTS = "memplan.check.arguments"
 _OUTPUT_OPTIONS = ("--report", "--format", "--output", "-o", "--jobs", "-j")

@@ -14,7 +14,7 @@ from memplan.cli.destination import Destination
 from memplan.cli.help import GroupedCommand
 from memplan.cli.progress import Progress
 from memplan.core.errors import InputError
-from memplan.core.files import abandon_stdout, atomic_write
+from memplan.core.outputs import abandon_stdout, atomic_write
 from memplan.core.text import listed
 from memplan.formats.registry import FORMATS, WRITTEN, format_for_output
 from memplan.planning.planners import get_planner

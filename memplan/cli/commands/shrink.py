@@ -54,7 +54,7 @@ from memplan.workflows.shrink import flags_for, shrink_job
     "--prefix", metavar="NAME", help="The prefix of the names in a C array or a self-test."
 )
 @options.reuse_io_option
-@options.job_options(options.pass_options)
+@options.job_options(without=[options.pass_options])
 @click.option(
     "--format",
     type=click.Choice(report.FORMATS, case_sensitive=False),

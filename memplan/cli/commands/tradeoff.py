@@ -17,7 +17,7 @@ from memplan.workflows.tradeoff import find_tradeoff
 @click.argument("file", type=options.FILE)
 @click.option("--points", type=options.COUNT, default=8, help="Budgets to try (default: 8).")
 @click.option("--pool", metavar="NAME", help="The pool to make smaller (default: the first).")
-@options.job_options(options.budget_option, options.target_options)
+@options.job_options(without=[options.budget_option, options.target_options])
 @destination_options(FORMATS)
 def command(
     file: str,

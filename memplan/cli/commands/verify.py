@@ -17,7 +17,7 @@ from memplan.workflows.pipeline import run
 )
 @click.argument("file", type=options.FILE)
 @options.layout_option
-@options.job_options(options.search_options)
+@options.job_options(without=[options.search_options])
 @click.option("--all", "show_all", is_flag=True, help="Show every diagnostic.")
 @destination_options(ANALYSIS_FORMATS)
 def command(

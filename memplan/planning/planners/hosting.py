@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from memplan.core.errors import MemplanError, PlannerError
-from memplan.core.files import refuse_outputs_among
+from memplan.core.outputs import refuse_outputs_among
 from memplan.planning.planner import Placement, Planner, SearchOptions
 from memplan.planning.planners import plugins
 from memplan.planning.planners.processes import (

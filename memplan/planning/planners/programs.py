@@ -24,8 +24,8 @@ from threading import Thread
 import numpy as np
 
 from memplan.core.errors import InputError, PlannerError
-from memplan.core.files import refuse_outputs_among
 from memplan.core.limits import INT_LIMIT
+from memplan.core.outputs import refuse_outputs_among
 from memplan.core.text import quoted
 from memplan.core.units import format_bytes
 from memplan.planning.planner import Placement, Planner, SearchOptions

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from memplan.core.errors import InputError, Place, UnavailableError
-from memplan.core.files import Source, atomic_write
+from memplan.core.files import Source
+from memplan.core.outputs import atomic_write
 from memplan.core.text import quoted
 from memplan.formats.plans import occupancy_fields
 from memplan.formats.text.records import open_records, whole, words

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memplan.core.errors import InputError, suggest
-from memplan.core.files import Source, refuse_outputs_among
+from memplan.core.files import Source
+from memplan.core.outputs import refuse_outputs_among
 from memplan.core.text import quoted
 from memplan.formats.text.document import Document
 from memplan.formats.text.fields import FieldReader, mapping, require_version, text

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from memplan.core.errors import MemplanError, Place
-from memplan.core.files import about_to_write
+from memplan.core.outputs import about_to_write
 from memplan.formats.registry import open_input
 from memplan.workflows.check.outcome import Outcome, check_target
 from memplan.workflows.check.tasks import Refusal, Task
 from memplan.workflows.workers import in_workers
-from memplan.workflows.workers import usable_cores as usable_cores
 
 Attempt = Outcome | Refusal
 

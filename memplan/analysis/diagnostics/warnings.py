@@ -15,7 +15,7 @@ from memplan.core.lifespans import Lifespan
 from memplan.core.limits import INT_LIMIT
 from memplan.core.text import counted, quoted, step_range
 from memplan.pool.groups import Groups
-from memplan.pool.lifetimes import all_uses, unread, uses
+from memplan.pool.lifetimes import all_uses, own_uses, unread, uses
 from memplan.pool.overlap import share_bytes, spans_that_meet
 from memplan.pool.schedule import Schedule
 from memplan.spec.model import Phase
@@ -180,7 +180,7 @@ def _overwritten(schedule: Schedule, twins: Sequence[int]) -> Iterator[tuple[int
 
 def _needed_ranges(request: TensorRequest, end: int) -> Iterator[tuple[int, int, int]]:
     """The first and last steps at which a write corrupts it, and the step that then needs it."""
-    steps = [step for step in uses(request, (0, end)) if step <= end and step != request.held_from]
+    steps = [step for step in own_uses(request, (0, end)) if step <= end]
     for earlier, later in pairwise([*steps, end + 1] if request.held else steps):
         if later in request.reads or later not in request.writes:
             yield earlier + (earlier in request.writes), later - 1, later
