@@ -165,7 +165,7 @@ class Pipeline:
         return self.explain(plan)
 
     def _or_stored(self, plan: Plan) -> Plan:
-        """The plan, or the file's own layout if that is better, as it can be with kernel scratch."""
+        """The plan, or the file's own layout if that is better, as scratch can make it."""
         job, layout, stored = self.job, plan.layout, self.stored
         if not stored or not stored.is_sound or layout.planner != "best" or layout.interrupted:
             return plan
