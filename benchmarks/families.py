@@ -36,15 +36,16 @@ def tiling(count, seed, live=12, holes=0.0):
     return Problem(first, last, size * grain)
 
 
-def cuts(count, seed, holes=0.0, aligned=False, pinned=0.0):
+def cuts(count, seed, holes=0.0, aligned=False, pinned=0.0, grain=1):
     """A full arena over `count` / 2 steps, cut across and along into `count` rectangles.
 
     Returns the problem and the peak of the layout that it was cut from, which need not be the
     least. A share `holes` is dropped and a share `pinned` stays where it was. An `aligned` arena
     has 32 bytes per buffer, and each buffer an alignment of 1, 4, 16 or 64 that its place meets.
+    Sizes are multiples of `grain`. With 1024, as in MiniMalloc's set, many are equal by chance.
     """
     random = Random(seed)
-    boxes = [(0, count // 2, 0, 32 * count if aligned else CAPACITY)]
+    boxes = [(0, count // 2, 0, 32 * count if aligned else CAPACITY // grain)]
     while len(boxes) < count:
         areas = [(end - start) * (top - bottom) for start, end, bottom, top in boxes]
         (chosen,) = random.choices(range(len(boxes)), areas)
@@ -58,8 +59,9 @@ def cuts(count, seed, holes=0.0, aligned=False, pinned=0.0):
             boxes[chosen : chosen + 1] = (start, end, bottom, cut), (start, end, cut, top)
     random.shuffle(boxes)
     rows = []
-    for start, end, bottom, top in boxes:
+    for start, end, low, high in boxes:
         if random.random() >= holes:
+            bottom, top = low * grain, high * grain
             fitting = [each for each in (1, 4, 16, 64) if aligned and bottom % each == 0]
             pin = bottom if random.random() < pinned else -1
             rows.append((start, end - 1, top - bottom, max(fitting, default=1), pin, top))

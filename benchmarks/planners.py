@@ -4,7 +4,8 @@ python -m benchmarks.planners [FOLDER] [--tables exact large greedy] [--variants
 python -m benchmarks.planners --crowded SEED [SEED ...]
 
 FOLDER holds CSV traces with the columns id, lower, upper and size. Without it, problems with
-known optima are generated. Variants shuffle the rows, and every other one mirrors time.
+known optima are generated. Variants shuffle the rows, and every other one mirrors time. The
+two directions are compared with the peer separately.
 --crowded runs `best` alone, on problems made from a layout, and shows how far above that it ends.
 """
 
@@ -16,7 +17,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.contenders import Result, measure, memplan, omnimalloc
-from benchmarks.families import cuts, nested, read_trace, tiling, variant
+from benchmarks.families import CAPACITY, cuts, nested, read_trace, tiling, variant
 from memplan.planning.problem import Problem
 
 LARGE = 5000
@@ -27,18 +28,20 @@ TABLES = {
     "large": [(memplan, "skyline"), (memplan, "best"), (omnimalloc, "omni")],
     "greedy": [(memplan, "greedy-by-size"), (memplan, "onert-wic"), (omnimalloc, "by-size")],
 }
-ROW = "{:<13}{:<23}{:>16}{:>8}{:>7}{:>8}{:>8}{:>6}"
+ROW = "{:<13}{:<23}{:>16}{:>8}{:>7}{:>9}{:>9}{:>6}"
 CROWDED = [
     *(
         (name, count, partial(cuts, **options))
         for name, options in {
             "all": {},
             "dropped": {"holes": 0.1},
+            "coarse": {"holes": 0.1, "grain": 1024},
             "aligned": {"holes": 0.1, "aligned": True},
             "pinned": {"holes": 0.1, "pinned": 0.1},
         }.items()
-        for count in (300, 1000, 2000)
+        for count in (300, 1000, 2000, 4000)
     ),
+    *(("tiling", count, lambda *case: (tiling(*case), CAPACITY)) for count in (2000, 4000)),
     ("nested", 10_000, partial(nested, pinned=0.3)),
 ]
 
@@ -68,7 +71,12 @@ def print_table(problems: dict[str, Problem], contenders: Sequence[tuple], varia
     *ours, peer = results
     if peer.startswith("omnimalloc"):
         for label in ours:
-            _compare(label, results[label], results[peer])
+            for first, direction in enumerate(("as given", "mirrored")[:variants]):
+                runs = (
+                    [run for each in results[who].values() for run in each[first::2]]
+                    for who in (label, peer)
+                )
+                _compare(f"{label}, {direction}", list(zip(*runs, strict=True)))
     print()
 
 
@@ -80,14 +88,14 @@ def _row(name: str, label: str, runs: list[Result], live_bytes: int) -> str:
         f"{peak:,}",
         f"{peak / live_bytes - 1:.3%}",
         f"{sum(run.optimal for run in runs)}/{len(runs)}",
-        f"{fmean(run.cpu_seconds for run in runs):.3f}",
-        f"{fmean(run.seconds for run in runs):.3f}",
+        f"{fmean(run.cpu_seconds for run in runs):.4f}",
+        f"{fmean(run.seconds for run in runs):.4f}",
         f"{max(run.mebibytes for run in runs):.0f}",
     )
 
 
-def _compare(label: str, ours: dict[str, list[Result]], peer: dict[str, list[Result]]) -> None:
-    pairs = [pair for name in ours for pair in zip(ours[name], peer[name], strict=True)]
+def _compare(label: str, pairs: list[tuple[Result, Result]]) -> None:
+    """Each pair has a run of ours and the peer's on the same problem."""
     proved = [(a, b) for a, b in pairs if a.optimal and b.optimal]
     smaller, larger = sum(a.peak < b.peak for a, b in pairs), sum(a.peak > b.peak for a, b in pairs)
     print(f"{label}: smaller than the peer in {smaller} of {len(pairs)} runs, larger in {larger}")

@@ -112,6 +112,18 @@ class Problem:
             distances=None if distances is None else _checked_distances(self, distances),
         )
 
+    @classmethod
+    def unchecked(cls, *columns: Ints) -> Self:
+        """From the first five columns, if they were derived from a problem that was checked."""
+        problem, count = cls.__new__(cls), len(columns[0])
+        arrays = [np.array(column, dtype=np.int64) for column in columns]
+        arrays += np.zeros(count, dtype=bool), np.zeros(count, dtype=np.int64)
+        for array in arrays:
+            array.flags.writeable = False
+        names = "first", "last", "size", "alignment", "pin", "weight_gradient", "depth"
+        vars(problem).update(zip(names, arrays, strict=True), pieces=None, distances=None, base=0)
+        return problem
+
     def _check(self) -> None:
         if (backwards := np.flatnonzero(self.last < self.first)).size:
             i = backwards[0]

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from benchmarks.families import CAPACITY, cuts, nested, tiling
+from benchmarks.families import CAPACITY, cuts, nested, tiling, variant
 from memplan.planning.layout import check_layout
 from memplan.planning.planner import SearchOptions
 from memplan.planning.problem import Problem
@@ -56,6 +56,19 @@ def test_a_stack_is_made_for_a_join_or_else_only_boldly():
     assert blocks.problem.size.tolist() == [30, 5, 6]
     assert blocks.expand(np.array([100, 0, 5])).tolist() == [100, 100, 110, 0, 5]
     assert glued(problem, bold=True).problem.size.tolist() == [30, 11]
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_large_matches_are_glued_before_small_ones_in_any_order(number):
+    """The 8 at step 1 could join the 8 after it, but with the 291 it matches the 299 before."""
+    problem = variant(Problem([0, 1, 1, 2], [0, 1, 1, 2], [299, 291, 8, 8]), number)
+    assert sorted(glued(problem).problem.size.tolist()) == [8, 299]
+
+
+@pytest.mark.parametrize(("scale", "blocks"), [(1, 4), (1000, 2)])
+def test_some_of_a_lifetime_are_stacked_only_if_the_match_is_unlikely_by_chance(scale, blocks):
+    problem = Problem([0, 1, 1, 1], [0, 1, 1, 1], [5 * scale, 2 * scale, 3 * scale, 7])
+    assert len(glued(problem).problem) == blocks
 
 
 def test_a_buffer_joins_a_pin_only_where_no_other_pin_is():

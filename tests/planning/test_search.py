@@ -108,15 +108,27 @@ def test_the_public_traces_are_proved_at_their_bounds(public_data, name, number)
     assert layout.peak_bytes == layout.live_bytes
 
 
+@pytest.mark.parametrize("mirrored", [0, 1])
+def test_the_hardest_of_minimallocs_traces_is_proved_either_way(public_data, mirrored):
+    problem = variant(read_trace(public_data / "allocation" / "J.1048576.csv"), mirrored)
+    assert planned(problem).peak_bytes == problem.live_bytes
+
+
+@pytest.mark.parametrize("mirrored", [0, 1])
+@pytest.mark.parametrize("name", "ABCEFGHIK")
+def test_the_other_traces_need_little_work_either_way(public_data, name, mirrored):
+    problem = variant(read_trace(public_data / "allocation" / f"{name}.1048576.csv"), mirrored)
+    assert planned(problem, effort=0.015).optimal
+
+
 @pytest.mark.parametrize(
     ("name", "most"),
     [
-        ("J.1048576", 1_001_472),
         ("S_1", 1_498_635_932 * 1.001),
         ("pangu_2.6B", 5_530_099_775 * 1.001),
     ],
 )
-def test_the_hardest_public_traces_come_close(public_data, name, most):
+def test_the_largest_public_traces_come_close(public_data, name, most):
     layout = planned(read_trace(public_data / "allocation" / f"{name}.csv"))
     assert layout.valid
     assert layout.peak_bytes <= most

@@ -29,7 +29,7 @@ def cells(values: ArrayLike) -> memoryview:
 
 def filled(count: int, value: int = 0) -> memoryview:
     """Like `cells`, holding `value` `count` times."""
-    return np.full(count, value, dtype=np.longlong).data
+    return (np.full(count, value, np.longlong) if value else np.zeros(count, np.longlong)).data
 
 
 def flattened(lists: Sequence[Sequence[int]]) -> tuple[memoryview, memoryview]:

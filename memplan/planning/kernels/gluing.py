@@ -17,10 +17,15 @@ _LIVING = 2
 _MOST_TO_JOIN = 32
 """How far along a chain a block looks for one to be joined to."""
 _MOST_TO_COMBINE = 12
-"""Among more blocks of one lifetime, some two or three add up to almost anything."""
+"""With this many blocks of one lifetime, some two or three add up to almost any size."""
+_SIZES_PER_TRY = 100
+"""Two or three of a lifetime's m blocks give about m x m sums to try. A match counts only if there
+are this many possible sizes for each try; with fewer, it is too often a coincidence."""
 _PIN_WORK = 100_000_000
 """After so much work, nothing more is joined to a pin, since each try looks at all the pins."""
 _PRIME = 2147483647
+"""Hash values are taken modulo this."""
+_NONE = 1 << 62
 
 
 class Gluing:
@@ -36,7 +41,7 @@ class Gluing:
         pin: memoryview,
         net: memoryview,
     ) -> None:
-        self.count, self.work = count, 0
+        self.count, self.work, self.least = count, 0, _NONE
         self.start, self.stop, self.size, self.alignment = start, stop, size, alignment
         self.pin, self.net = pin, net
         self.parent, self.within = filled(2 * count), filled(2 * count)
@@ -56,18 +61,36 @@ class Gluing:
                 self.pins[self.pinned] = i
                 self.pinned += 1
         for i in range(count):
-            self._add(i)
+            self._list(i)
+
+    def join_down_to(self, least: int) -> None:
+        """From now on, glue blocks whose net size is `least` or more. Make their joins."""
+        before, self.least = self.least, least
+        self.work += 2 * self.count
+        for block in range(self.count):
+            if self.parent[block] == block and least <= self.net[block] < before:
+                self._join(block)
 
     def stack_to_join(self) -> bool:
-        """Make the stacks that are as large as a block just before or after them, if any."""
+        """Stack all blocks of a lifetime if a block of that size is just before or after them."""
         count = self.count
         self.round += 1
         for block in range(count):
             members = self._gather(block)
             if members > 1 and self._has_match(self._net_of(members)):
                 self._stack(members)
-            elif 2 < members < _MOST_TO_COMBINE:
-                self._stack_some(members)
+        return self.count > count
+
+    def stack_some_to_join(self, unit: int) -> bool:
+        """The same for two or three blocks of a lifetime. Net sizes are multiples of `unit`."""
+        count = self.count
+        self.round += 1
+        for block in range(count):
+            members = self._gather(block)
+            if 2 < members < _MOST_TO_COMBINE:
+                possible_sizes = self._net_of(members) // unit
+                if possible_sizes >= _SIZES_PER_TRY * members * members:
+                    self._stack_some(members)
         return self.count > count
 
     def stack_within(self, length: int) -> bool:
@@ -113,7 +136,7 @@ class Gluing:
     def _has_match(self, net: int) -> bool:
         """Is a block of this net size just before or after the lifetime of the group?"""
         block = self.group[0]
-        return (
+        return net >= self.least and (
             self._find(_STOPPING, self.start[block], net, -1) >= 0
             or self._find(_STARTING, self.stop[block], net, -1) >= 0
         )
@@ -161,16 +184,20 @@ class Gluing:
         self.size[block], self.net[block] = top, self._net_of(members)
         self.alignment[block], self.pin[block], self.parent[block] = strictest, -1, block
         self.count += 1
-        self._add(block)
+        self._list(block)
+        self._join(block)
 
-    def _add(self, block: int) -> None:
-        """List a block, and then join it to a neighbour for as long as there is one."""
+    def _list(self, block: int) -> None:
+        start, stop, net = self.start[block], self.stop[block], self.net[block]
+        self._link(3 * block + _STARTING, self._head(_STARTING, start, net))
+        self._link(3 * block + _STOPPING, self._head(_STOPPING, stop, net))
+        if self.pin[block] < 0:
+            self._link(3 * block + _LIVING, self._head(_LIVING, start, stop))
+
+    def _join(self, block: int) -> None:
+        """Join a block to a neighbour for as long as there is one."""
         while True:
             start, stop, net = self.start[block], self.stop[block], self.net[block]
-            self._link(3 * block + _STARTING, self._head(_STARTING, start, net))
-            self._link(3 * block + _STOPPING, self._head(_STOPPING, stop, net))
-            if self.pin[block] < 0:
-                self._link(3 * block + _LIVING, self._head(_LIVING, start, stop))
             other = self._find(_STOPPING, start, net, block)
             if other < 0:
                 other = self._find(_STARTING, stop, net, block)
@@ -190,6 +217,7 @@ class Gluing:
             self.net[both], self.parent[both] = net, both
             block = both
             self.count += 1
+            self._list(block)
 
     def _find(self, table: int, step: int, net: int, partner: int) -> int:
         """A block that starts, or stops, at `step`, and can be joined to `partner` if given."""

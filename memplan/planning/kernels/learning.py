@@ -17,7 +17,9 @@ OPEN, REFUSED = 0, 3
 LENGTH, LINK, EDGES = 0, 1, 3
 NONE = -1
 RESTART = 60
+"""The search starts afresh after a multiple of this many dead ends."""
 SHORT = 6
+"""When the older half of the clauses is forgotten, those with at most this many edges stay."""
 
 
 class Learner:

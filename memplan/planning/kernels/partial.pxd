@@ -7,24 +7,25 @@ cdef i64 NONE, MOST_TRAIL
 @cython.final
 cdef class Partial:
     cdef readonly i64 work
-    cdef bint overflowed
-    cdef i64 count, sections, capacity, caution, mark, culprit
-    cdef i64 start, end, changed_lo, changed_hi, changed_top, reason_lo, reason_hi
-    cdef i64[::1] lo, hi, size, alignment, spare, pin, pins, pin_reach, starts, kind
+    cdef bint overflowed, backwards
+    cdef i64 count, sections, capacity, mark, culprit
+    cdef i64 start, end, changed_lo, changed_hi, changed_bottom, changed_top, reason_lo, reason_hi
+    cdef i64[::1] lo, hi, size, alignment, spare, pin, pins, pin_reach, starts, earliest, kind
     cdef i64[::1] release, refused, support, blocker, ceiling
     cdef i64[::1] floor, load, tall, crossing
-    cdef i64[::1] trail, queue, room, lowest
+    cdef i64[::1] trail, queue, room, lowest, tight, tight_before
 
     @cython.locals(i=i64, twin=i64, s=i64, k=i64, top=i64)
     cdef void _index(self) noexcept
 
     @cython.locals(i=i64, s=i64, lo=i64, hi=i64, tall=i64)
-    cdef bint clear(self, i64 peak, i64 unit, i64 caution) except -1
+    cdef bint clear(self, i64 peak, i64 unit) except -1
 
     @cython.locals(needed=i64, longer=i64[::1])
     cdef bint reserve(self) except -1
 
-    @cython.locals(lo=i64, hi=i64, size=i64, bottom=i64, top=i64, i=i64, release=i64, swaps=bint)
+    @cython.locals(
+        lo=i64, hi=i64, bottom=i64, top=i64, first=i64, beyond=i64, i=i64, release=i64, slot=i64)
     cdef bint place(self, i64 buffer) noexcept
 
     @cython.locals(twin=i64)
@@ -36,7 +37,13 @@ cdef class Partial:
     @cython.locals(lo=i64, hi=i64, size=i64, s=i64)
     cdef void _count(self, i64 buffer, i64 sign) noexcept
 
-    cdef bint _swap(self, i64 upper, i64 lower) noexcept
+    cdef void _begin_step(self, i64 buffer, i64 bottom, i64 top) noexcept
+
+    cdef bint _propagate(self) noexcept
+
+    cdef i64 _first_in(self, i64 section) noexcept
+
+    cdef bint _sticks_out(self, i64 lower, i64 upper) noexcept
 
     @cython.locals(alignment=i64, k=i64, beyond=i64, middle=i64, pin=i64, top=i64)
     cdef i64 _settle(self, i64 buffer, i64 offset) noexcept
@@ -59,20 +66,22 @@ cdef class Partial:
     cdef void _rely_on(self, i64 lo, i64 hi) noexcept
 
     @cython.locals(
-        lo=i64, hi=i64, top=i64, s=i64, covered=i64, k=i64, i=i64, release=i64, size=i64,
-        start=i64, end=i64, needed=i64, bare_lo=i64, bare_hi=i64)
-    cdef bint _check_sections(self) noexcept
+        tight=i64, lo=i64, hi=i64, k=i64, i=i64, release=i64, size=i64, first=i64, beyond=i64,
+        t=i64)
+    cdef bint _check_room(self) noexcept
 
-    @cython.locals(above=i64)
-    cdef i64 _with_margin(self, i64 height) noexcept
+    @cython.locals(k=i64, t=i64, s=i64)
+    cdef bint _fit_above(self, i64 height, i64 first, i64 beyond) noexcept
 
-    @cython.locals(lo=i64, first=i64, beyond=i64, count=i64, i=i64, gap=i64, k=i64, at=i64)
-    cdef i64 _queue_below(self, i64 top) noexcept
+    @cython.locals(top=i64, count=i64, s=i64, room=i64)
+    cdef i64 _list_tight(self) noexcept
+
+    @cython.locals(first=i64, beyond=i64, count=i64, top=i64, i=i64, gap=i64, k=i64, at=i64)
+    cdef i64 _queue_below(self, i64 lo, i64 hi) noexcept
 
     @cython.locals(
-        first=i64, beyond=i64, everywhere=i64, covered=i64, i=i64, release=i64, start=i64, end=i64,
-        s=i64)
-    cdef void _find_high_floors(self, i64 lo, i64 hi) noexcept
+        lo=i64, hi=i64, s=i64, first=i64, beyond=i64, lowered=i64, i=i64, start=i64, release=i64)
+    cdef void _renew_floors(self) noexcept
 
     cdef void _set_refused(self, i64 buffer, i64 slot) noexcept
 

@@ -14,30 +14,28 @@ least release in it. A buffer may be placed when its release is the floor all al
 
 A buffer is *refused* once no layout has it at its release. Then:
 
-- it rests on a neighbour not yet placed, so its release is the least top that one can have;
-- some neighbour reaches into the slot it refused, or it could drop there;
-- its *twins* (the same in every respect) are refused too, and do not count as neighbours;
-- it is refused on top of a buffer of the same sections put in its slot, as the two could swap.
+- Some neighbour reaches into the slot that it refused, or it could drop there.
+- It lies above a neighbour that *sticks out* of its sections. If everything beneath it lay within
+  its sections, all of that could move up and it could take the slot after all. So its release is
+  the least top that such a neighbour can have, and it stays refused until one is placed.
+- Its *twins* (the same in every respect) are refused too, and do not count as neighbours.
 
-A pin is a buffer whose release never moves. Heights are in units (see `planning.grid`): the top
+A pin is a buffer whose release never moves. Heights are in units (see `search.grid`): the top
 of a buffer may not pass its *ceiling*, and ceilings differ by one unit at most. A buffer with
 the higher one is *tall*, and a section has the higher one while a tall buffer is left in it.
 
-With room to spare, gaps left low down are noticed only near the top, too late to mend. *Caution*
-keeps that many 65,536ths of the room above each release in reserve, so that gaps are spent evenly
-on the way up. It rules out some layouts that fit, and so a cautious search proves nothing.
-
 After a step, `changed` spans the buffers that it changed, and `reason` the sections whose buffers
 it drew its conclusions from. Only the sections from `start` to `end` are worked on. A dead end
-names the section that overflowed as `culprit` (-1 if none did). All changes go on a trail, from
-which `undo` takes them back. An entry is 4 x index + (0 release, 1 floor, 2 refusal, 3 placement),
-then the old value.
+names the section that overflowed as `culprit` (-1 if none did): the first of several, or the last
+if the search runs `backwards`. All changes go on a trail, from which `undo` takes them back. An
+entry is 4 x index + (0 release, 1 floor, 2 refusal, 3 placement), then the old value.
 """
 
 from memplan.planning.kernels import filled
 
 NONE = 1 << 62
 MOST_TRAIL = 1 << 23
+"""A run gives up when its trail has this many numbers, which is 64 MiB."""
 
 
 class Partial:
@@ -62,7 +60,7 @@ class Partial:
         self.lo, self.hi, self.size, self.alignment = lo, hi, size, alignment
         self.spare, self.pin, self.pins = spare, pin, pins
         self.starts, self.kind = filled(sections + 1), filled(count)
-        self.pin_reach = filled(len(pins))
+        self.pin_reach, self.earliest = filled(len(pins)), filled(sections)
         self._index()
 
         self.release, self.refused = filled(count), filled(count)
@@ -72,13 +70,18 @@ class Partial:
         self.tall, self.crossing = filled(sections + 1), filled(sections + 1)
         self.trail, self.mark = filled(0), 0
         self.queue, self.room = filled(count), filled(sections + 1)
-        self.lowest = filled(sections + 1)
-        self.start = self.end = self.changed_lo = self.changed_hi = self.changed_top = 0
-        self.reason_lo = self.reason_hi = 0
-        self.culprit, self.caution, self.overflowed = 0, 0, False
+        self.lowest, self.tight = filled(sections + 1), filled(sections + 1)
+        self.tight_before = filled(sections + 1)
+        self.start = self.end = self.reason_lo = self.reason_hi = 0
+        self.changed_lo = self.changed_hi = self.changed_bottom = self.changed_top = 0
+        self.culprit, self.overflowed, self.backwards = 0, False, False
 
     def _index(self) -> None:
+        s = 0
         for i in range(self.count):
+            while s <= self.hi[i]:
+                self.earliest[s] = i
+                s += 1
             self.starts[self.lo[i] + 1] += 1
             twin = (
                 i > 0
@@ -96,9 +99,9 @@ class Partial:
             top = self.pin[self.pins[k]] + self.size[self.pins[k]]
             self.pin_reach[k] = max(top, self.pin_reach[k - 1]) if k else top
 
-    def clear(self, peak: int, unit: int, caution: int) -> bool:
+    def clear(self, peak: int, unit: int) -> bool:
         """Start afresh, to stay within `peak` bytes. False if that is plainly out of reach."""
-        self.mark, self.capacity, self.caution, self.overflowed = 0, NONE, caution, False
+        self.mark, self.capacity, self.overflowed = 0, NONE, False
         self.work += 30 * (self.count + self.sections)
         for i in range(self.count):
             self.ceiling[i] = (peak + self.spare[i]) // unit
@@ -123,8 +126,8 @@ class Partial:
             self.crossing[s + 1] += self.crossing[s]
         self.start = self.changed_lo = 0
         self.end = self.changed_hi = self.sections - 1
-        self.changed_top = NONE
-        return self.reserve() and self._check_sections()
+        self.changed_bottom, self.changed_top = 0, NONE
+        return self.reserve() and self._propagate()
 
     def reserve(self) -> bool:
         """Make room on the trail for one more step. False if it has grown too long."""
@@ -139,37 +142,35 @@ class Partial:
 
     def place(self, buffer: int) -> bool:
         """Put `buffer` at its release. False if the rest can no longer fit."""
-        lo, hi, size = self.lo[buffer], self.hi[buffer], self.size[buffer]
-        bottom = self.release[buffer]
-        top = bottom + size
+        lo, hi, bottom = self.lo[buffer], self.hi[buffer], self.release[buffer]
+        top = bottom + self.size[buffer]
         self._record(4 * buffer + 3, bottom)
         self.release[buffer] = NONE
-        self.changed_lo, self.changed_hi, self.changed_top = lo, hi, top
-        self.reason_lo, self.reason_hi = lo, hi
+        self._begin_step(buffer, bottom, top)
         self._count(buffer, -1)
         if self.ceiling[buffer] > self.capacity:
             self.changed_top = NONE
-        self.work += 40 + self.starts[hi + 1] - self.starts[self.start]
-        for i in range(self.starts[self.start], self.starts[hi + 1]):
+        first, beyond = self._first_in(lo), self.starts[hi + 1]
+        self.work += 40 + beyond - first
+        for i in range(first, beyond):
             if (self.hi[i] >= lo) & ((self.release[i] < top) | (self.refused[i] >= 0)):
                 release = self._settle(i, top)
                 if self.refused[i] >= 0:
-                    swaps = self.refused[i] == bottom and release == top and self._swap(i, buffer)
-                    self._set_refused(i, top if swaps else -1)
+                    slot = max(self.refused[i], release)
+                    self._set_refused(i, -1 if self._sticks_out(buffer, i) else slot)
                 if release > self.release[i] and not self._raise(i, release):
                     return False
-        return self._lift_refused() and self._check_sections()
+        return self._propagate()
 
     def refuse(self, buffer: int) -> bool:
         """Rule out `buffer` at its release. False if the rest can no longer fit."""
-        self.changed_lo, self.changed_hi, self.changed_top = self.lo[buffer], self.hi[buffer], 0
-        self.reason_lo, self.reason_hi = self.lo[buffer], self.hi[buffer]
+        self._begin_step(buffer, NONE, 0)
         twin = self.kind[buffer]
         while twin < self.count and self.kind[twin] == self.kind[buffer]:
             if self.release[twin] != NONE:
                 self._set_refused(twin, self.release[twin])
             twin += 1
-        return self._lift_refused() and self._check_sections()
+        return self._propagate()
 
     def undo(self, mark: int) -> None:
         self.work += self.mark - mark
@@ -186,6 +187,22 @@ class Partial:
                 self.release[what >> 2] = old
                 self._count(what >> 2, 1)
 
+    def _begin_step(self, buffer: int, bottom: int, top: int) -> None:
+        self.changed_lo = self.reason_lo = self.lo[buffer]
+        self.changed_hi = self.reason_hi = self.hi[buffer]
+        self.changed_bottom, self.changed_top = bottom, top
+
+    def _propagate(self) -> bool:
+        """Draw the conclusions from a step. False at a dead end."""
+        if not self._lift_refused() or not self._check_room():
+            return False
+        self._renew_floors()
+        return True
+
+    def _first_in(self, section: int) -> int:
+        """No unplaced buffer before this one covers the section."""
+        return max(self.earliest[section], self.starts[self.start])
+
     def _count(self, buffer: int, sign: int) -> None:
         """Add a buffer to the totals of what is left in its sections, or take it away."""
         lo, hi, size = self.lo[buffer], self.hi[buffer], sign * self.size[buffer]
@@ -198,14 +215,14 @@ class Partial:
             for s in range(lo, hi + 1):
                 self.tall[s] += sign
 
-    def _swap(self, upper: int, lower: int) -> bool:
-        """Could these two change places, were one directly on the other?"""
+    def _sticks_out(self, lower: int, upper: int) -> bool:
+        """Does anything keep `lower` from moving up by the size of `upper`, to let that below?"""
         return (
-            self.lo[upper] == self.lo[lower]
-            and self.hi[upper] == self.hi[lower]
-            and self.ceiling[lower] >= self.ceiling[upper]
-            and self.pin[lower] < 0
-            and self.size[upper] % self.alignment[lower] == 0
+            self.lo[lower] < self.lo[upper]
+            or self.hi[lower] > self.hi[upper]
+            or self.ceiling[lower] < self.ceiling[upper]
+            or self.pin[lower] >= 0
+            or (self.alignment[lower] > 1 and self.size[upper] % self.alignment[lower] != 0)
         )
 
     def _settle(self, buffer: int, offset: int) -> int:
@@ -237,6 +254,7 @@ class Partial:
             self.culprit = (self.lo[buffer] + self.hi[buffer]) >> 1
             return False
         self._record(4 * buffer, self.release[buffer])
+        self.changed_bottom = min(self.changed_bottom, self.release[buffer])
         self.release[buffer] = release
         self.changed_lo = min(self.changed_lo, self.lo[buffer])
         self.changed_hi = max(self.changed_hi, self.hi[buffer])
@@ -277,18 +295,18 @@ class Partial:
         if kind < buffer and self.refused[twin] == self.refused[buffer]:  # it has just been lifted
             self.support[buffer], self.blocker[buffer] = self.support[twin], self.blocker[twin]
             return self._lift_to(buffer, self.release[twin])
-        first, beyond = self.starts[self.start], self.starts[self.hi[buffer] + 1]
+        first, beyond = self._first_in(lo), self.starts[self.hi[buffer] + 1]
         least_top = least_release = NONE
         support = blocker = buffer
         self.work += 10 + 2 * (beyond - first)
         for i in range(first, beyond):
             release = self.release[i]
             if (release < least_top) & (self.hi[i] >= lo) and self.kind[i] != kind:
-                if release + self.size[i] < least_top:
+                if release + self.size[i] < least_top and self._sticks_out(i, buffer):
                     least_top, support = release + self.size[i], i
                 if release < least_release:
                     least_release, blocker = release, i
-        if least_release >= self.refused[buffer] + self.size[buffer]:
+        if support == buffer or least_release >= self.refused[buffer] + self.size[buffer]:
             self._rely_on(lo, self.hi[buffer])
             self.culprit = -1
             return False
@@ -304,54 +322,52 @@ class Partial:
     def _rely_on(self, lo: int, hi: int) -> None:
         self.reason_lo, self.reason_hi = min(self.reason_lo, lo), max(self.reason_hi, hi)
 
-    def _check_sections(self) -> bool:
-        """Check what changed against the capacity, and renew the floors there."""
-        lo, hi, top = self.changed_lo, self.changed_hi, self.changed_top
-        for s in range(lo, hi + 1):
-            self.room[s] = self.capacity + (self.tall[s] > 0) - self.load[s]
-            self.lowest[s] = NONE
-        covered = 0
-        for k in range(self._queue_below(top)):
+    def _check_room(self) -> bool:
+        """Do the buffers that are released at each height or later still fit above it?"""
+        tight = self._list_tight()
+        if tight == 0:
+            return True
+        lo, hi = self.tight[0], self.tight[tight - 1]
+        for k in range(self._queue_below(lo, hi)):
             i = self.queue[k]
             release, size = self.release[i], self.size[i]
-            start, end = max(lo, self.lo[i]), min(hi, self.hi[i])
-            covered += 10 + end - start
-            needed = self._with_margin(release)
-            for s in range(start, end + 1):
-                if needed > self.room[s]:
-                    self.work += 2 * covered
-                    self.culprit = s
-                    return False
-                self.room[s] += size
-                self.lowest[s] = min(self.lowest[s], release)
-        self.work += 2 * covered + 4 * (hi - lo)
-        bare_lo, bare_hi, needed = hi + 1, lo - 1, self._with_margin(top)
-        for s in range(lo, hi + 1):
-            if needed > self.room[s] and self.room[s] < self.capacity + (self.tall[s] > 0):
+            first = self.tight_before[max(lo, self.lo[i])]
+            beyond = self.tight_before[min(hi, self.hi[i]) + 1]
+            self.work += 10 + 2 * (beyond - first)
+            for t in range(first, beyond):
+                if release > self.room[t]:
+                    return self._fit_above(release, t, beyond)
+                self.room[t] += size
+        return self._fit_above(self.changed_top, 0, tight)
+
+    def _fit_above(self, height: int, first: int, beyond: int) -> bool:
+        """Does what is left in these tight sections fit above `height`? If not, name a culprit."""
+        for k in range(first, beyond):
+            t = first + beyond - 1 - k if self.backwards else k
+            s = self.tight[t]
+            if height > self.room[t] and self.room[t] < self.capacity + (self.tall[s] > 0):
                 self.culprit = s
                 return False
-            if self.lowest[s] == NONE and self.load[s]:
-                bare_lo, bare_hi = min(bare_lo, s), s
-        if bare_lo <= bare_hi:
-            self._find_high_floors(bare_lo, bare_hi)
-        for s in range(lo, hi + 1):
-            if self.floor[s] != self.lowest[s]:
-                self._record(4 * s + 1, self.floor[s])
-                self.floor[s] = self.lowest[s]
         return True
 
-    def _with_margin(self, height: int) -> int:
-        above = max(0, self.capacity - height)
-        return height + (above >> 16) * self.caution + ((above & 0xFFFF) * self.caution >> 16)
+    def _list_tight(self) -> int:
+        """List and count the changed sections whose buffers do not all fit above what changed.
 
-    def _queue_below(self, top: int) -> int:
-        """Queue the buffers of the changed sections that are released below `top`, lowest first."""
-        lo, first, beyond = (
-            self.changed_lo,
-            self.starts[self.start],
-            self.starts[self.changed_hi + 1],
-        )
-        count = 0
+        No other section can have overflowed. `room` is the height from which they do all fit.
+        """
+        top, count = self.changed_top, 0
+        self.work += 2 * (self.changed_hi - self.changed_lo)
+        for s in range(self.changed_lo, self.changed_hi + 1):
+            room = self.capacity + (self.tall[s] > 0) - self.load[s]
+            self.tight_before[s], self.tight[count], self.room[count] = count, s, room
+            count += (room < top) & (self.load[s] > 0)
+        self.tight_before[self.changed_hi + 1] = count
+        return count
+
+    def _queue_below(self, lo: int, hi: int) -> int:
+        """Queue these sections' buffers that are released below what changed, lowest first."""
+        first, beyond = self._first_in(lo), self.starts[hi + 1]
+        count, top = 0, self.changed_top
         for i in range(first, beyond):
             self.queue[count] = i
             count += (self.release[i] < top) & (self.hi[i] >= lo)
@@ -370,23 +386,31 @@ class Partial:
             gap //= 3
         return count
 
-    def _find_high_floors(self, lo: int, hi: int) -> None:
-        """Set `lowest` in sections where every release is above what changed."""
-        first, beyond = self.starts[self.start], self.starts[hi + 1]
-        everywhere, covered = NONE, 0
-        for i in range(first, beyond):
-            release = self.release[i]
-            if (release < everywhere) & (self.hi[i] >= lo):
-                start, end = max(lo, self.lo[i]), min(hi, self.hi[i])
-                if start == lo and end == hi:
-                    everywhere = release
-                    continue
-                covered += 8 + end - start
-                for s in range(start, end + 1):
-                    self.lowest[s] = min(self.lowest[s], release)
+    def _renew_floors(self) -> None:
+        """Only a floor between the bottom and the top of what changed can have risen."""
+        lo, hi = self.changed_lo, self.changed_hi
+        while lo <= hi and not self.changed_bottom <= self.floor[lo] < self.changed_top:
+            lo += 1
+        while lo <= hi and not self.changed_bottom <= self.floor[hi] < self.changed_top:
+            hi -= 1
+        if lo > hi:
+            return
         for s in range(lo, hi + 1):
-            self.lowest[s] = min(self.lowest[s], everywhere)
-        self.work += beyond - first + covered + hi - lo
+            self.lowest[s] = NONE
+        first, beyond, lowered = self._first_in(lo), self.starts[hi + 1], 0
+        for i in range(first, beyond):
+            # Buffers come by rising `lo`, so `lowest` only rises along this one's sections.
+            s, start, release = min(hi, self.hi[i]), max(lo, self.lo[i]), self.release[i]
+            if (s >= lo) & (release < self.lowest[s]):
+                lowered += 8
+                while s >= start and release < self.lowest[s]:
+                    self.lowest[s] = release
+                    s, lowered = s - 1, lowered + 1
+        self.work += 2 * (beyond - first + hi - lo) + lowered
+        for s in range(lo, hi + 1):
+            if self.floor[s] != self.lowest[s]:
+                self._record(4 * s + 1, self.floor[s])
+                self.floor[s] = self.lowest[s]
 
     def _set_refused(self, buffer: int, slot: int) -> None:
         self._record(4 * buffer + 2, self.refused[buffer])

@@ -17,7 +17,9 @@ from memplan.planning.kernels import filled
 _PLACES = 8
 """How many places a move compares, out of at most five times as many tries."""
 _MOST_DISPLACED = 256
+"""A place is not considered if more buffers than this lie there, which keeps a move short."""
 _HEAVIEST = 1 << 36
+"""Weights stop growing here, so that their sums cannot overflow."""
 _NONE = 1 << 62
 
 

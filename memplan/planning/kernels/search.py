@@ -9,8 +9,13 @@ dead ends has therefore tried everything.
 Each dead end adds to the weight of the section that overflowed, and the next step is taken in the
 section with the fewest choices for its weight. So the search works where it has been failing.
 
+**Direction.** Ties go to the earliest section, and in half the runs to the latest. Otherwise the
+search would always work from the left, and be quick on some problems only with time mirrored.
+
 **Which.** The buffer that the guide puts there, if any. Otherwise the one of highest rank, with
 some noise, and a bonus for each end that meets a wall of the valley, more if level with its top.
+Three runs in four are *snug*: they also prefer a buffer if other candidates can fill the rest of
+the valley beside it. Each run draws its own noise and bonuses, so that no two are alike.
 
 **No choice.** A pin is placed when the floor reaches it. So is a buffer that covers all of the
 part being solved, since moving it to the bottom would only shift the others up.
@@ -34,7 +39,9 @@ _EXHAUSTED = 2
 _GAVE_UP = 3
 _HIGH = 1 << 62
 _LEAST_WEIGHT = 16
+"""What every section weighs at first. Each new run takes off a quarter of what it has gained."""
 _BLAME = 64
+"""What a dead end adds to its section's weight: one is enough to draw the search there."""
 
 
 class Search:
@@ -49,6 +56,7 @@ class Search:
         count, sections = self.partial.count, self.partial.sections
         self.offsets, self.furthest, self.area = filled(count), filled(count), 0
         self.weight, self.choices = filled(sections, _LEAST_WEIGHT), filled(sections + 1)
+        self.bare_before, self.bare_after = filled(sections + 1), filled(sections + 1)
         self.priority, self.guide = filled(count), filled(0)
         self.chosen, self.forced = filled(count + 1), filled(count + 1)
         self.mark, self.parent = filled(count + 1), filled(count + 1)
@@ -58,10 +66,10 @@ class Search:
         self.refusal_lo, self.refusal_hi = filled(count + 1), filled(count + 1)
         self.depth = self.owner = self.patience = self.wall_bonus = self.level_bonus = 0
         self.valley_lo = self.valley_hi = self.section = self.its_choices = self.its_weight = 0
-        self.state, self.fits, self.coarseness = _GAVE_UP, False, 1
+        self.state, self.fits, self.snug, self.coarseness = _GAVE_UP, False, False, 1
 
     def restart(
-        self, peak: int, unit: int, caution: int, patience: int, rank: memoryview, guide: memoryview
+        self, peak: int, unit: int, patience: int, rank: memoryview, guide: memoryview
     ) -> None:
         """Begin a run that gives up after `patience` dead ends. Ranks are below 2^30."""
         partial = self.partial
@@ -71,9 +79,10 @@ class Search:
         for i in range(partial.count):
             self.priority[i] = rank[i] * (1024 + self._draw(512))
         self.wall_bonus, self.level_bonus = 16 + self._draw(13), 8 + self._draw(13)
+        partial.backwards, self.snug = self._draw(2) == 1, self._draw(4) > 0
         self.depth = self.owner = self.area = 0
         self.end[0], self.coarseness = partial.sections - 1, 1 + (peak // unit >> 30)
-        self.state, self.fits = _RUNNING, partial.clear(peak, unit, caution)
+        self.state, self.fits = _RUNNING, partial.clear(peak, unit)
         if self.fits:
             self._enter_part()
         else:
@@ -96,7 +105,7 @@ class Search:
 
     @property
     def exhausted(self) -> bool:
-        """The run tried everything. Without caution, that proves the peak out of reach."""
+        """The run tried everything, which proves the peak out of reach."""
         return self.state == _EXHAUSTED
 
     def _step(self) -> bool:
@@ -224,7 +233,8 @@ class Search:
         for s in range(lo, hi + 1):
             candidates += self.choices[s]
             choices = candidates + (floor + partial.load[s] < partial.capacity)  # or leave a gap
-            if candidates and choices * self.its_weight < self.its_choices * self.weight[s]:
+            lead = self.its_choices * self.weight[s] - choices * self.its_weight
+            if candidates and lead + partial.backwards > 0:
                 self.its_choices, self.its_weight = choices, self.weight[s]
                 self.section, self.valley_lo, self.valley_hi = s, lo, hi
         return -1
@@ -234,6 +244,8 @@ class Search:
         section, floor = self.section, partial.floor[self.section]
         left, right = self._wall(self.valley_lo - 1), self._wall(self.valley_hi + 1)
         best = best_score = -1
+        if self.snug:
+            self._count_bare(floor)
         for i in range(partial.starts[self.valley_lo], partial.starts[section + 1]):
             if partial.release[i] != floor or partial.refused[i] >= 0 or partial.hi[i] < section:
                 continue
@@ -244,10 +256,41 @@ class Search:
                 score = score * self.wall_bonus * (self.level_bonus if top == left else 4) >> 4
             if partial.hi[i] == self.valley_hi:
                 score = score * self.wall_bonus * (self.level_bonus if top == right else 4) >> 4
+            if self.snug:
+                score = score * self._snugness(i) >> 16
             if score > best_score:
                 best, best_score = i, score
         return best
 
+    def _count_bare(self, floor: int) -> None:
+        """How few sections must candidates leave bare, before and after each in the valley?"""
+        partial, lo, hi = self.partial, self.valley_lo, self.valley_hi
+        partial.work += 4 * (hi - lo + partial.starts[hi + 1] - partial.starts[lo])
+        for s in range(lo, hi + 2):
+            self.bare_before[s], self.bare_after[s] = s - lo, 0
+        for s in range(lo, hi + 1):
+            self.bare_before[s + 1] = min(self.bare_before[s + 1], self.bare_before[s] + 1)
+            for i in range(partial.starts[s], partial.starts[s + 1]):
+                if partial.release[i] == floor and partial.refused[i] < 0:
+                    end = partial.hi[i] + 1
+                    self.bare_before[end] = min(self.bare_before[end], self.bare_before[s])
+        for s in range(hi, lo - 1, -1):
+            self.bare_after[s] = self.bare_after[s + 1] + 1
+            for i in range(partial.starts[s], partial.starts[s + 1]):
+                if partial.release[i] == floor and partial.refused[i] < 0:
+                    end = partial.hi[i] + 1
+                    self.bare_after[s] = min(self.bare_after[s], self.bare_after[end])
+
+    def _snugness(self, buffer: int) -> int:
+        """In 65,536ths: the eighth power of the share of the valley that it lets be covered."""
+        partial = self.partial
+        bare = self.bare_before[partial.lo[buffer]] + self.bare_after[partial.hi[buffer] + 1]
+        needless = bare - self.bare_after[self.valley_lo]
+        share = 65536 - (needless << 16) // (self.valley_hi - self.valley_lo + 1)
+        for _ in range(3):
+            share = share * share >> 16
+        return share + 1
+
     def _draw(self, count: int) -> int:
         self.random = (self.random * 48271 + 11) % 2147483647
-        return self.random % count
+        return self.random * count >> 31

@@ -26,7 +26,9 @@ from memplan.planning.kernels import filled
 
 NONE = 1 << 62
 SLICE = 1_000_000
+"""The work between two reports, which is about a millisecond."""
 SLEEP_WORK = 1_000_000_000
+"""After about this much work, a buffer that would hit a pin goes above it and does not sleep."""
 
 
 class Skyline:

@@ -4,13 +4,15 @@ It starts from the best heuristic plan. A part that is still above the bound get
 search if it is small, local repairs and more skyline passes if it is large, and some of each in
 between. If it is crowded, or stays open, it is also glued into blocks and squeezed.
 
-A small problem is usually proved sooner than the other planners could run, so they come last, if
-it is still open; `search` among them, as two ways to spend effort will trade wins.
+A small problem is usually proved sooner than the other planners could run, so they come last, and
+only if it is still open. If it is crowded, so do all the skyline passes but the first. `search` is
+among those planners, since either way of spending the effort can be the luckier one.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from math import lcm
 
 import numpy as np
@@ -30,30 +32,36 @@ from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 from memplan.planning.search.repair import improve_locally, rerank
 from memplan.planning.search.skyline import SkylinePasses
-from memplan.planning.search.sprints import sprint
 from memplan.planning.sections import Ints, count_pairs
 
 _EVEN_SHARES = 800
 """A part of this many buffers gets as much exact search as repair."""
 _SMALL = 2000
+"""Up to this many buffers, the other planners run after the search and not before it."""
 _CROWDED, _FEW = 10, 100
-"""A part is crowded if it has more than a few buffers, and starts a tenth above its bound."""
-_HEAD_START = 60_000
-"""Work per buffer."""
+"""A problem is crowded if it has at least 100 buffers, and starts a tenth above its bound."""
+_HEAD_START, _LEAST_HEAD_START = 60_000, 30_000_000
+"""A part that is not crowded is glued and squeezed only after this much work for each buffer, and
+this much in all."""
 _CLOSE = 1000
-"""Within a thousandth of the bound, what is missing is mostly a proof about padding."""
+"""Nor is it glued or squeezed while it is within a thousandth of its bound. What is missing then
+is mostly a proof about padding."""
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:
     if not problem.is_plain:
         return occupying.place(problem, options, BEST)
     effort = Effort(options)
-    found = minimise(problem, options, effort, _starting_plans(problem, effort), _work_on)
+    plans = _starting_plans(problem, effort)
+    start = next(plans)
+    search_first = len(problem) <= _SMALL and _is_crowded(problem, start, problem.live_bytes)
+    starts = iter([start]) if search_first else chain([start], plans)
+    found = minimise(problem, options, effort, starts, _work_on)
     if found.stop not in ("effort", "time-limit") or len(problem) > _SMALL:
         return found
     offsets, bound, stop = found
     try:
-        offsets = min([offsets, *_other_planners(problem, effort)], key=problem.peak_of)
+        offsets = min([offsets, *plans, *_other_planners(problem, effort)], key=problem.peak_of)
         if stop == "effort" and options.effort and problem.peak_of(offsets) > bound:
             other = search.place(problem, replace(options, progress=None))
             offsets = min(offsets, other.offsets, key=problem.peak_of)
@@ -129,15 +137,18 @@ def _as_seen_by(policy: Policy, problem: Problem, pinned: bool) -> Iterator[Prob
             yield Problem(problem.first, problem.last, size, alignment)
 
 
+def _is_crowded(problem: Problem, offsets: Ints, goal: int) -> bool:
+    return len(problem) >= _FEW and problem.peak_of(offsets) - goal >= goal // _CROWDED
+
+
 def _work_on(part: Part) -> Iterator[None]:
     """Most parts that start near their bound are soon settled as they are, so that comes first."""
     turns = _search_and_repair(part)
-    if part.peak - part.goal < part.goal // _CROWDED or len(part.problem) < _FEW:
-        until = part.effort.work + _HEAD_START * max(len(part.problem), 500)
+    if not _is_crowded(part.problem, part.offsets, part.goal):
+        until = part.effort.work + max(_HEAD_START * len(part.problem), _LEAST_HEAD_START)
         while part.effort.work < until or part.peak - part.goal < part.goal // _CLOSE:
             yield next(turns)
-    ways = sprint(part), Levels(_search_and_repair).work_on(part, turns)
-    yield from take_turns(part.effort, ways, lambda: (6, 1))
+    yield from Levels(_search_and_repair).work_on(part, turns)
 
 
 def _search_and_repair(part: Part) -> Iterator[None]:

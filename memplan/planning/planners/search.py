@@ -13,7 +13,7 @@ from memplan.planning.search.part import Part
 from memplan.planning.search.relaxation import bound_share, raise_bound
 
 _SHARE = 0.3
-"""Of the counted work: little enough that `best` can afford to run all of this search as well."""
+"""This planner uses 30% of the counted work, so that `best` can afford to run all of it too."""
 
 
 def place(problem: Problem, options: SearchOptions) -> Placement:

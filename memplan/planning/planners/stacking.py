@@ -11,8 +11,8 @@ from memplan.planning.kernels.stacking import Stack, fit_pieces
 from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.sections import Ints, find_sections
 
-_SLICE = 20_000_000
-_BATCH = 2000
+_SLICE, _BATCH = 20_000_000, 2000
+"""The kernels report after this much work, or this many buffers, so that Ctrl-C can stop them."""
 
 
 class Stacking:

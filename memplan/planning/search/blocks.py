@@ -11,14 +11,21 @@ are guesses: a layout of the blocks is one of the buffers, while a bound for the
 Equal lifetimes are weak evidence, so only *bold* gluing stacks without a join to show for it.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from memplan.core.limits import INT_LIMIT
 from memplan.planning.kernels.gluing import Gluing
 from memplan.planning.problem import Problem
 from memplan.planning.search.effort import Effort
 from memplan.planning.sections import Ints
+
+_LEAST_SIZES = 256, 64, 16, 4, 1
+"""Gluing works down through these sizes, counted in the common divisor of all sizes. Two small
+buffers often have the same size by chance, so they wait until the large ones have their partners.
+"""
 
 
 class Blocks(NamedTuple):
@@ -53,17 +60,10 @@ def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) 
     given = problem.first, problem.last + 1, problem.size, problem.alignment, problem.pin, net
     table[:, :count] = given
     kernel = Gluing(count, *(row.data for row in table))
-    # Short lifetimes are stacked first, since the blocks that they make may join longer ones.
-    length, longest, counted = 1, int(np.ptp(table[:2, :count])), 0
-    while True:
-        stacked = kernel.stack_to_join()
-        while bold and not stacked and length < 2 * longest:
-            stacked = kernel.stack_within(min(length, longest))
-            length = 1 if stacked else 2 * length
+    counted = 0
+    for _ in _rounds(kernel, int(np.gcd.reduce(net)), int(np.ptp(table[:2, :count])) * bold):
         effort.spend(kernel.work - counted)
         counted = kernel.work
-        if not stacked:
-            break
     kernel.flatten()
     parent = np.asarray(kernel.parent)[: kernel.count]
     outermost = np.flatnonzero(parent == np.arange(kernel.count))
@@ -72,5 +72,28 @@ def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) 
     position[outermost] = np.arange(len(outermost))
     start, stop, size, alignment, pin, sizes = table[:, outermost]
     within = np.array(kernel.within[:count], dtype=np.int64)
-    blocks = Problem(start, stop - 1, size, alignment, pin)
+    blocks = Problem.unchecked(start, stop - 1, size, alignment, pin)
     return Blocks(blocks, sizes, position[parent[:count]], within)
+
+
+def _rounds(kernel: Gluing, unit: int, longest: int) -> Iterator[None]:
+    """Glue on the best evidence first. Lifetimes up to `longest` are then stacked without any."""
+
+    def stack_to_join() -> bool:
+        return kernel.stack_to_join() or kernel.stack_some_to_join(unit)
+
+    for least in _LEAST_SIZES:
+        kernel.join_down_to(min(least * unit, INT_LIMIT))
+        while stack_to_join():
+            yield
+    # Short lifetimes are stacked first, since the blocks that they make may join longer ones.
+    length = 1
+    while length < 2 * longest:
+        if kernel.stack_within(min(length, longest)):
+            length = 1
+            while stack_to_join():
+                yield
+        else:
+            length *= 2
+        yield
+    yield

@@ -18,9 +18,11 @@ from memplan.planning.search.part import Part
 from memplan.planning.sections import Ints, covering_sum, distinct, find_sections
 
 _MOST_PIECES = 800
+"""A section with more pieces is skipped, since the work grows with the cube of their number."""
 _MOVES = 40
+"""The search for a heavy clique makes this many moves, and one more for each slab."""
 _RESTING = 5
-"""Moves for which a slab that has left the clique stays out."""
+"""A slab that has left the clique stays out for this many moves."""
 
 
 def bound_by_cliques(part: Part) -> Iterator[None]:

@@ -1,4 +1,10 @@
-"""Counting work and sharing it out, so that a search stops at the same point on every machine."""
+"""Counting work and sharing it out, so that a search stops at the same point on every machine.
+
+A unit of work is about one turn of a compiled inner loop, which takes a nanosecond or so. Kernels
+count their own turns. Python code charges an estimate in the same units: for example,
+`effort.spend(250_000 + 500 * len(problem))` stands for a quarter of a millisecond, and half a
+microsecond for each buffer. An estimate that is off costs only time, never a wrong result.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
@@ -7,8 +13,12 @@ from time import monotonic
 from memplan.planning.planner import SearchOptions, Stop
 
 DEFAULT_WORK = 2_000_000_000
-"""A unit of work is about one turn of a compiled inner loop: a nanosecond or so."""
+"""The work that an effort of 1 allows, which is about two seconds."""
 _PROGRESS_SECONDS = 0.1
+"""The least time between two reports of progress."""
+_HEAD_START = 1_000_000
+"""Strategies that take turns start as if each had done this much work. So one with a large share
+runs alone at first, and an easy problem is solved before the others have been set up."""
 
 
 class EffortSpent(Exception):
@@ -58,9 +68,6 @@ class Effort:
         self.count(work)
         if self.spent:
             raise EffortSpent
-
-
-_HEAD_START = 1_000_000
 
 
 def take_turns(

@@ -1,8 +1,8 @@
 """Does a problem fit within a given peak? Short, randomised runs of the exact kernel find out.
 
 A run that starts badly stays lost, so runs are cut short, at lengths that follow Luby's sequence.
-Most of them keep the lower part of the layout that has come furthest of late and redo the rest;
-or they keep all of it but the stretch of time where the search has been failing.
+Half of them are guided by the partial layout that has come furthest of late. Such a run keeps the
+lower part of that layout, or all of it except the stretch of time where the search keeps failing.
 """
 
 from collections.abc import Iterator
@@ -23,8 +23,18 @@ from memplan.planning.search.grid import find_grid
 from memplan.planning.sections import Ints
 
 _SLICE = 1_000_000
-_CAUTION = 55_000
-"""How much of the room above the bound is rationed, in 65,536ths."""
+"""The kernel returns after this much work, so that the effort and Ctrl-C can stop it."""
+_LEAST_PATIENCE, _BUFFERS_PER_DEAD_END = 50, 8
+"""The shortest run may meet 50 dead ends, or one for every 8 buffers if that is more."""
+_RUNS_PER_STRETCH, _MOST_STRETCH = 8, 6
+"""A peak that resists short runs needs longer ones: every 8 runs add one more multiple of that
+patience, up to 6."""
+_GUIDED = 0.5
+"""The share of the runs that follow the furthest layout. The others start afresh."""
+_FADING = 32
+"""The furthest layout loses 1/32 of its credit with each run, so that a newer one replaces it."""
+_WIDEST_REDONE = 0.3
+"""A guided run redoes at most this share of the sections on each side of the hardest one."""
 
 
 class Answer(NamedTuple):
@@ -36,14 +46,9 @@ class Answer(NamedTuple):
 
 
 class ExactSearch:
-    """For a problem with no empty buffers and no overlapping pins. Runs learn from earlier ones.
+    """For a problem with no empty buffers and no overlapping pins. Runs learn from earlier ones."""
 
-    Among `blocks`, some are very large. Ranking by area would bury the long, thin ones.
-    """
-
-    def __init__(
-        self, problem: Problem, effort: Effort, random: Random, blocks: bool = False
-    ) -> None:
+    def __init__(self, problem: Problem, effort: Effort, random: Random) -> None:
         effort.spend(250_000 + 500 * len(problem))
         self._effort, self._random = effort, random
         self._grid = grid = find_grid(problem)
@@ -55,45 +60,39 @@ class ExactSearch:
         self._partial = Partial(len(step), *map(cells, [*(each[order] for each in columns), pins]))
         self._kernel = Search(self._partial, period(grid.alignment), int(random.random() * 2**30))
         self._lo, self._hi = lo[order], hi[order]
-        length, size = (hi - lo + 1.0)[order], grid.size[order]
-        ranks = [length * np.sqrt(size), length]
-        ranks += 2 * [_tightness(problem)[order]] if blocks else [length * size]
+        # Long buffers go first. How much size should count differs by problem, so runs vary it.
+        length, root = self._hi - self._lo + 1.0, np.sqrt(grid.size[order])
+        ranks = length, length * np.sqrt(root), length * root
         self._ranks = [cells(1 + rank / rank.max() * 2**24) for rank in ranks]
 
-    def runs(self, peak: int, bound: int, start: Ints | None = None) -> Iterator[Answer]:
-        """The answers of successive runs. The further `peak` is above `bound`, the more caution.
-
-        `start` is a layout with a higher peak, to guide the first runs.
-        """
-        kernel, random = self._kernel, self._random.random
-        pinned = (self._grid.pin != UNPINNED).any()
-        caution = 0 if pinned else max(peak - bound, 0) * _CAUTION // (peak + 1)
-        furthest, area = np.full(len(self._order), -1), 0
+    def runs(self, peak: int, start: Ints | None = None) -> Iterator[Answer]:
+        """The answers of successive runs. `start` is a layout with a higher peak to guide them."""
+        kernel, count = self._kernel, len(self._order)
+        patience = max(_LEAST_PATIENCE, count // _BUFFERS_PER_DEAD_END)
+        furthest = unguided = np.full(count, -1)
         if start is not None:
             furthest = start[self._order] // self._grid.unit
-        for count, length in enumerate(_luby()):
-            careful = caution if count % 8 != 1 else 0
-            patience = length * max(300 if careful else 50, len(self._order) // 8)
-            guided = random() < (0.9 if caution else 0.5)
-            self._run(
-                peak, careful, patience, np.where(guided & self._kept(furthest), furthest, -1)
-            )
+        area = 0
+        for number, length in enumerate(_luby()):
+            stretch = min(1 + number // _RUNS_PER_STRETCH, _MOST_STRETCH)
+            guided = self._random.random() < _GUIDED
+            guide = np.where(self._kept(furthest), furthest, -1) if guided else unguided
+            self._run(peak, stretch * length * patience, guide)
             if kernel.found:
-                offsets = np.empty(len(self._order), dtype=np.int64)
+                offsets = np.empty(count, dtype=np.int64)
                 offsets[self._order] = np.asarray(kernel.offsets) * self._grid.unit
                 yield Answer(offsets)
-            elif kernel.exhausted and not careful:
+            elif kernel.exhausted:
                 yield Answer(bound=self._grid.next_peak(peak))
             else:
-                caution >>= kernel.exhausted
-                area -= area >> 5
-                if kernel.area > area and careful == caution:
+                area -= area // _FADING
+                if kernel.area > area:
                     furthest, area = np.array(kernel.furthest), kernel.area
                 yield Answer()
 
     def settle(self, peak: int, runs: int) -> Answer:
         """The first answer that settles the matter, if one of so many runs does."""
-        answers = islice(self.runs(peak, peak), runs)
+        answers = islice(self.runs(peak), runs)
         return next((each for each in answers if each.bound or each.offsets is not None), Answer())
 
     def _kept(self, offsets: Ints) -> NDArray[np.bool_]:
@@ -102,27 +101,19 @@ class ExactSearch:
         if random() < 0.5:
             return offsets < int(random() * int(offsets.max()))
         weight = np.asarray(self._kernel.weight)
-        worst, width = int(weight.argmax()), int(0.3 * random() * len(weight))
+        worst, width = int(weight.argmax()), int(_WIDEST_REDONE * random() * len(weight))
         return (self._lo > worst + width) | (self._hi < worst - width)
 
-    def _run(self, peak: int, caution: int, patience: int, guide: Ints) -> None:
+    def _run(self, peak: int, patience: int, guide: Ints) -> None:
         rank = self._ranks[int(self._random.random() * len(self._ranks))]
         counted, running = self._partial.work, True
         self._effort.spend(30_000 + 10 * len(guide))
-        self._kernel.restart(peak, self._grid.unit, caution, patience, rank, cells(guide))
+        self._kernel.restart(peak, self._grid.unit, patience, rank, cells(guide))
         while running:
             running = self._kernel.advance(_SLICE)
             record = self._effort.spend if running else self._effort.count
             record(self._partial.work - counted)
             counted = self._partial.work
-
-
-def _tightness(problem: Problem) -> NDArray[np.float64]:
-    """Per buffer, its length, in which a section counts for more the less room it has."""
-    _, load, lo, hi = problem.sections
-    before = np.append(0, np.cumsum(1 / (1.02 * load.max() - load)))
-    tightness: NDArray[np.float64] = before[hi + 1] - before[lo]
-    return tightness
 
 
 def _luby() -> Iterator[int]:

@@ -19,9 +19,20 @@ from memplan.planning.search.squeeze import squeeze
 from memplan.planning.sections import Ints
 
 _FEWEST_GLUED, _MOST_GLUED = 64, 50_000
+"""Parts with fewer buffers are quick to search as they are, and larger ones too slow to glue."""
 _WORTH_A_LEVEL = 0.9
-"""The most blocks per buffer."""
-_LEAST_SHARE = 0.15
+"""Gluing must leave at most this many blocks per buffer, or the blocks are not worked on."""
+_MOST_MERIT = 6
+"""Blocks that are n times fewer than their buffers get n^3 times the work, up to this multiple."""
+_BOLDER = 4
+"""The third level rests on guesses without evidence, so its work is divided by this."""
+_BEHIND = 12
+"""The work of a level that has fallen behind the finer one is divided by this."""
+_PIN_DOUBT = 50
+"""Bold blocks get half the work if one in this many is pinned, and less with more pins, since a
+stack is wrong if a pin belongs between its buffers."""
+_LEAST_SHARE = 0.1
+"""Searching and squeezing each get at least this share of a level's work."""
 
 
 class Levels:
@@ -79,13 +90,13 @@ class _Coarser:
     def __init__(self, part: Part, net: Ints | None) -> None:
         self._part, self._net, self.bold = part, net, net is not None
         self._glued: Part | None = None
-        self._merit = 1 / 4 if self.bold else 1
+        self._merit = 1 / _BOLDER if self.bold else 1
 
     def share(self) -> float:
         """Of the work, beside 1 for the part itself."""
         part, glued = self._part, self._glued
         behind = glued is not None and 2 * (glued.peak - part.peak) > part.peak - part.goal
-        return self._merit / 12 if behind else self._merit
+        return self._merit / _BEHIND if behind else self._merit
 
     def make(self) -> tuple[Blocks, Part] | None:
         """The blocks and their part, if they are few enough to be worth it."""
@@ -99,9 +110,10 @@ class _Coarser:
         if len(problem) > _WORTH_A_LEVEL * count:
             return None
         ratio = count / len(problem)
-        self._merit = min(ratio * ratio, 6)
-        if self.bold:  # a stack is wrong if a pin belongs between its buffers
-            self._merit /= 1 + 50 * int(np.count_nonzero(problem.pin != UNPINNED)) / len(problem)
+        self._merit = min(self._merit * ratio * ratio * ratio, _MOST_MERIT)
+        if self.bold:
+            pins = int(np.count_nonzero(problem.pin != UNPINNED))
+            self._merit /= 1 + _PIN_DOUBT * pins / len(problem)
         passes = SkylinePasses(problem, part.effort.spend, False)
         offsets = passes.run((hi - lo + 1) * np.sqrt(np.sqrt(problem.size)))
         self._glued = Part(problem, offsets, part.effort, int(part.random.random() * 2**30))

@@ -16,6 +16,7 @@ from memplan.planning.search.reduction import Reduction
 from memplan.planning.sections import Ints
 
 SEED = 0
+"""Every search draws the same random numbers, so that its result can be repeated."""
 
 
 def minimise(
@@ -91,6 +92,6 @@ class _Parts:
         if known := self._known.get(shape.tobytes()):
             known[0].learn(Answer(offsets))
             return known
-        part = Part(Problem(*shape.T), offsets, self._effort, SEED)
+        part = Part(Problem.unchecked(*shape.T), offsets, self._effort, SEED)
         self._effort.spend(0)
         return self._known.setdefault(shape.tobytes(), (part, self._how(part)))

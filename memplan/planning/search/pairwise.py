@@ -21,7 +21,9 @@ from memplan.planning.search.part import Part
 from memplan.planning.sections import Ints
 
 _MOST_MEETINGS = 500_000
+"""Each pair of pieces that are live together is stored, so larger problems are not searched."""
 _SLICE = 1_000_000
+"""The kernel returns after this much work, so that the effort and Ctrl-C can stop it."""
 
 
 class Pairs:

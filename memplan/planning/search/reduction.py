@@ -53,7 +53,7 @@ class Reduction:
         order = np.flatnonzero(~peeled)
         order = order[np.lexsort([column[order] for column in columns[::-1]])]
         self._kept = solid[order]
-        self.rest = Problem(*(column[order] for column in columns))
+        self.rest = Problem.unchecked(*(column[order] for column in columns))
         self.starts = part_starts(self.rest.first, self.rest.last)
 
     def project(self, offsets: Ints) -> Ints:

@@ -15,6 +15,7 @@ from memplan.planning.search.reduction import Reduction
 from memplan.planning.sections import distinct
 
 _MOST_BUFFERS = 400
+"""A choice of sections with more buffers is skipped, as a proof for it would take too long."""
 
 
 def bound_share(part: Part) -> float:

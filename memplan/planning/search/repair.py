@@ -22,8 +22,13 @@ from memplan.planning.search.skyline import SkylinePasses
 from memplan.planning.sections import Ints, covering_max, distinct
 
 _FEWEST_FREED = 24
+"""The first repair frees this many buffers, and each failure doubles the number."""
 _GROWTH_STEPS = 7
+"""After this many failures in a row, the repairs of a layout have stalled."""
 _MOST_BUFFERS = 2500
+"""A repair is not tried if its free buffers and pins together are more than this."""
+_PASSES = 200
+"""Reranking starts afresh after this many passes, which also keeps its weights within range."""
 
 
 def improve_locally(part: Part) -> Iterator[None]:
@@ -130,10 +135,6 @@ def _anchored_plans(part: Part) -> Iterator[Ints]:
         priority = (hi - lo + 1) * weight
         priority[(lo <= crowded[0]) & (hi >= crowded[-1])] *= 2.0**64
         yield passes.run(priority)
-
-
-_PASSES = 200
-"""Before starting afresh, which also keeps the weights within range."""
 
 
 def rerank(

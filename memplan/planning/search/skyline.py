@@ -29,16 +29,17 @@ class SkylinePasses:
         pins = np.flatnonzero((size > 0) & (pin != UNPINNED))
         era = 1 + 2 * int((hi - lo)[pins].sum()) // max(len(pins), 1)
         pins = pins[np.lexsort((lo[pins], pin[pins], lo[pins] // era))]
-        nearness = _spread(lo[free]) << 1 | _spread(hi[free])
+        spread = _spread(np.arange(len(step) + 1))
+        nearness = spread[lo[free]] << 1 | spread[hi[free]]
         order = _ordered_by(nearness, -size[free], -problem.alignment[free])
         self._free = free[order]
         self._fixed = np.maximum(pin, 0)
         columns = [
             *(column[self._free] for column in (lo, hi, size, problem.alignment)),
-            np.searchsorted(nearness[order], 3 * _spread(np.arange(len(step) + 1))),
+            np.searchsorted(nearness[order], 3 * spread),
             *(column[pins] for column in (lo, hi, pin, pin + size)),
         ]
-        del free, nearness, order  # the kernel's trees are the peak of a large run's memory
+        del free, spread, nearness, order  # the kernel's trees are the peak of a large run's memory
         self._kernel = Skyline(len(step), *(cells(columns.pop(0)) for _ in range(len(columns))))
 
     def run(self, priority: NDArray[np.float64]) -> Ints:
@@ -54,16 +55,18 @@ class SkylinePasses:
 
 def _stable_order(keys: NDArray[Any]) -> Ints:
     """A stable argsort, from NumPy's unstable ones, which are several times faster."""
-    order = np.argsort(keys)
-    ranks = np.cumsum(np.diff(keys[order], prepend=keys[order[:1]]) != 0)
+    order = keys.argsort()
+    ordered, ranks = keys[order], np.zeros(len(keys), dtype=np.int64)
+    np.cumsum(ordered[1:] != ordered[:-1], out=ranks[1:])
     return np.asarray(np.sort(ranks * len(keys) + order) % max(len(keys), 1))
 
 
 def _ordered_by(first: Ints, *others: Ints) -> Ints:
     """A stable sort by several keys. The later ones are looked at only where `first` ties."""
     order = _stable_order(first)
-    equal = np.diff(first[order]) == 0
-    tied = np.append(equal, False)[: len(order)] | np.append(False, equal)[: len(order)]
+    ordered, tied = first[order], np.zeros(len(order), dtype=bool)
+    tied[1:] = ordered[1:] == ordered[:-1]
+    tied[:-1] |= tied[1:]
     rows = order[tied]
     order[tied] = rows[np.lexsort([key[rows] for key in (*others[::-1], first)])]
     return order

@@ -11,7 +11,9 @@ from memplan.planning.search.part import Part
 from memplan.planning.sections import count_pairs
 
 _SLICE = 2_000_000
+"""The work of one turn, after which the other strategies get theirs."""
 _MOST_PAIRS = 2_000_000
+"""The kernel lists every pair of buffers that are live together, so larger parts are skipped."""
 _LONGEST_STRIDE = 100
 """A stride is at most the peak divided by this."""
 
