@@ -45,10 +45,18 @@ class Embedded(bytes):
     """The linker section of the C array that held them."""
     bundle: bytes
     """The bundled program that held them."""
+    lengths: Sequence[tuple[str, str]]
+    """The name and C type of each constant for the array's length. A macro has no type."""
 
-    def __new__(cls, data: bytes, section: str = "", bundle: bytes = b"") -> Self:
+    def __new__(
+        cls,
+        data: bytes,
+        section: str = "",
+        lengths: Sequence[tuple[str, str]] = (),
+        bundle: bytes = b"",
+    ) -> Self:
         self = super().__new__(cls, data)
-        self.section, self.bundle = section, bundle
+        self.section, self.lengths, self.bundle = section, lengths, bundle
         return self
 
 

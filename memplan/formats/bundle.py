@@ -38,8 +38,8 @@ def unwrap(source: Source) -> Unwrapped:
             raise DamageError("it holds no program")
     except DamageError as error:
         raise _damaged(error, place) from error
-    section = data.section if isinstance(data, Embedded) else ""
-    program = Embedded(data[span.start : span.stop], section, bundle=data)
+    array = data if isinstance(data, Embedded) else Embedded(b"")
+    program = Embedded(data[span.start : span.stop], array.section, array.lengths, bundle=data)
     return Unwrapped(Source(source.name, program, array_name=source.array_name))
 
 

@@ -104,7 +104,9 @@ def _facts(found: Shrinking) -> Iterator[Fact]:
     yield from budget_facts(analysis)
     yield from ((f"Cost of {step.name}", step.cost) for step in found.steps if step.cost)
     if useless := [step for step in found.dropped if step not in objections]:
-        yield "No gain", listed(useless, len(useless))
+        is_limited = any(flags.startswith("--max-slowdown") for flags, _ in found.further)
+        scope = ", within the limit of --max-slowdown" if is_limited else ""
+        yield "No gain", listed(useless, len(useless)) + scope
     for why in dict.fromkeys(objections.values()):
         steps = [step for step in objections if objections[step] == why]
         yield "Left out", f"{listed(steps, len(steps))}, which {why}"
@@ -128,6 +130,8 @@ def _facts(found: Shrinking) -> Iterator[Fact]:
             )
         yield "Register", ", ".join(firmware.operators) or "no operator"
         yield from sdk_facts(analysis, firmware)
+    if found.written:
+        yield "Wrote", listed(found.written)
 
 
 def _document(found: Shrinking) -> dict[str, object]:

@@ -68,8 +68,8 @@ def with_array_caution(found: Shrinking, job: Job, format: Format) -> Shrinking:
     if not job.source.array_name or "prefix" not in format.options:
         return found
     words = (
-        "only the array's name and a plain section attribute are carried over. Other attributes, "
-        "macros and the code around it were not copied"
+        "only the names of the array and of its length, and a plain section attribute, are carried "
+        "over. Other attributes, macros and the code around it were not copied"
     )
     return replace(found, cautions=[*found.cautions, ("C array", words)])
 

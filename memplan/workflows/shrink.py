@@ -73,6 +73,7 @@ def shrink_job(
         if (header := found.analysis.target.header()) and not is_stream(path):
             files.append((_header_path(header, path), [header.text.encode()]))
         _save(files)
+        found = replace(found, written=[path for path, _ in files])
     return found
 
 

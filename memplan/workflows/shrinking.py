@@ -42,6 +42,8 @@ class Shrinking:
     """What the user should know of the result, by subject."""
     lacks_plan: bool = False
     """Whether a plan had to be written, and none could be."""
+    written: Sequence[str] = ()
+    """The paths of the files that `shrink` saved."""
 
     @property
     def after_bytes(self) -> int:

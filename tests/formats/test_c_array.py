@@ -241,5 +241,29 @@ def test_what_is_written_compiles_and_reads_back(tmp_path, compiler, standard, i
     assert run_compiled(tmp_path, compiler, *flags, *files) == MODEL
 
 
+@pytest.mark.parametrize(
+    ("suffix", "definition", "declaration", "length"),
+    [
+        ("cc", "const int m_data_len = {};", "extern const int m_data_len;", "m_data_len"),
+        ("cc", "const unsigned m_size = {};", "extern const unsigned m_size;", "m_size"),
+        ("c", "const size_t m_len = sizeof(m_data);", "extern const size_t m_len;", "m_len"),
+        ("h", "#define M_DATA_LENGTH {}", "", "M_DATA_LENGTH"),
+    ],
+)
+def test_firmware_that_names_the_old_length_still_builds(
+    run, write, tmp_path, suffix, definition, declaration, length
+):
+    array = f"const unsigned char m_data[] = {{{spelt(MODEL)}}};\nconst int m_length = 96;\n"
+    old = write(f"{array}{definition.format(len(MODEL))}\n", f"old.{suffix}")
+    assert run("shrink", old, "--strip", "-o", f"new.{suffix}").exit_code == 0
+    text = (tmp_path / f"new.{suffix}").read_text()
+    assert "m_length" not in text  # its value is not the array's length
+    (tmp_path / "main.cc").write_text(
+        f'#include <stddef.h>\n{declaration}\n#include "new.{suffix}"\n'
+        f"int main() {{ return {length} != sizeof m_data; }}\n"
+    )
+    run_compiled(tmp_path, "g++", "main.cc")
+
+
 def test_no_arena_is_written_unless_it_is_known():
     assert "ARENA" not in "".join(render_c_array(MODEL, "M"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import memplan
+from memplan.core.units import format_bytes
 from tests.cli.test_verdicts import BRANCHES
 
 M4 = "--device", "cortex-m4"
@@ -194,6 +195,20 @@ def test_no_step_costs_more_instructions_than_allowed(kws, report):
     assert 1 < paid["after_instructions"] / paid["before_instructions"] <= 1.5
     assert paid["steps"][-1]["instructions"] == paid["after_instructions"]
     assert report("shrink", kws, "--device", "esp32")["after_instructions"] is None
+
+
+def test_the_report_names_each_limit_and_each_written_file(kws, run):
+    def said(*arguments):
+        return " ".join(run(*arguments, kws, "--device", "nrf52840").stdout.split())
+
+    files = "-o", "small.cc", "--self-test", "test.c", "--flash-tables"
+    report = said("shrink", *files, "--max-slowdown", 0)
+    assert "fits: RAM limit 256 KiB" in report
+    assert "pointwise, within the limit of --max-slowdown" in report
+    assert "Wrote small.cc, test.c and memplan_tables.h" in report
+    over = format_bytes(Path(kws).stat().st_size - 1024)
+    report = said("analyze", "--flash", "1KiB")
+    assert f"over with this plan, and {over} with the file as it is" in report
 
 
 def test_devices_names_the_chips_that_a_shrunk_model_fits(public_data, report, without_interpreter):

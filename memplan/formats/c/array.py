@@ -40,8 +40,9 @@ def unwrap(source: Source) -> Unwrapped:
         )
     array = found[0]
     data = array.read()
-    if len(found) == 1 and re.fullmatch(r"[\w.$]+", array.section, re.ASCII):
-        data = Embedded(data, array.section)
+    has_section = len(found) == 1 and re.fullmatch(r"[\w.$]+", array.section, re.ASCII)
+    lengths = list(_lengths(code, array, len(data)))
+    data = Embedded(data, array.section if has_section else "", lengths)
     return Unwrapped(
         Source(source.name, data, array_name=array.name),
         list(_length_notes(code, array, len(data))),
@@ -74,6 +75,20 @@ def _no_model(code: Code) -> InputError:
     return InputError(cause, remedy, Place(code.name))
 
 
+def _length_names(array: Initializer) -> str:
+    """A pattern for the usual names of its length, such as `g_model_len` for `g_model_data`."""
+    stem = re.sub(r"(?i)(?<=.)_?data$", "", array.name)
+    return rf"{stem}(?:_?data)?_?(?:len|length|size)"
+
+
+def _lengths(code: Code, array: Initializer, nbytes: int) -> Iterator[tuple[str, str]]:
+    """The name and type of each constant that gives the array's length. Firmware refers to them."""
+    for name, c_type, value in code.definitions(_length_names(array)) if array.name else ():
+        is_sizeof = re.search(rf"\bsizeof[\s(]+{array.name}\b(?!\s*\[)", value)
+        if is_sizeof or code.value_of(value) == nbytes:
+            yield name, c_type
+
+
 def _length_notes(code: Code, array: Initializer, nbytes: int) -> Iterator[Note]:
     """A length that disagrees hints at damage. The bytes that are listed are what is read."""
     count, name = nbytes // array.width, _cited(array)
@@ -88,8 +103,7 @@ def _length_notes(code: Code, array: Initializer, nbytes: int) -> Iterator[Note]
             )
         stated.append(f"it is declared with {extent:,} elements")
     if array.name:
-        stem = re.sub(r"(?i)(?<=.)_?data$", "", array.name)
-        for label, length in code.constants(rf"{stem}(?:_?data)?_?(?:len|length|size)"):
+        for label, length in code.constants(_length_names(array)):
             # The last of an array's wider elements may be part padding.
             agrees = length in (*counts, extent) or nbytes - array.width < length <= nbytes
             if not agrees and length >= _SHORTEST_MODEL:
@@ -103,7 +117,7 @@ def _length_notes(code: Code, array: Initializer, nbytes: int) -> Iterator[Note]
 
 
 def wrap(model: bytes, spec: Spec, export: Export) -> bytes:
-    """An array that was read keeps its name and its section, and a program keeps its bundle."""
+    """An array that was read keeps its names and its section, and a program keeps its bundle."""
     arena_bytes = export.arena_bytes if spec.format == "tflite" else None
     remarks = [*export.conditions]
     if arena_bytes is not None:
@@ -119,8 +133,11 @@ def wrap(model: bytes, spec: Spec, export: Export) -> bytes:
     name = spec.source.array_name if spec.source and export.prefix is None else ""
     name = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else ""
     data = spec.source.data if spec.source else b""
-    section = data.section if isinstance(data, Embedded) else ""
-    text = render_c_array(model, prefix, arena_bytes, remarks, is_header, name, section)
+    old = data if isinstance(data, Embedded) else Embedded(b"")
+    lengths = old.lengths if name else ()
+    text = render_c_array(
+        model, prefix, arena_bytes, remarks, is_header, name, old.section, lengths
+    )
     return "".join(text).encode()
 
 
@@ -148,25 +165,31 @@ def render_c_array(
     is_header: bool = False,
     name: str = "",
     section: str = "",
+    old_lengths: Sequence[tuple[str, str]] = (),
 ) -> Iterator[str]:
     """The model as text that is both C and C++. `prefix` is from `prefix_for`.
 
     Without a `name`, the names are those that `xxd -i` gives for `prefix.tflite` or `prefix.pte`,
     so that the file can take the place of such a one. In a header they are static, so that several
-    files may include it. `remarks` are paragraphs for the comment at the top.
+    files may include it. `remarks` are paragraphs for the comment at the top. `old_lengths`
+    gives the length more names, or its usual names other types.
     """
-    title, suffix, lengths, alignment = _KINDS[model[4:6]]
+    title, suffix, endings, alignment = _KINDS[model[4:6]]
     name, guard = name or f"{prefix.lower()}_{suffix}", f"{prefix}_{suffix.upper()}_H"
+    lengths = {name + ending: "unsigned int" for ending in endings} | dict(old_lengths)
+    constants = [f"{c_type} {label}" for label, c_type in lengths.items() if c_type]
     yield from comment_block([f"{title}, written by memplan.", *remarks])
     if is_header:
         yield f"#ifndef {guard}\n#define {guard}\n"
+    if any(c_type.endswith("_t") for c_type in lengths.values()):
+        yield "\n#include <stddef.h>\n#include <stdint.h>\n"
     if arena_bytes is not None:
         yield f"\n/* Align the arena to {_ALIGNMENT} bytes. */\n"
         yield f"#define {prefix}_TENSOR_ARENA_SIZE {arena_bytes}u\n"
     if not is_header:
         yield "\n/* Without these, C++ would keep the constants to this file. */\n"
         yield f"extern const unsigned char {name}[];\n"
-        yield from (f"extern const unsigned int {name}{length};\n" for length in lengths)
+        yield from (f"extern const {constant};\n" for constant in constants)
     yield (
         f"\n#if defined(__GNUC__)\n__attribute__((aligned({alignment})))\n"
         f"#elif defined(__cplusplus)\nalignas({alignment})\n"
@@ -180,6 +203,7 @@ def render_c_array(
         digits = model[start : start + _BYTES_A_LINE].hex(" ")
         yield f"  0x{digits.replace(' ', ', 0x')},\n"
     yield "};\n"
-    yield from (f"{storage} unsigned int {name}{length} = {len(model)}u;\n" for length in lengths)
+    yield from (f"{storage} {constant} = {len(model)}u;\n" for constant in constants)
+    yield from (f"#define {label} {len(model)}\n" for label in lengths if not lengths[label])
     if is_header:
         yield f"\n#endif /* {guard} */\n"

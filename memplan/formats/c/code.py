@@ -63,6 +63,16 @@ class Code:
                         found[name, number] = None
         return iter(found)
 
+    def definitions(self, pattern: str) -> Iterator[tuple[str, str, str]]:
+        """The name, type and value of each integer with such a name. A macro has no type."""
+        kind = r"(?:unsigned\s+)?(?:long(?:\s+int)?|int)|unsigned|size_t|u?int(?:32|64)_t"
+        variable = rf"\b({kind})(?:\s+const)?\s+((?i:{pattern}))\s*=([^;,]{{1,80}})[;,]"
+        macro = rf"#[ \t]*define()[ \t]+((?i:{pattern}))[ \t]+([^\n]{{1,80}})"
+        for start, end in self._outside_long_lists():
+            for form in (variable, macro):
+                for c_type, name, value in re.compile(form).findall(self.text, start, end):
+                    yield name, " ".join(c_type.split()), value
+
     def value_of(self, expression: str) -> int | None:
         """The value of a number, or of a name that is defined as exactly one number."""
         if not (name := expression.strip()).isidentifier():

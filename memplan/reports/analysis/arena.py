@@ -110,6 +110,9 @@ def budget_rooms(analysis: Analysis) -> str:
 def _room(analysis: Analysis, part: str, room: int) -> str:
     limit, arena = analysis.limits.by_part[part], analysis.arena
     label = "limit" if part == ARENA or not (arena or part == UNMANAGED) else f"{part} limit"
+    firmware = analysis.target.firmware
+    if part == ARENA and firmware and limit == firmware.chip.ram_bytes:
+        label = "RAM limit"
     words = f"{label} {format_bytes(limit)}, {format_bytes(abs(room))}"
     words += " over" if room < 0 else " to spare"
     if not arena:
@@ -120,8 +123,9 @@ def _room(analysis: Analysis, part: str, room: int) -> str:
         return f"{words}; the file as it is fits, in {format_exact(as_is)}"
     if room >= 0 > room_as_is:
         return f"{words}; the file as it is needs {format_exact(as_is)}"
-    if room >= 0 and room_as_is != room and analysis.target.firmware:
-        return f"{words} with this plan, and {format_bytes(room_as_is)} with the file as it is"
+    if firmware and room_as_is != room and (room_as_is < 0) == (room < 0):
+        other = format_bytes(abs(room_as_is))
+        return f"{words} with this plan, and {other} with the file as it is"
     return words
 
 
