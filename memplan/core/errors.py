@@ -58,7 +58,7 @@ def first_faults(faults: Iterable[Fault]) -> list[Fault]:
 
 
 def without_repeats(faults: Iterable[Fault]) -> list[Fault]:
-    """Each mistake once, at its first place. Its remedy goes on to say where else it occurs."""
+    """Each mistake once, at its first place. Its remedy also says where else it occurs."""
     by_mistake: dict[tuple[str, str], list[Fault]] = {}
     for fault in faults:
         by_mistake.setdefault(fault.mistake, []).append(fault)
@@ -68,7 +68,9 @@ def without_repeats(faults: Iterable[Fault]) -> list[Fault]:
         if repeats:
             others = [*filter(None, dict.fromkeys(_difference(first, each) for each in repeats))]
             also = f": also {listed(others)}" if others else ""
-            remedy += f" This mistake occurs {len(repeats) + 1:,} times{also}."
+            count = f"This mistake occurs {len(repeats) + 1:,} times{also}."
+            # A remedy may end with a command to copy, which nothing may follow.
+            remedy = f"{remedy} {count}" if remedy.endswith((".", "?")) else f"{count} {remedy}"
         merged.append(first._replace(remedy=remedy))
     return merged
 

@@ -206,7 +206,7 @@ def _project(
     if config is None:
         raise InputError(
             "there is nothing to check: no FILE is given, and this folder has no memplan.yaml",
-            "Run, for example: memplan check spec.yaml --budget 2MiB",
+            "Name a config with --config, or a file, as in: memplan check spec.yaml --budget 2MiB",
         )
     found = open_config(config, expand)
     targets = found.targets(choices, files)

@@ -8,6 +8,7 @@ from memplan.reports.blocks import Block, Bullets, Drawing, Heading, Ink, Paragr
 from memplan.reports.check.figures import figures_table
 from memplan.reports.diff import changes_table, module_tables
 from memplan.reports.render import diagnostic_blocks
+from memplan.workflows.check.growth import UNACCEPTED_GROWTH
 from memplan.workflows.check.outcome import Outcome
 from memplan.workflows.check.run import CheckResult
 from memplan.workflows.diff.wording import PART_OF_ARENA, signed
@@ -82,8 +83,11 @@ def _reason(result: CheckResult) -> str:
                 return f"the growth of {grown} is accepted"
             warned = any(d.severity == "warning" for o in outcomes for d in o.diagnostics)
             return f"{grown} grew, {'with a warning' if warned else 'within the tolerance'}"
-        if any(outcome.comparison for outcome in outcomes):
-            return "nothing grew"
+        if compared := sum(bool(outcome.comparison) for outcome in outcomes):
+            if compared == len(outcomes) or result.is_update:
+                return "nothing grew"
+            others = counted(len(outcomes) - compared, "target")
+            return f"{counted(compared, 'target')} did not grow, and {others} could not be compared"
         if result.is_update:
             return "the baseline is written"
         has_limit = any(
@@ -112,10 +116,12 @@ def _overview(result: CheckResult) -> Iterator[Block]:
     for outcome in (each for each in outcomes if each.usage.header):
         yield Paragraph(f"{outcome.target.name}: {outcome.usage.assumption}", "quiet")
     guessed = [o for o in outcomes if not o.entry.settings.device and _rests_on_reserve(o)]
-    partial = [o.usage for o in outcomes if o.usage.is_partial and o.usage.is_arena_known]
-    if omitted := [what for usage in partial for what in usage.not_counted]:
-        words = f"A program's arena does not hold {listed(list(dict.fromkeys(omitted)))}."
-        yield Paragraph(words, "quiet")
+    partial: dict[str, list[str]] = {}
+    for o in outcomes:
+        if o.usage.is_partial and o.usage.is_arena_known and o.usage.not_counted:
+            partial.setdefault(listed(o.usage.not_counted), []).append(quoted(o.target.name))
+    for omitted, names in partial.items():
+        yield Paragraph(f"The arena of {listed(names)} does not hold {omitted}.", "quiet")
     if reserved := [quoted(outcome.target.name) for outcome in guessed]:
         yield Paragraph(f"The arena of {listed(reserved)} fits if the reserve is enough.", "quiet")
     if any(outcome.entry.settings.measure for outcome in outcomes):
@@ -176,6 +182,8 @@ def _growth(outcome: Outcome) -> str:
     if outcome.entry.settings.measure and outcome.entry.arena_bytes:
         old = compared.old_arena_bytes
         figures += [(" in the measured arena", old, outcome.entry.arena_bytes)] if old else []
+    if compared.old_unfitted_bytes and (unfitted := outcome.entry.unfitted_bytes):
+        figures += [(" without recomputing and offloading", compared.old_unfitted_bytes, unfitted)]
     parts = [(f" in pool {quoted(p.name)}", p) for p in outcome.pools if outcome.pools[1:]]
     for where, part in *parts, (" in unmanaged tensors", outcome.unmanaged):
         if part.baseline_bytes is not None:
@@ -189,6 +197,6 @@ def update_advice(result: CheckResult) -> str:
     if not result.baseline or result.baseline.is_copy or result.rules.update:
         return ""
     codes = {diagnostic.code for o in result.outcomes for diagnostic in o.diagnostics}
-    if codes & {"regression", "unmanaged-growth"}:
+    if codes & UNACCEPTED_GROWTH:
         return "If the growth is intended, accept it with:"
     return "To keep the saving, tighten the baseline with:" if "shrinkage" in codes else ""

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from difflib import SequenceMatcher
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Self
@@ -93,7 +94,25 @@ class Base:
                 paired.add(target.name)
                 refusals.append(Refusal.of(target, error.faults))
         gone += [] if rules.picked else [t.name for t in before if t.name not in paired]
+        left = [target for target in before if target.name in gone]
+        tasks = [self._with_replaced(task, left) if task.is_new else task for task in tasks]
         return Pairing(tasks, refusals, gone, notes)
+
+    def _with_replaced(self, task: Task, gone: Sequence[CheckTarget]) -> Task:
+        """Git sees no rename when `kws_v1.tflite` is retrained as `kws_v2.tflite`.
+
+        So a new target is set beside the gone one of its kind that has the most similar path.
+        """
+        file = task.target.file
+        alike = [each for each in gone if Path(each.file).suffix == Path(file).suffix]
+        if not alike:
+            return task
+        then = max(alike, key=lambda each: SequenceMatcher(None, each.file, file).ratio())
+        with suppress(MemplanError):  # a file that is gone need not be readable
+            if path := self._path_then(then.file):
+                earlier = self._task(task.target, path, then, None, task.rules).earlier
+                return task._replace(replaced=earlier)
+        return task
 
     def _project_then(self, project: Project) -> tuple[list[CheckTarget], str | None]:
         """The targets that the same command would have had, and their baseline."""

@@ -40,6 +40,8 @@ class Entry(NamedTuple):
     """A model's whole arena, if it is a device's, measured or reserved."""
     unmanaged_bytes: int | None
     """None if the baseline does not give it."""
+    unfitted_bytes: int | None = None
+    """The peak without `--recompute` and `--offload`, if the target has either."""
 
 
 class Baseline(NamedTuple):
@@ -165,6 +167,7 @@ def read_entries(source: Source) -> dict[str, Entry]:
             read_snapshot(reader, fields, key, settings.planner or ""),
             reader.get(fields, "arena_bytes", whole),
             reader.get(fields, "unmanaged_bytes", whole),
+            reader.get(fields, "unfitted_bytes", whole),
         )
     reader.finish()
     return entries
@@ -204,6 +207,8 @@ def _fields(entry: Entry) -> dict[str, object]:
         fields["pools"] = {name: {"peak_bytes": peak} for name, peak in snapshot.pools}
     if entry.arena_bytes is not None:
         fields["arena_bytes"] = entry.arena_bytes
+    if entry.unfitted_bytes is not None:
+        fields["unfitted_bytes"] = entry.unfitted_bytes
     if entry.unmanaged_bytes is not None and any(row.first is None for row in snapshot.tensors):
         fields["unmanaged_bytes"] = entry.unmanaged_bytes
     return fields

@@ -14,6 +14,9 @@ from memplan.workflows.diff.changes import Change, Diff
 from memplan.workflows.diff.wording import cause, change_text, other_symbols, signed
 
 UNMANAGED_GROWTH = "unmanaged-growth"
+ABSORBED_GROWTH = "absorbed-growth"
+UNACCEPTED_GROWTH = frozenset({"regression", UNMANAGED_GROWTH, ABSORBED_GROWTH})
+"""The findings that `--update` accepts."""
 _MOST_CULPRITS = 5
 _NAMED = 3
 
@@ -88,6 +91,7 @@ def growth(
     was, now = old.arena_bytes or 0, new.arena_bytes or 0
     if old.settings.measure and new.settings.measure and was != now:
         yield _compared("The measured arena", was, now, tolerance)
+    yield from _absorbed_growth(old, new, tolerance)
     yield from _unmanaged_growth(diff, old, new, tolerance, edits)
     if shortened := [change.name for change in diff.shortened()]:
         message = (
@@ -96,6 +100,19 @@ def growth(
             "Make sure that no use was lost: that also makes a peak smaller."
         )
         yield Diagnostic("shorter-lifetime", "info", message, tuple(shortened))
+
+
+def _absorbed_growth(old: Entry, new: Entry, tolerance: Tolerance) -> Iterator[Diagnostic]:
+    """Reruns and transfers hold the peak at the budget, however much the model grows."""
+    was, now = old.unfitted_bytes, new.unfitted_bytes
+    if was is None or now is None or now <= was:
+        return
+    found = _compared("Without recomputing and offloading, the peak", was, now, tolerance)
+    if found.code != "regression":
+        yield found
+    elif new.snapshot.peak_bytes - old.snapshot.peak_bytes < now - was:
+        words = " Reruns or transfers make up for that, and they take time."
+        yield Diagnostic(ABSORBED_GROWTH, "warning", found.message + words)
 
 
 def unmanaged_before(old: Entry, new: Entry) -> int:

@@ -1,6 +1,6 @@
 """Checking one target. This may run in another process, so plain data goes in and comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from memplan.targets.usage import ARENA, FLASH, UNMANAGED, Limits, Usage
 from memplan.workflows.check.baseline import Entry
 from memplan.workflows.check.edits import Edits
 from memplan.workflows.check.growth import (
-    UNMANAGED_GROWTH,
+    UNACCEPTED_GROWTH,
     Culprit,
     compared_figures,
     culprits_of,
@@ -30,6 +30,8 @@ from memplan.workflows.check.planning import (
     needs_budget,
     other_settings,
     plan_earlier,
+    raised_tolerance,
+    replacement,
 )
 from memplan.workflows.check.targets import CheckTarget, Settings
 from memplan.workflows.check.tasks import Rules, Task
@@ -59,6 +61,7 @@ class Comparison(NamedTuple):
     new_arena_bytes: int | None
     """It is for upstream's SDK if the baseline is, and may then differ from the entry's."""
     culprits: Sequence[Culprit]
+    old_unfitted_bytes: int | None
 
 
 class Outcome(NamedTuple):
@@ -113,7 +116,7 @@ def check_target(task: Task) -> Outcome:
 
     analysis, budgeted = _plan(task, job, pipeline.limits)
     found += _findings(analysis, budgeted, pipeline.limits)
-    entry = compared = entry_of(task.path or target.file, settings, analysis)
+    entry = compared = entry_of(task.path or target.file, settings, job, analysis)
     before = task.recorded
     if task.earlier:
         before = plan_earlier(task, task.earlier, planner, entry)
@@ -122,6 +125,8 @@ def check_target(task: Task) -> Outcome:
             message = f"Its layout at {rules.against} is unsafe, so that figure is not compared."
             before = None
             found.append(Diagnostic("not-compared", "info", message))
+    elif task.replaced:
+        found += replacement(task, task.replaced, planner, entry)
     elif before and settings.sdk and before.settings.device and not before.settings.sdk:
         compared = _on_upstream(entry, job)
         found += [] if rules.update else [_suggest_update(entry, rules)]
@@ -133,8 +138,21 @@ def check_target(task: Task) -> Outcome:
         culprits = culprits_of(diff, edits)
         changes = list(growth(diff, before, compared, target.tolerance, culprits, edits))
         found += map(_accepted, changes) if rules.update else changes
+        then = task.earlier.target if task.earlier else None
+        if then and then.tolerance != target.tolerance:
+            as_then = growth(diff, before, compared, then.tolerance, culprits, edits)
+            if _has_regression(as_then) and not _has_regression(changes):
+                found.append(raised_tolerance(task, then))
         _, was, now = compared_figures(before, compared)
-        comparison = Comparison(diff, was, now, before.arena_bytes, compared.arena_bytes, culprits)
+        comparison = Comparison(
+            diff,
+            was,
+            now,
+            before.arena_bytes,
+            compared.arena_bytes,
+            culprits,
+            before.unfitted_bytes,
+        )
     failing = ("error", "warning") if rules.strict else ("error",)
     judgement = pipeline.limits.judge(budgeted.usage)
     return Outcome(
@@ -174,8 +192,12 @@ def _placed(found: Sequence[Diagnostic], schedule: Schedule, file: Place) -> lis
     return sorted(placed, key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))
 
 
+def _has_regression(changes: Iterable[Diagnostic]) -> bool:
+    return any(change.code == "regression" for change in changes)
+
+
 def _accepted(change: Diagnostic) -> Diagnostic:
-    is_growth = change.code in ("regression", UNMANAGED_GROWTH)
+    is_growth = change.code in UNACCEPTED_GROWTH
     return change._replace(code="growth", severity="info") if is_growth else change
 
 

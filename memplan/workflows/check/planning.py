@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.errors import InputError, MemplanError
+from memplan.core.text import quoted
 from memplan.core.units import format_exact
 from memplan.formats.registry import open_input, read
 from memplan.passes.base import get_passes
@@ -14,9 +15,7 @@ from memplan.pool.schedule import Schedule
 from memplan.spec.model import ReadOptions, Severity, Spec
 from memplan.targets.usage import Budget
 from memplan.workflows.check.baseline import Entry
-from memplan.workflows.check.growth import (
-    compared_figures,
-)
+from memplan.workflows.check.growth import compared_figures
 from memplan.workflows.check.targets import CheckTarget, Settings
 from memplan.workflows.check.tasks import Earlier, Rules, Task
 from memplan.workflows.diff.run import old_budget
@@ -38,9 +37,17 @@ def job_for(schedule: Schedule, settings: Settings, rules: Rules, budget: Budget
     )
 
 
-def entry_of(path: str, settings: Settings, analysis: Analysis) -> Entry:
-    arena_bytes = analysis.usage.arena_bytes
-    return Entry(path, settings, Snapshot.of(analysis), arena_bytes, analysis.unmanaged_bytes)
+def entry_of(path: str, settings: Settings, job: Job, analysis: Analysis) -> Entry:
+    snapshot, arena_bytes = Snapshot.of(analysis), analysis.usage.arena_bytes
+    return Entry(path, settings, snapshot, arena_bytes, analysis.unmanaged_bytes, _unfitted(job))
+
+
+def _unfitted(job: Job) -> int | None:
+    """The peak without the passes that aim at the budget; None if the job has no such pass."""
+    fitting = {each.name for each in get_passes(job.passes) if each.needs_budget}
+    if not fitting:
+        return None
+    return run(replace(job, passes=job.passes - fitting, budget=None)).peak_bytes
 
 
 def needs_budget(job: Job) -> bool:
@@ -73,7 +80,7 @@ def _plan_as(target: CheckTarget, earlier: Earlier, planner: Planner, rules: Rul
         partial_figure="accept",
         must_run=target.budget is not None,
     )
-    return entry_of(target.file, settings, run(job))
+    return entry_of(target.file, settings, job, run(job))
 
 
 def _read_earlier(target: CheckTarget, earlier: Earlier) -> tuple[Schedule, ReadOptions]:
@@ -100,6 +107,28 @@ def _of_other_revision(error: MemplanError, task: Task, earlier: Earlier) -> Mem
         f"its version at {task.rules.against} cannot be planned: {words}",
         "Name a revision at which it can, or check this change without --against.",
     )
+
+
+def replacement(task: Task, gone: Earlier, planner: Planner, entry: Entry) -> Iterator[Diagnostic]:
+    """A new target passes, but with a warning if it is larger than one that it may replace."""
+    with suppress(MemplanError):  # the two may have nothing to do with each other
+        what, was, size = compared_figures(_plan_as(task.target, gone, planner, task.rules), entry)
+        if size - was > task.target.tolerance.allowance(was):
+            message = (
+                f"This target is new, and may replace {quoted(gone.former_path or gone.file)}, "
+                f"which is gone. {what} was {format_exact(was)} for that file, and is "
+                f"{format_exact(size)} for this one: {signed(size - was)}. To make such growth "
+                "fail, give the target a 'name' in the config, and keep it when the file changes."
+            )
+            yield Diagnostic("not-compared", "warning", message)
+
+
+def raised_tolerance(task: Task, then: CheckTarget) -> Diagnostic:
+    message = (
+        f"This growth passes only because the config has changed since {task.rules.against}: "
+        f"tolerance is {task.target.tolerance}, and was {then.tolerance}."
+    )
+    return Diagnostic("other-settings", "warning", message)
 
 
 def other_settings(

@@ -50,6 +50,8 @@ class Task(NamedTuple):
     earlier: Earlier | None = None
     is_new: bool = False
     """Whether the other revision, or its baseline, does not have this target."""
+    replaced: Earlier | None = None
+    """A target that is gone, and whose place this new one may have taken."""
     why_untracked: str = ""
     """Why the other revision cannot have it."""
     notes: Sequence[Diagnostic] = ()

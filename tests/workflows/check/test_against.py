@@ -123,6 +123,60 @@ def test_a_named_target_is_compared_with_the_file_that_it_had(commit, data):
     assert figures(data(*AGAINST, status=1)) == {"kws": (8, 10)}
 
 
+def test_a_new_target_is_set_beside_the_gone_one_that_it_may_replace(commit, sh, run, data):
+    commit({"kws_v1.yaml": 8, "wake_v1.yaml": 99, "same.yaml": 1})
+    sh("rm kws_v1.yaml wake_v1.yaml")
+    save({"kws_v2.yaml": 72, "wake_v2.yaml": 98})
+    report = data(*AGAINST, "*.yaml")
+    ((warning,), (), ()) = (target["diagnostics"] for target in report["targets"])
+    assert (warning["code"], warning["severity"]) == ("not-compared", "warning")
+    assert "'kws_v1.yaml'" in warning["message"] and "+64 B" in warning["message"]
+    assert "2 targets could not be compared" in run(*AGAINST, "*.yaml").stdout
+    data(*AGAINST, "*.yaml", "--strict", status=1)
+    assert codes(data(*AGAINST, "*.yaml", "--tolerance", 64)) == []
+
+
+def test_growth_that_passes_by_a_raised_tolerance_has_a_warning(commit, data):
+    commit({"a.yaml": 8, "memplan.yaml": "targets: [a.yaml]"})
+    save({"memplan.yaml": "targets: [{path: a.yaml, tolerance: 64}]"})
+    assert codes(data(*AGAINST, "--strict")) == []
+    save({"a.yaml": 72})
+    assert codes(data(*AGAINST)) == ["other-settings", "growth"]
+    data(*AGAINST, "--strict", status=1)
+    assert codes(data(*AGAINST, "--tolerance", 64)) == ["growth"]
+
+
+@pytest.mark.parametrize("option", ["--recompute", "--offload"])
+def test_growth_that_reruns_or_transfers_absorb_has_a_warning(option, commit, run, data):
+    spec = """
+        tensors: [{name: a, size: %d}, {name: b, size: 256}, {name: c, size: 64}]
+        outputs: [c]
+        ops:
+          - {name: make, writes: [a]}
+          - {name: wide, writes: [b]}
+          - {name: narrow, reads: [b]}
+          - {name: use, reads: [a], writes: [c]}
+    """
+    gate = "a.yaml", option, "--budget", 256
+    commit({"a.yaml": spec % 64})
+    run("check", *gate, "--baseline", "base.json", "--update")
+    save({"a.yaml": spec % 128})
+    for command in AGAINST, ("check", "--baseline", "base.json"):
+        report = data(*command, *gate)
+        assert (figures(report), codes(report)) == ({"a.yaml": (256, 256)}, ["absorbed-growth"])
+        assert "from 320 B to 384 B" in report["targets"][0]["diagnostics"][0]["message"]
+    accepted = run("check", *gate, "--baseline", "base.json", "--update").stdout
+    assert "the growth of 1 target is accepted" in accepted
+
+
+def test_a_remedy_for_several_targets_ends_with_its_command(commit, run, refused):
+    commit({"a.yaml": 8, "memplan.yaml": "{baseline: base.json, targets: ['?.yaml']}"})
+    run("check", "--update")
+    save({"b.yaml": 8, "c.yaml": 8})
+    message = refused("check").strip()
+    assert "'c.yaml'" in message and message.endswith("memplan check --update")
+
+
 def test_both_sides_are_planned_with_todays_settings(commit, data):
     config = "targets: [{path: a.yaml, symbols: {%s}, keep: %s}]"
     commit({"a.yaml": net("n * old"), "memplan.yaml": config % ("n: 1, old: 2", "a")})
