@@ -8,7 +8,7 @@ from memplan.reports.blocks import Block, Bullets, Drawing, Heading, Ink, Paragr
 from memplan.reports.check.figures import figures_table
 from memplan.reports.diff import changes_table, module_tables
 from memplan.reports.render import diagnostic_blocks
-from memplan.workflows.check.growth import UNACCEPTED_GROWTH
+from memplan.workflows.check.growth import UNACCEPTED_GROWTH, further_figures
 from memplan.workflows.check.outcome import Outcome
 from memplan.workflows.check.run import CheckResult
 from memplan.workflows.diff.wording import PART_OF_ARENA, signed
@@ -179,11 +179,10 @@ def _growth(outcome: Outcome) -> str:
     if not (compared := outcome.comparison):
         return ""
     figures = [("", compared.old_bytes, compared.new_bytes)]
-    if outcome.entry.settings.measure and outcome.entry.arena_bytes:
-        old = compared.old_arena_bytes
-        figures += [(" in the measured arena", old, outcome.entry.arena_bytes)] if old else []
-    if compared.old_unfitted_bytes and (unfitted := outcome.entry.unfitted_bytes):
-        figures += [(" without recomputing and offloading", compared.old_unfitted_bytes, unfitted)]
+    for what, was, now in further_figures(compared.old, outcome.entry):
+        figures.append((f" in {what}", was, now))
+    if (before := compared.old.unfitted_bytes) and (after := outcome.entry.unfitted_bytes):
+        figures.append((" without recomputing and offloading", before, after))
     parts = [(f" in pool {quoted(p.name)}", p) for p in outcome.pools if outcome.pools[1:]]
     for where, part in *parts, (" in unmanaged tensors", outcome.unmanaged):
         if part.baseline_bytes is not None:

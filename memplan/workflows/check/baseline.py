@@ -42,6 +42,8 @@ class Entry(NamedTuple):
     """None if the baseline does not give it."""
     unfitted_bytes: int | None = None
     """The peak without `--recompute` and `--offload`, if the target has either."""
+    allocator_bytes: int | None = None
+    """What the allocator took, if the target is a recording."""
 
 
 class Baseline(NamedTuple):
@@ -168,6 +170,7 @@ def read_entries(source: Source) -> dict[str, Entry]:
             reader.get(fields, "arena_bytes", whole),
             reader.get(fields, "unmanaged_bytes", whole),
             reader.get(fields, "unfitted_bytes", whole),
+            reader.get(fields, "allocator_bytes", whole),
         )
     reader.finish()
     return entries
@@ -205,10 +208,9 @@ def _fields(entry: Entry) -> dict[str, object]:
     }
     if [pool.name for pool in snapshot.pools] != [PoolSpec().name]:
         fields["pools"] = {name: {"peak_bytes": peak} for name, peak in snapshot.pools}
-    if entry.arena_bytes is not None:
-        fields["arena_bytes"] = entry.arena_bytes
-    if entry.unfitted_bytes is not None:
-        fields["unfitted_bytes"] = entry.unfitted_bytes
+    for key in "arena_bytes", "unfitted_bytes", "allocator_bytes":
+        if (size := getattr(entry, key)) is not None:
+            fields[key] = size
     if entry.unmanaged_bytes is not None and any(row.first is None for row in snapshot.tensors):
         fields["unmanaged_bytes"] = entry.unmanaged_bytes
     return fields

@@ -40,6 +40,24 @@ def compared_figures(old: Entry, new: Entry) -> tuple[str, int, int]:
     return "The peak", old.snapshot.peak_bytes, new.snapshot.peak_bytes
 
 
+def further_figures(old: Entry, new: Entry) -> Iterator[tuple[str, int, int]]:
+    """The other figures that may not grow, as they were and are.
+
+    A program's arena may hold a delegate's scratch, and an allocator takes more than it is asked
+    for. Those two are given only if they grew by more than the peak explains.
+    """
+    then, now = old.settings, new.settings
+    if then.measure and now.measure:
+        yield "the measured arena", old.arena_bytes or 0, new.arena_bytes or 0
+    figures = [("the allocator's memory", old.allocator_bytes, new.allocator_bytes)]
+    if then.reserve == now.reserve and not any(s.device or s.measure for s in (then, now)):
+        figures.append(("the arena", old.arena_bytes, new.arena_bytes))
+    explained = max(new.snapshot.peak_bytes - old.snapshot.peak_bytes, 0)
+    for what, was, size in figures:
+        if was is not None and size is not None and size - was > explained:
+            yield what, was, size
+
+
 def culprits_of(diff: Diff, edits: Edits) -> list[Culprit]:
     """The tensors that push the peak the way it went, the hardest first.
 
@@ -88,9 +106,9 @@ def growth(
             found = _compared(f"Pool {quoted(name)}", was, now, tolerance)._replace(pool=name)
             own = [c for c in diff.changes if c.new and c.new.pool == name and c.effect_bytes >= 0]
             yield found._replace(place=_first_edit(own, edits).place)
-    was, now = old.arena_bytes or 0, new.arena_bytes or 0
-    if old.settings.measure and new.settings.measure and was != now:
-        yield _compared("The measured arena", was, now, tolerance)
+    for what, was, now in further_figures(old, new):
+        if was != now:
+            yield _compared(what.capitalize(), was, now, tolerance)
     yield from _absorbed_growth(old, new, tolerance)
     yield from _unmanaged_growth(diff, old, new, tolerance, edits)
     if shortened := [change.name for change in diff.shortened()]:

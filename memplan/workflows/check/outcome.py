@@ -54,14 +54,17 @@ class Comparison(NamedTuple):
     """How a target stands to its baseline, or to its version at another revision."""
 
     diff: Diff
+    old: Entry
     old_bytes: int
     new_bytes: int
     """The figure that may not grow: a device's whole arena, or else the peak."""
-    old_arena_bytes: int | None
     new_arena_bytes: int | None
     """It is for upstream's SDK if the baseline is, and may then differ from the entry's."""
     culprits: Sequence[Culprit]
-    old_unfitted_bytes: int | None
+
+    @property
+    def old_arena_bytes(self) -> int | None:
+        return self.old.arena_bytes
 
 
 class Outcome(NamedTuple):
@@ -144,15 +147,7 @@ def check_target(task: Task) -> Outcome:
             if _has_regression(as_then) and not _has_regression(changes):
                 found.append(raised_tolerance(task, then))
         _, was, now = compared_figures(before, compared)
-        comparison = Comparison(
-            diff,
-            was,
-            now,
-            before.arena_bytes,
-            compared.arena_bytes,
-            culprits,
-            before.unfitted_bytes,
-        )
+        comparison = Comparison(diff, before, was, now, compared.arena_bytes, culprits)
     failing = ("error", "warning") if rules.strict else ("error",)
     judgement = pipeline.limits.judge(budgeted.usage)
     return Outcome(

@@ -38,8 +38,16 @@ def job_for(schedule: Schedule, settings: Settings, rules: Rules, budget: Budget
 
 
 def entry_of(path: str, settings: Settings, job: Job, analysis: Analysis) -> Entry:
-    snapshot, arena_bytes = Snapshot.of(analysis), analysis.usage.arena_bytes
-    return Entry(path, settings, snapshot, arena_bytes, analysis.unmanaged_bytes, _unfitted(job))
+    usage = analysis.usage
+    return Entry(
+        path,
+        settings,
+        Snapshot.of(analysis),
+        usage.arena_bytes,
+        analysis.unmanaged_bytes,
+        _unfitted(job),
+        usage.total_bytes if usage.is_recorded else None,
+    )
 
 
 def _unfitted(job: Job) -> int | None:

@@ -153,6 +153,17 @@ def test_an_ethos_u_s_scratch_counts_against_the_budget(run, write, where):
     assert report(run, "analyze", path)["arena"]["not_in_peak"] == ["the method allocator's pool"]
 
 
+def test_growth_of_an_ethos_u_s_scratch_fails_the_gate(run, write):
+    def check(scratch, *flags):
+        path = write(pte(on_npu(0), segment=stream(scratch_size(scratch))), "m.pte")
+        return run("check", path, "--baseline", path.with_name("base.json"), *flags)
+
+    check(1024, "--update")
+    assert [check(scratch).exit_code for scratch in (512, 1024, 1040)] == [0, 0, 1]
+    assert check(1040, "--tolerance", 16).exit_code == 0
+    assert "+16 B in the arena" in " ".join(check(1040, "--update").stdout.split())
+
+
 def test_delegates_take_turns_at_the_scratch_unless_it_lies_in_their_data(run, write):
     def needed(*scratch):
         data = pte(on_npu(0, 1), on_npu(2, name="other"), inline=list(map(stream, scratch)))

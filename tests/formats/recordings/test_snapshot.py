@@ -220,6 +220,16 @@ def test_paths_stay_text(run, write, format):
         assert "<img" not in result.stdout.replace("\\<", "")
 
 
+def test_growth_of_the_allocator_s_memory_fails_the_gate(run, write):
+    def check(reserved, *flags):
+        recorded = snapshot([segment(reserved * MIB, block(0, 2 * MIB))], [alloc(0, 2 * MIB)])
+        file = write(recorded, "a.pickle")
+        return run("check", file, "--baseline", file.with_name("base.json"), *flags).exit_code
+
+    check(20, "--update")
+    assert [check(reserved) for reserved in (10, 20, 40)] == [0, 0, 1]
+
+
 def test_the_table_of_check_shows_the_figure_that_the_budget_is_held_against(run, write):
     file = write(snapshot([segment(20 * MIB, block(0, 2 * MIB))], [alloc(0, 2 * MIB)]), "a.pickle")
     table = " ".join(run("check", file, "--budget", "5MiB").stdout.split())
