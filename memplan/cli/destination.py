@@ -104,7 +104,10 @@ def _format_by_suffix(path: str, formats: Sequence[str]) -> str:
     remedy = f"Its formats are {listed(formats, len(formats))}. Change the suffix, or add --format."
     if is_exported and implied not in _NOT_PLAIN_TEXT:
         remedy += f" 'memplan export' writes {suffix} files."
-    raise InputError(f"this command does not write {suffix} files", remedy, Place(path))
+    cause = f"this command does not write {suffix} files"
+    if os.access(path, os.F_OK):
+        cause += ", so it will not overwrite this one with a report"
+    raise InputError(cause, remedy, Place(path))
 
 
 def write_reports(
