@@ -43,11 +43,11 @@ def test_a_written_header_can_take_the_place_of_executorchs_own(write, tmp_path)
     assert run_compiled(tmp_path, "gcc", "-Wall", "-Werror", "main.c") == PROGRAM
 
 
-def test_what_a_wrapper_cannot_hold_is_refused(write):
+def test_what_a_wrapper_cannot_hold_is_refused(run, write):
     with pytest.raises(memplan.InputError, match="holds test cases"):
         wrapped("bpte", PROGRAM, memplan.load(write(PROGRAM, "m.pte")))
-    with pytest.raises(memplan.InputError, match="is for TFLite models and ExecuTorch programs"):
-        wrapped("c-array", b"", memplan.load(write("tensors: {a: {size: 4, exec_order: 0}}")))
+    result = run("export", write("tensors: {a: {size: 4, exec_order: 0}}"), "--to", "c-array")
+    assert result.exit_code == 2 and "is for TFLite models and ExecuTorch programs" in result.stderr
 
 
 def built_bundle(program, is_program_last):
