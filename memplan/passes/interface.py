@@ -15,8 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from memplan.planning.planner import Planner, SearchOptions
 from memplan.planning.separation import plan_separated
-from memplan.pool.buffers import make_buffers
-from memplan.pool.layout import PoolLayout, TensorLayout
+from memplan.pool.layout import TensorLayout
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -98,8 +97,7 @@ def preserving(
     """
     if not interface.intact and interface.holds_in(interface_of(layout)):
         return layout
-    schedule, buffers = layout.schedule, make_buffers(layout.schedule, layout.policy)
-    pools = []
+    schedule, pools = layout.schedule, []
     for pool in layout.pools:
         number = {root: i for i, root in enumerate(pool.roots.tolist())}
         buffer_of = {
@@ -117,8 +115,6 @@ def preserving(
             found = plan_separated(planner, pool.problem, options, intact, apart)
             if found.stop == "interrupted":
                 raise KeyboardInterrupt
-            own = buffers.select(buffers.root.searchsorted(pool.roots))
-            declared = None if pool.demand is pool.problem else pool.declared
-            pool = PoolLayout(pool.spec, own, found, declared)
+            pool = pool.with_layout(found)
         pools.append(pool)
     return replace(layout, pools=pools, cannot_fit=any(pool.cannot_fit for pool in pools))

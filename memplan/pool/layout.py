@@ -80,7 +80,7 @@ class PoolLayout:
         self.roots, self.problem, self.offsets = buffers.root, layout.problem, layout.offsets
         self.peak_bytes, self.verdict, self.stop = layout.peak_bytes, layout.verdict, layout.stop
         self.valid, self.whole_buffers = layout.valid, layout.whole_buffers
-        self._occupancy = buffers.occupancy
+        self._buffers = buffers
         self.declared = buffers if declared is None else declared
         self.demand = layout.problem if declared is None else declared.problem_in(spec)
         """The problem of the declared buffers. A framework's rounding counts only in its peak."""
@@ -88,6 +88,11 @@ class PoolLayout:
             layout.lower_bound_bytes if declared is None else lower_bound(self.demand)
         )
         """No plan of these same buffers needs less."""
+
+    def with_layout(self, layout: Layout) -> "PoolLayout":
+        """The same buffers in another layout of the same problem."""
+        declared = None if self.declared is self._buffers else self.declared
+        return PoolLayout(self.spec, self._buffers, layout, declared)
 
     @cached_property
     def lower_bound_bytes(self) -> int:
@@ -107,11 +112,11 @@ class PoolLayout:
     @cached_property
     def trails(self) -> list[Trailing]:
         """The trails that this plan may use: both their tensors are in this pool."""
-        if self._occupancy is None or self.problem.distances is None:
+        if self._buffers.occupancy is None or self.problem.distances is None:
             return []
         output, input = (self.roots[column].tolist() for column in self.problem.distances[:2])
         pairs = set(zip(output, input, strict=True))
-        return [t for t in self._occupancy.trails if (t.output_root, t.input_root) in pairs]
+        return [t for t in self._buffers.occupancy.trails if (t.output_root, t.input_root) in pairs]
 
     @property
     def live_bytes(self) -> int:

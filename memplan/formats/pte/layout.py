@@ -9,7 +9,6 @@ from memplan.core.errors import UnsafeLayoutError
 from memplan.formats.pte.reader import Memory, Parsed
 from memplan.formats.pte.sharing import Buffer, Occupant, share_memory
 from memplan.planning.layout import check_layout
-from memplan.pool.buffers import make_buffers
 from memplan.pool.layout import PoolLayout, TensorLayout
 
 
@@ -26,7 +25,7 @@ def with_shared_buffers(parsed: Parsed, layout: TensorLayout) -> TensorLayout:
         for memory, pool in shared.items():
             own, offsets = offsets[: len(pool.roots)], offsets[len(pool.roots) :]
             if not np.array_equal(own, pool.offsets):
-                pools[memory] = _moved(layout, pool, own)
+                pools[memory] = _moved(pool, own)
     return replace(layout, pools=list(pools.values())) if pools else layout
 
 
@@ -53,10 +52,8 @@ def _contents(
     return buffers, occupants
 
 
-def _moved(layout: TensorLayout, pool: PoolLayout, offsets: list[int]) -> PoolLayout:
+def _moved(pool: PoolLayout, offsets: list[int]) -> PoolLayout:
     found = check_layout(pool.problem, offsets, stop=pool.stop)
     if not found.valid:
         raise UnsafeLayoutError("the methods' common layout is unsafe", "Please report this.")
-    buffers = make_buffers(layout.schedule, layout.policy)
-    own = buffers.select(buffers.root.searchsorted(pool.roots))
-    return PoolLayout(pool.spec, own, found, None if pool.demand is pool.problem else pool.declared)
+    return pool.with_layout(found)

@@ -19,6 +19,7 @@ from memplan.targets.tflm.needs import needs_of
 from memplan.targets.tflm.overlaps import NO_LIMIT, is_accelerated, trails_of
 from memplan.targets.tflm.rewrites.editing import editable_operators
 from memplan.targets.tflm.rewrites.operations import Derived, Operand, Operation, excerpt, tensor_of
+from memplan.targets.tflm.scratch import scratch_bytes
 
 _EFFORT_OF_A_KERNEL = 12
 
@@ -141,12 +142,11 @@ class Forecaster:
         distances: dict[int, int] = {}
         for distance in trails_of(part, self._safe_on).get((0, 0), ()) if self._may_trail else ():
             position = operation.inputs.index(operands[distance.tensor])
-            least = distance.least + -distance.least % lcm(distance.multiple, ALIGNMENT)
+            least = align_up(distance.least, lcm(distance.multiple, ALIGNMENT))
             if least <= distance.most:
                 distances[position] = min(least, distances.get(position, least))
-        scratch = sum(align_up(size, ALIGNMENT) for size in needs.scratch)
         instructions = ranking_instructions(part, self._counted)
-        return Form(dilation, tail, scratch, tuple(distances.items()), instructions)
+        return Form(dilation, tail, scratch_bytes(needs), tuple(distances.items()), instructions)
 
 
 def pointwise_layers(model: Model, build: Build) -> set[int]:
