@@ -16,16 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.core.limits import INT_LIMIT
 from memplan.planning.kernels.gluing import Gluing
 from memplan.planning.problem import Problem
 from memplan.planning.search.effort import Effort
 from memplan.planning.sections import Ints
 
-_LEAST_SIZES = 256, 64, 16, 4, 1
-"""Gluing works down through these sizes, counted in the common divisor of all sizes. Two small
-buffers often have the same size by chance, so they wait until the large ones have their partners.
-"""
+_SIZE_STEP = 4
+"""Gluing works down from the largest size, dividing it by this each time. Two small buffers often
+have the same size by chance, so they wait until the large ones have their partners."""
 
 
 class Blocks(NamedTuple):
@@ -51,7 +49,7 @@ def net_sizes(problem: Problem) -> Ints:
 
 
 def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) -> Blocks:
-    """The blocks of a plain problem. Pass `net` on if its buffers are blocks themselves."""
+    """The blocks of a plain problem with no empty buffers. Pass `net` if they are blocks too."""
     count = len(problem)
     effort.spend(150_000 + 150 * count)
     if net is None:
@@ -61,7 +59,7 @@ def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) 
     table[:, :count] = given
     kernel = Gluing(count, *(row.data for row in table))
     counted = 0
-    for _ in _rounds(kernel, int(np.gcd.reduce(net)), int(np.ptp(table[:2, :count])) * bold):
+    for _ in _rounds(kernel, net, int(np.ptp(table[:2, :count])) if bold else 0):
         effort.spend(kernel.work - counted)
         counted = kernel.work
     kernel.flatten()
@@ -76,16 +74,22 @@ def glue(problem: Problem, effort: Effort, bold: bool, net: Ints | None = None) 
     return Blocks(blocks, sizes, position[parent[:count]], within)
 
 
-def _rounds(kernel: Gluing, unit: int, longest: int) -> Iterator[None]:
-    """Glue on the best evidence first. Lifetimes up to `longest` are then stacked without any."""
+def _rounds(kernel: Gluing, net: Ints, longest: int) -> Iterator[None]:
+    """Glue on the best evidence first. Lifetimes up to `longest` are then stacked without any.
+
+    It pauses after each round, so that the work can be counted.
+    """
+    unit, least, smallest = int(np.gcd.reduce(net)), int(net.max()), int(net.min())
 
     def stack_to_join() -> bool:
         return kernel.stack_to_join() or kernel.stack_some_to_join(unit)
 
-    for least in _LEAST_SIZES:
-        kernel.join_down_to(min(least * unit, INT_LIMIT))
+    while least >= smallest:
+        least //= _SIZE_STEP
+        kernel.join_down_to(least)
         while stack_to_join():
             yield
+        yield
     # Short lifetimes are stacked first, since the blocks that they make may join longer ones.
     length = 1
     while length < 2 * longest:
@@ -96,4 +100,3 @@ def _rounds(kernel: Gluing, unit: int, longest: int) -> Iterator[None]:
         else:
             length *= 2
         yield
-    yield

@@ -1,8 +1,11 @@
 """Working on a part at up to three levels: its buffers, their blocks, and bolder blocks of those.
 
-Each level is a part of its own, and hands its layouts to the finer one. A coarser level gets more
-of the work the smaller it is, and little once it has fallen behind, as wrong guesses make it do.
-Each level is searched and squeezed, and whichever has lowered a peak of late gets most of the work.
+Each level is a part of its own, and hands its layouts to the finer one. The fewer blocks a level
+has, the more of the work it gets. Wrong guesses can keep it from a good layout, so it gets little
+once its peak is half as far again from the goal as the finer level's.
+
+Each level is both searched and squeezed. Whichever of the two has lowered a peak more of late gets
+most of the work.
 """
 
 from collections.abc import Iterator
