@@ -29,6 +29,9 @@ _LEAST_PATIENCE, _BUFFERS_PER_DEAD_END = 50, 8
 _RUNS_PER_STRETCH, _MOST_STRETCH = 8, 6
 """A peak that resists short runs needs longer ones: every 8 runs add one more multiple of that
 patience, up to 6."""
+_FULL_WEIGHT, _NEARLY_FULL = 100, 0.02
+"""The search begins where the problem is fullest. The fullest section starts with this much extra
+weight, which is a dead end or two, and a section with 2% of its bytes free starts with half."""
 _GUIDED = 0.5
 """The share of the runs that follow the furthest layout. The others start afresh."""
 _FADING = 32
@@ -52,13 +55,16 @@ class ExactSearch:
         effort.spend(250_000 + 500 * len(problem))
         self._effort, self._random = effort, random
         self._grid = grid = find_grid(problem)
-        step, _, lo, hi = problem.sections
+        step, load, lo, hi = problem.sections
         columns = lo, hi, grid.size, grid.alignment, grid.spare, grid.pin
         self._order = order = np.lexsort(columns[::-1])
         pin = grid.pin[order]
         pins = np.argsort(pin, kind="stable")[np.count_nonzero(pin == UNPINNED) :]
         self._partial = Partial(len(step), *map(cells, [*(each[order] for each in columns), pins]))
         self._kernel = Search(self._partial, period(grid.alignment), int(random.random() * 2**30))
+        free = 1 - load / load.max()
+        head_start = _FULL_WEIGHT / (1 + free / _NEARLY_FULL)
+        np.asarray(self._kernel.weight)[:] += head_start.astype(np.int64)
         self._lo, self._hi = lo[order], hi[order]
         # Long buffers go first. How much size should count differs by problem, so runs vary it.
         length, root = self._hi - self._lo + 1.0, np.sqrt(grid.size[order])
