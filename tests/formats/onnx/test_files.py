@@ -42,7 +42,7 @@ def test_batch_does_not_set_what_only_mentions_it(name):
 def test_batch_is_not_guessed_and_cannot_disagree():
     with pytest.raises(memplan.InputError, match="--set frames=N"):
         spec_of(relu("frames, 2"), {"batch": 8})
-    with pytest.raises(memplan.InputError, match="Keep one"):
+    with pytest.raises(memplan.InputError, match="give only one"):
         spec_of(relu("batch_size, 2"), {"batch": 8, "batch_size": 4})
 
 
