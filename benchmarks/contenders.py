@@ -68,7 +68,8 @@ def measure(tool: Callable, problem: Problem, *settings) -> Result:
 def _measure(tool: Callable, columns: tuple, settings: tuple) -> Result:
     problem = Problem(*columns)
     run = tool(problem, *settings)
-    before = time.process_time(), time.perf_counter(), _peak_mebibytes()
+    mebibytes = _peak_mebibytes()  # reading this takes time, so it comes before the clocks
+    before = time.process_time(), time.perf_counter(), mebibytes
     offsets, bound = run()
     after = time.process_time(), time.perf_counter(), _peak_mebibytes()
     layout = check_layout(problem, offsets, bound)

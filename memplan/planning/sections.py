@@ -10,6 +10,9 @@ import numpy as np
 
 from memplan.core.columns import Ints as Ints
 
+FEW = 2000
+"""With fewer buffers than this, time goes on the number of NumPy calls and not on their work."""
+
 
 class Sections(NamedTuple):
     step: Ints
@@ -23,13 +26,18 @@ class Sections(NamedTuple):
 
 
 def find_sections(first: Ints, last: Ints, size: Ints) -> Sections:
-    steps, begins, ends = changes(first, last)
-    # A live set is maximal where a buffer begins, if the next change ends one.
-    begun, ended = np.zeros((2, len(steps) + 1), dtype=bool)
-    begun[begins] = ended[ends] = True
-    is_section = begun[:-1] & ended[1:]
-    earlier: Ints = np.cumsum(is_section) - is_section
-    step, lo, hi = steps[is_section], earlier[begins], earlier[ends] - 1
+    """A live set is maximal at a step where a buffer begins, if one ends before the next begins."""
+    if len(first) < FEW:
+        firsts = np.sort(first)
+        step = distinct(firsts[firsts.searchsorted(last, "right") - 1])
+        lo, hi = step.searchsorted(first), step.searchsorted(last, "right") - 1
+    else:
+        steps, begins, ends = changes(first, last)
+        begun, ended = np.zeros((2, len(steps) + 1), dtype=bool)
+        begun[begins] = ended[ends] = True
+        is_section = begun[:-1] & ended[1:]
+        earlier: Ints = np.cumsum(is_section) - is_section
+        step, lo, hi = steps[is_section], earlier[begins], earlier[ends] - 1
     return Sections(step, covering_sum(lo, hi, size, len(step)), lo, hi)
 
 
@@ -49,7 +57,7 @@ def covering_sum(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:
     change = np.zeros(count + 1, dtype=np.int64)
     np.add.at(change, lo, values)
     np.subtract.at(change, hi + 1, values)
-    return np.cumsum(change[:-1])
+    return change[:-1].cumsum()
 
 
 def covering_max(lo: Ints, hi: Ints, values: Ints, count: int) -> Ints:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from memplan.planning.problem import UNPINNED
+from memplan.planning.problem import UNPINNED, Problem
 from memplan.planning.search.blocks import Blocks, glue
 from memplan.planning.search.effort import take_turns
 from memplan.planning.search.exact import Answer
@@ -25,10 +25,13 @@ _FEWEST_GLUED, _MOST_GLUED = 64, 50_000
 """Parts with fewer buffers are quick to search as they are, and larger ones too slow to glue."""
 _WORTH_A_LEVEL = 0.9
 """Gluing must leave at most this many blocks per buffer, or the blocks are not worked on."""
-_MOST_MERIT = 6
-"""Blocks that are n times fewer than their buffers get n^3 times the work, up to this multiple."""
-_BOLDER = 4
-"""The third level rests on guesses without evidence, so its work is divided by this."""
+_MERIT_DIVISOR, _MOST_MERIT = 3, 6
+"""Blocks that are n times fewer than their buffers get n^4 / 3 times the work, up to 6 times. So
+they get as much as the buffers when a quarter of those are glued away, and five times at half."""
+_BOLDER = 1 / 4
+"""The share of the third level until it is made. It is small, as the second is often enough."""
+_FIRST_TRY = 1_000_000
+"""Blocks often reach the goal within this much work, so they get a skyline pass only after it."""
 _BEHIND = 12
 """The work of a level that has fallen behind the finer one is divided by this."""
 _PIN_DOUBT = 50
@@ -77,6 +80,11 @@ class Levels:
             return
         blocks, glued = made
         turns = self.work_on(glued, self._search(glued), blocks.net, coarser.bold)
+        glued.enough, until = part.goal, part.effort.work + _FIRST_TRY
+        while glued.peak > glued.goal and part.effort.work < until:
+            next(turns)
+        if glued.peak > glued.goal:
+            glued.learn(Answer(_skyline(glued)))
         while True:
             if glued.peak < part.peak:
                 part.learn(Answer(blocks.expand(glued.offsets)))
@@ -93,7 +101,7 @@ class _Coarser:
     def __init__(self, part: Part, net: Ints | None) -> None:
         self._part, self._net, self.bold = part, net, net is not None
         self._glued: Part | None = None
-        self._merit = 1 / _BOLDER if self.bold else 1
+        self._merit = _BOLDER if self.bold else 1
 
     def share(self) -> float:
         """Of the work, beside 1 for the part itself."""
@@ -109,16 +117,29 @@ class _Coarser:
         blocks = glue(part.problem, part.effort, self.bold, self._net)
         if not self.bold and len(blocks.problem) > _WORTH_A_LEVEL * count:
             blocks, self.bold = glue(part.problem, part.effort, True), True
-        problem, (_, _, lo, hi) = blocks.problem, blocks.problem.sections
+        problem = blocks.problem
         if len(problem) > _WORTH_A_LEVEL * count:
             return None
         ratio = count / len(problem)
-        self._merit = min(self._merit * ratio * ratio * ratio, _MOST_MERIT)
+        self._merit = min(ratio * ratio * ratio * ratio / _MERIT_DIVISOR, _MOST_MERIT)
         if self.bold:
             pins = int(np.count_nonzero(problem.pin != UNPINNED))
             self._merit /= 1 + _PIN_DOUBT * pins / len(problem)
-        passes = SkylinePasses(problem, part.effort.spend, False)
-        offsets = passes.run((hi - lo + 1) * np.sqrt(np.sqrt(problem.size)))
-        self._glued = Part(problem, offsets, part.effort, int(part.random.random() * 2**30))
+        seed = int(part.random.random() * 2**30)
+        self._glued = Part(problem, _stacked(problem), part.effort, seed)
         self._glued.glued = True
         return blocks, self._glued
+
+
+def _stacked(problem: Problem) -> Ints:
+    """The simplest safe layout: every free block above the one before, and above all the pins."""
+    free = problem.pin == UNPINNED
+    ground = (problem.pin + problem.size)[~free].max(initial=0)
+    highest = ground + (free * (problem.size + problem.alignment - 1)).cumsum() - problem.size
+    return np.where(free, highest - highest % problem.alignment, problem.pin)
+
+
+def _skyline(part: Part) -> Ints:
+    _, _, lo, hi = part.problem.sections
+    passes = SkylinePasses(part.problem, part.effort.spend, False)
+    return passes.run((hi - lo + 1) * np.sqrt(np.sqrt(part.problem.size)))

@@ -56,9 +56,9 @@ class _Parts:
         self._offsets = reduction.project(offsets)
         rest = reduction.rest
         self._shapes = np.column_stack([*rest.sections[2:], rest.size, rest.alignment, rest.pin])
-        lengths = np.diff(reduction.starts, append=len(rest))
-        self._shapes[:, :2] -= np.repeat(self._shapes[reduction.starts, :1], lengths, axis=0)
         self._edges = np.append(reduction.starts, len(rest))
+        lengths = self._edges[1:] - reduction.starts
+        self._shapes[:, :2] -= np.repeat(self._shapes[reduction.starts, :1], lengths, axis=0)
         self._known: dict[bytes, tuple[Part, Iterator[None]]] = {}
 
     def layout(self) -> Ints:

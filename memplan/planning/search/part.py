@@ -46,8 +46,11 @@ class Part:
     def learn(self, answer: Answer) -> None:
         """Keep a better layout or bound."""
         self.bound = max(self.bound, answer.bound)
-        if answer.offsets is not None and self.problem.peak_of(answer.offsets) < self.peak:
-            self.offsets, self.peak = answer.offsets, self.problem.peak_of(answer.offsets)
+        if (
+            answer.offsets is not None
+            and (peak := self.problem.peak_of(answer.offsets)) < self.peak
+        ):
+            self.offsets, self.peak = answer.offsets, peak
 
 
 Strategy = Callable[[Part], Iterator[None]]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from memplan.planning.kernels import cells, filled
 from memplan.planning.kernels.skyline import Skyline
 from memplan.planning.problem import UNPINNED, Problem
-from memplan.planning.sections import Ints
+from memplan.planning.sections import FEW, Ints
 
 
 class SkylinePasses:
@@ -25,8 +25,8 @@ class SkylinePasses:
         if mirrored:
             lo, hi = len(step) - 1 - hi, len(step) - 1 - lo
         size, pin = problem.size, problem.pin
-        free = np.flatnonzero((size > 0) & (pin == UNPINNED))
-        pins = np.flatnonzero((size > 0) & (pin != UNPINNED))
+        (free,) = ((size > 0) & (pin == UNPINNED)).nonzero()
+        (pins,) = ((size > 0) & (pin != UNPINNED)).nonzero()
         era = 1 + 2 * int((hi - lo)[pins].sum()) // max(len(pins), 1)
         pins = pins[np.lexsort((lo[pins], pin[pins], lo[pins] // era))]
         spread = _spread(np.arange(len(step) + 1))
@@ -54,7 +54,9 @@ class SkylinePasses:
 
 
 def _stable_order(keys: NDArray[Any]) -> Ints:
-    """A stable argsort, from NumPy's unstable ones, which are several times faster."""
+    """A stable argsort, from NumPy's unstable ones, which are faster on many keys."""
+    if len(keys) < FEW:
+        return keys.argsort(kind="stable")
     order = keys.argsort()
     ordered, ranks = keys[order], np.zeros(len(keys), dtype=np.int64)
     np.cumsum(ordered[1:] != ordered[:-1], out=ranks[1:])
@@ -63,6 +65,8 @@ def _stable_order(keys: NDArray[Any]) -> Ints:
 
 def _ordered_by(first: Ints, *others: Ints) -> Ints:
     """A stable sort by several keys. The later ones are looked at only where `first` ties."""
+    if len(first) < FEW:
+        return np.lexsort([*others[::-1], first])
     order = _stable_order(first)
     ordered, tied = first[order], np.zeros(len(order), dtype=bool)
     tied[1:] = ordered[1:] == ordered[:-1]
