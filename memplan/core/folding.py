@@ -43,7 +43,7 @@ class Family(NamedTuple):
 
 def fold(
     names: Sequence[str],
-    likeness: Iterable[Hashable],
+    likeness: Iterable[Hashable] | Ints,
     limit: int | None,
     weights: Sequence[int] | Ints | None = None,
     *,
@@ -61,16 +61,16 @@ def fold(
     if limit is None or len(names) <= limit:
         return [Family(name, [i]) for i, name in enumerate(names)]
     weight = np.zeros(len(names)) if weights is None else np.array(weights, dtype=float)
-    stems = _codes(map(partial(_NUMBER.sub, "\0"), names))
-    leaders = _leaders(names, stems * len(names) + _codes(likeness), np.arange(len(names)))
+    codes = likeness if isinstance(likeness, np.ndarray) else _codes(likeness)
+    leaders = _leaders(names, np.arange(len(names)), codes)
     ranked = _ranked(leaders, weight)
     if cover_the_rest and len(ranked) > limit:
         half = (limit + 1) // 2
         smaller = np.flatnonzero(~np.isin(leaders, ranked[:half]))
-        kinds = len(set(_leaders(names, stems, smaller).tolist()))
+        kinds = len(np.unique(_leaders(names, smaller, np.zeros_like(smaller))))
         if kinds > 1:  # one row for all the rest would say no more than the table's note
             smaller = np.flatnonzero(~np.isin(leaders, ranked[: max(limit - kinds, half)]))
-            leaders[smaller] = _leaders(names, stems, smaller)
+            leaders[smaller] = _leaders(names, smaller, np.zeros_like(smaller))
             ranked = _ranked(leaders, weight)
     families = (np.flatnonzero(leaders == leader).tolist() for leader in ranked[:limit])
     return [Family(_name_of([names[i] for i in members]), members) for members in families]
@@ -87,12 +87,16 @@ def _codes(values: Iterable[Hashable]) -> Ints:
     return integers(map(dict[Hashable, int]().setdefault, values, count()))
 
 
-def _leaders(names: Sequence[str], keys: Ints, rows: Ints) -> Ints:
-    """For each of these rows, the first row of its family. Rows with equal keys may form one."""
-    leaders, order = rows.copy(), np.argsort(keys[rows], kind="stable")
-    starts = np.flatnonzero(np.diff(keys[rows[order]], prepend=-1, append=-1))
+def _leaders(names: Sequence[str], rows: Ints, likeness: Ints) -> Ints:
+    """For each of these rows, the first row of its family."""
+    _, kinds, counts = np.unique(likeness, return_inverse=True, return_counts=True)
+    common = np.flatnonzero(counts[kinds] >= _LEAST_REPEATS)
+    stems = _codes(map(partial(_NUMBER.sub, "\0"), map(names.__getitem__, rows[common])))
+    keys = stems * len(rows) + kinds[common]
+    leaders, order = rows.copy(), np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1))
     for run in np.flatnonzero(np.diff(starts) >= _LEAST_REPEATS).tolist():
-        alike = order[starts[run] : starts[run + 1]]
+        alike = common[order[starts[run] : starts[run + 1]]]
         if _is_repeated(map(names.__getitem__, rows[alike])):
             leaders[alike] = rows[alike[0]]
     return leaders

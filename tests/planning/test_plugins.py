@@ -153,14 +153,14 @@ def test_a_named_planners_faults_are_reported_from_its_process(run):
         ("mine:", "package.module:name"),
         ("typo:place", "raised SyntaxError"),
         ("needy:place", "No module named 'absent'"),
-        ("json.py:place", "already named 'json'"),
+        ("pickle.py:place", "already named 'pickle'"),
         ("tflmm", "Did you mean 'tflm'?"),
     ],
 )
 def test_a_planner_that_cannot_be_found_is_bad_usage(run, write, name, message):
     write("def (", "typo.py")
     write("import absent", "needy.py")
-    write("def place(problem): ...", "json.py")
+    write("def place(problem): ...", "pickle.py")
     result = run("compare", "spec.yaml", "--planner", name)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr

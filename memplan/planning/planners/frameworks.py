@@ -193,7 +193,7 @@ IREE = Planner(
     place_iree,
     "IREE: best fit, in the order given",
     Policy(pad_to=64, alignment=64, obeys_stored_plan=True, stored_by=("iree",)),
-    framework="IREE 3.14",
+    framework="IREE at commit 5332c68297a6",
     differences=(
         ROUNDS_UP,
         PINS_FIRST,

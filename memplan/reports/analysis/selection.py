@@ -59,14 +59,12 @@ def _families(
     """These rows folded. The members of each family are rows of `tensors`."""
     if limit == 0:
         return []
-    positions, names = rows.tolist(), tensors.column("name")
-    sizes = _sizes(tensors)[rows]
+    sizes, pools = _sizes(tensors)[rows], tensors.numbers("pool")[rows] + 1
     is_shared = np.isin(rows, tensors.where("shares"))
-    likeness = zip(
-        *(c.tolist() for c in (sizes, tensors.numbers("pool")[rows], is_shared)), strict=True
-    )
-    families = fold([names[i] for i in positions], likeness, limit, sizes if by_size else None)
-    return [Family(name, [positions[i] for i in members]) for name, members in families]
+    likeness = (sizes * (pools.max(initial=0) + 1) + pools) * 2 + is_shared
+    names = list(map(tensors.column("name").__getitem__, rows))
+    families = fold(names, likeness, limit, sizes if by_size else None)
+    return [Family(name, rows[members].tolist()) for name, members in families]
 
 
 def _sizes(table: Columns[PlacedTensor]) -> Ints:
