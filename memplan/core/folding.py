@@ -8,7 +8,6 @@ layers, not a repeated one. A number after a colon is a line of code, and is nev
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from functools import partial
 from itertools import count
 from typing import NamedTuple, Self
 
@@ -89,16 +88,16 @@ def _codes(values: Iterable[Hashable]) -> Ints:
 
 def _leaders(names: Sequence[str], rows: Ints, likeness: Ints) -> Ints:
     """For each of these rows, the first row of its family."""
-    _, kinds, counts = np.unique(likeness, return_inverse=True, return_counts=True)
-    common = np.flatnonzero(counts[kinds] >= _LEAST_REPEATS)
-    stems = _codes(map(partial(_NUMBER.sub, "\0"), map(names.__getitem__, rows[common])))
-    keys = stems * len(rows) + kinds[common]
-    leaders, order = rows.copy(), np.argsort(keys, kind="stable")
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1))
-    for run in np.flatnonzero(np.diff(starts) >= _LEAST_REPEATS).tolist():
-        alike = common[order[starts[run] : starts[run + 1]]]
-        if _is_repeated(map(names.__getitem__, rows[alike])):
-            leaders[alike] = rows[alike[0]]
+    leaders, order = rows.copy(), np.argsort(likeness, kind="stable")
+    edges = np.flatnonzero(np.r_[True, np.diff(likeness[order]) != 0, True])
+    for run in np.flatnonzero(np.diff(edges) >= _LEAST_REPEATS):
+        alike = order[edges[run] : edges[run + 1]]
+        by_stem = defaultdict[str, list[int]](list)
+        for position, row in zip(alike.tolist(), rows[alike].tolist(), strict=True):
+            by_stem[_NUMBER.sub("\0", names[row])].append(position)
+        for family in by_stem.values():
+            if len(family) >= _LEAST_REPEATS and _is_repeated(names[i] for i in rows[family]):
+                leaders[family] = rows[family[0]]
     return leaders
 
 
