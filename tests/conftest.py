@@ -67,6 +67,12 @@ def write(tmp_path):
 
 
 @pytest.fixture
+def without_executorch(monkeypatch):
+    """A written program's outputs are not compared, which spares the slow start of PyTorch."""
+    monkeypatch.setattr("memplan.targets.executorch.interpreter.find_spec", lambda name: None)
+
+
+@pytest.fixture
 def analyze(write):
     """Analyzes a spec given as text or as a dict. Keywords go to `load` or `analyze`."""
 

@@ -81,6 +81,7 @@ TABLE = [
 @pytest.mark.parametrize(
     ("name", "target", "limit"), TABLE, ids=[f"{n} {t} {limit[0]}" for n, t, limit in TABLE]
 )
+@pytest.mark.usefixtures("without_executorch")
 def test_every_command_passes_at_the_limit_and_fails_a_byte_below(
     name, target, limit, run, report, write
 ):

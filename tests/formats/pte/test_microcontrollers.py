@@ -11,7 +11,6 @@ import pytest
 import memplan
 from memplan.core.errors import InputError
 from memplan.formats.pte import kernels
-from memplan.targets.executorch import interpreter
 
 pytest.importorskip("flatbuffers", reason="needs the extra 'tflite' to build the programs")
 
@@ -20,9 +19,7 @@ from tests.formats.programs import Method, T, delegate, kernel, pte
 CONV, MM = "cortex_m::quantized_conv2d.out", "aten::mm.out"
 
 
-@pytest.fixture(autouse=True)
-def without_executorch(monkeypatch):
-    monkeypatch.setattr(interpreter, "find_spec", lambda name: None)
+pytestmark = pytest.mark.usefixtures("without_executorch")
 
 
 def report(run, *arguments):

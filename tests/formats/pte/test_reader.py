@@ -26,9 +26,7 @@ CHAIN = Method(
 )
 
 
-@pytest.fixture(autouse=True)
-def without_executorch(monkeypatch):
-    monkeypatch.setattr(interpreter, "find_spec", lambda name: None)
+pytestmark = pytest.mark.usefixtures("without_executorch")
 
 
 @pytest.fixture

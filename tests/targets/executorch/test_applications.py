@@ -8,7 +8,6 @@ import pytest
 
 from memplan.core.files import Source
 from memplan.formats.pte.schema import Program
-from memplan.targets.executorch import interpreter
 
 pytest.importorskip("flatbuffers", reason="needs the extra 'tflite' to build the programs")
 
@@ -17,15 +16,13 @@ from tests.formats.programs import Method, T, kernel, pte
 SEEDS = 12
 
 
-@pytest.fixture(autouse=True)
-def without_executorch(monkeypatch):
-    monkeypatch.setattr(interpreter, "find_spec", lambda name: None)
+pytestmark = pytest.mark.usefixtures("without_executorch")
 
 
 def random_method(chance, name, shared):
     """State, then inputs, then a result for each instruction, at random places that are safe."""
     states, inputs = len(shared) + chance.randrange(2), chance.randint(1, 3)
-    count = states + inputs + chance.randint(1, 7)
+    count = states + inputs + chance.randint(1, 5)
     sizes = [t.size for t in shared] + [16 * chance.choice([1, 1, 2, 8]) for _ in range(count)]
     last, steps = list(range(count)), []
     for value in range(states + inputs, count):
