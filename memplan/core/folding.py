@@ -6,8 +6,10 @@ layers, not a repeated one. A number after a colon is a line of code, and is nev
 """
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from itertools import count
 from typing import NamedTuple, Self
 
@@ -92,8 +94,8 @@ def _leaders(names: Sequence[str], rows: Ints, likeness: Ints) -> Ints:
     edges = np.flatnonzero(np.r_[True, np.diff(likeness[order]) != 0, True])
     for run in np.flatnonzero(np.diff(edges) >= _LEAST_REPEATS):
         alike = order[edges[run] : edges[run + 1]]
-        by_stem = defaultdict[str, list[int]](list)
-        for position, row in zip(alike.tolist(), rows[alike].tolist(), strict=True):
+        by_stem: dict[str, array[int]] = defaultdict(partial(array, "q"))
+        for position, row in zip(alike.data, rows[alike].data, strict=True):
             by_stem[_NUMBER.sub("\0", names[row])].append(position)
         for family in by_stem.values():
             if len(family) >= _LEAST_REPEATS and _is_repeated(names[i] for i in rows[family]):
@@ -122,13 +124,17 @@ def _name_of(names: Sequence[str]) -> str:
     """Numbers that are equal in every name stay. Those that always agree share a letter."""
     if len(names) == 1:
         return names[0]
-    letters: dict[tuple[str, ...], str] = {}
-    spelt = []
-    for numbers in zip(*map(_NUMBER.findall, names), strict=False):
-        if len(set(numbers)) == 1:
-            spelt.append(numbers[0])
-        else:
-            letter = letters.setdefault(numbers, _LETTERS[min(len(letters), len(_LETTERS) - 1)])
-            spelt.append(f"{{{letter}}}")
+    first = _NUMBER.findall(names[0])
+    varying, digests = set[int](), [0] * len(first)
+    for name in names:
+        for position, number in enumerate(_NUMBER.findall(name)[: len(first)]):
+            digests[position] = hash((digests[position], number))
+            if number != first[position]:
+                varying.add(position)
+    letters: dict[int, str] = {}
+    spelt = list(first)
+    for position in sorted(varying):
+        unused = _LETTERS[min(len(letters), len(_LETTERS) - 1)]
+        spelt[position] = f"{{{letters.setdefault(digests[position], unused)}}}"
     replacements = iter(spelt)
     return FamilyName(_NUMBER.sub(lambda at: next(replacements, at[0]), names[0]), len(names))
