@@ -11,7 +11,7 @@ from memplan.core.abbreviations import Abbreviations, ambiguity
 from memplan.core.errors import InputError, suggest
 from memplan.core.text import quoted
 from memplan.planning.sections import Ints
-from memplan.pool.boxes import joined, runs_without
+from memplan.pool.boxes import runs_without
 from memplan.pool.layout import PlacedTensor, PoolLayout, TensorLayout
 
 _FEW = 100
@@ -173,9 +173,7 @@ def explain_tensor(analysis: Analysis, name: str) -> TensorStory:
         offsets, row.offset
     )
     earlier, later = problem.last < whole.first, problem.first > whole.last
-    spells = joined((box.first, box.last + 1) for box in row.boxes())
-    spells = spells if row.pieces is not None else [(row.first or 0, (row.last or 0) + 1)]
-    together = dict(entry for a, b in spells for entry in pool.live.during(a, b - 1))
+    together = dict(entry for a, b in row.spells() for entry in pool.live.during(a, b - 1))
     visitors = np.flatnonzero(shared & ~earlier & ~later) if pool.pieces else np.array([], int)
     visitors = visitors[pool.roots[visitors] != root]
     outputs = (analysis.table[t.output] for t in pool.trails if t.input == index)

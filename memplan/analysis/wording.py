@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from memplan.analysis.result import Analysis, Diagnostic
 from memplan.core.text import bytes_text, listed, quoted, step_range
-from memplan.pool.boxes import joined
 from memplan.pool.layout import PlacedTensor, PoolLayout
 from memplan.pool.lifetimes import uses, why_held
 from memplan.spec.tensors import TensorRequest, Trail
@@ -19,7 +18,7 @@ def step_label(analysis: Analysis, step: int) -> str:
 
 def held_steps(row: PlacedTensor) -> str:
     """The steps at which a tensor holds bytes: `steps 1-5`, or with a gap, `steps 1-2 and 5`."""
-    spells = joined((box.first, box.last + 1) for box in row.boxes())
+    spells = row.spells()
     if len(spells) == 1:
         return step_range(spells[0][0], spells[0][1] - 1)
     spans = [str(first) if stop == first + 1 else f"{first}-{stop - 1}" for first, stop in spells]

@@ -14,7 +14,7 @@ from memplan.planning.bounds import lower_bound
 from memplan.planning.layout import Layout
 from memplan.planning.planner import Policy
 from memplan.planning.problem import Problem
-from memplan.pool.boxes import Box, boxes_without
+from memplan.pool.boxes import Box, boxes_without, joined
 from memplan.pool.buffers import Buffers
 from memplan.pool.lifetimes import Clobber, clobbers, own_lifetimes
 from memplan.pool.live import LiveBytes
@@ -67,6 +67,10 @@ class PlacedTensor(NamedTuple):
             return self.pieces or ()
         start = self.offset or 0
         return (Box(self.first, self.last, start, start + self.extent),)
+
+    def spells(self) -> list[tuple[int, int]]:
+        """The stretches [start, stop) of steps at which it holds bytes."""
+        return joined((box.first, box.last + 1) for box in self.boxes())
 
 
 class PoolLayout:

@@ -24,19 +24,14 @@ def steps_text(first: int, last: int) -> str:
     return str(first) if first == last else f"{first}-{last}"
 
 
-def spells_of(row: PlacedTensor) -> list[tuple[int, int]]:
-    """The stretches [start, stop) of steps at which the tensor holds bytes."""
-    return joined((box.first, box.last + 1) for box in row.boxes())
-
-
 def lifetime_cells(analysis: Analysis, rows: Sequence[PlacedTensor]) -> tuple[Cell, Cell]:
     """The steps at which these tensors hold bytes. `2,...,9` leaves out stretches between."""
-    every = joined(spell for row in rows for spell in spells_of(row))
+    every = joined(spell for row in rows for spell in row.spells())
     if not every:
         return "-", ""
     texts = [steps_text(first, stop - 1) for first, stop in every]
     steps: Cell = ",".join([texts[0], "...", texts[-1]] if len(texts) > 2 else texts)
-    if any(spells_of(row) != every for row in rows):
+    if any(row.spells() != every for row in rows):
         steps = _VARIOUS
     start, end = analysis.window
     spells = [(first - start, stop - start) for first, stop in every]

@@ -8,7 +8,7 @@ from memplan.analysis.result import Analysis
 from memplan.analysis.wording import step_label, trail_texts
 from memplan.core.text import bytes_text, counted, listed, quoted, step_range
 from memplan.core.units import format_bytes, format_exact
-from memplan.reports.analysis.rows import NAME, folded, placed_table, spells_of, steps_text
+from memplan.reports.analysis.rows import NAME, folded, placed_table, steps_text
 from memplan.reports.analysis.selection import Selection
 from memplan.reports.analysis.tables import DEFAULT_ROWS, pieces_text, titled
 from memplan.reports.blocks import Block, Bullets, Column, Facts, Heading, Paragraph, Table, Toned
@@ -32,7 +32,7 @@ def tensor_story(analysis: Analysis, story: TensorStory, selection: Selection) -
         pool = f" of {row.pool}" if len(analysis.pools) > 1 else ""
         strides = f", with strides {list(row.strides)}" if row.strides else ""
         facts.append(("Bytes", f"[{row.offset}, {row.offset + row.extent}){pool}{strides}"))
-        spells = [step_range(first, stop - 1) for first, stop in spells_of(row)]
+        spells = [step_range(first, stop - 1) for first, stop in row.spells()]
         facts.append(("Live", listed(spells) or "at no step"))
     if row.pieces is not None:
         facts.append(("Holds", pieces_text(row.pieces, selection)))
